@@ -1,0 +1,30 @@
+# Designated initialisers leave fields to their defaults on purpose.
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)
+
+find_program(CCACHE_PROGRAM ccache)
+if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # These settings let precompiled headers, and other checkouts, hit the cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM} base_dir=${PROJECT_SOURCE_DIR} depend_mode=true
+      sloppiness=pch_defines,time_macros,include_file_mtime,include_file_ctime)
+endif()
+
+# LibTorch's headers are most of the compile time, so one precompiled copy serves every target that includes them.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/precompiled.cpp CONTENT "")
+add_library(kiln_precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cpp)
+target_link_libraries(kiln_precompiled PRIVATE torch)
+target_precompile_headers(kiln_precompiled PRIVATE
+  <filesystem> <format> <ranges> <ATen/ATen.h> <torch/csrc/jit/api/module.h> <torch/csrc/jit/ir/ir.h>)
+
+function(kiln_use_precompiled_headers target)
+  set_target_properties(${target} PROPERTIES DEFINE_SYMBOL "")
+  target_precompile_headers(${target} REUSE_FROM kiln_precompiled)
+endfunction()
+
+# A plugin sees the SDK and its own folder, and nothing else of this project.
+function(kiln_add_plugin name)
+  add_library(${name} MODULE ${ARGN})
+  target_link_libraries(${name} PRIVATE kiln::sdk)
+  target_link_options(${name} PRIVATE LINKER:--no-undefined)
+  set_target_properties(${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${KILN_PRIVATE_DIRECTORY}/plugins)
+  kiln_use_precompiled_headers(${name})
+endfunction()

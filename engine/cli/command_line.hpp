@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <kiln/error.hpp>
+#include <kiln/events.hpp>
+#include <kiln/text.hpp>
+
+namespace kiln {
+
+struct CommandLine {
+  enum class Command : std::uint8_t { Run, Check, Stages };
+
+  Command command{};
+  std::filesystem::path pipeline;
+  Names assignments;
+  Names targets;
+  std::vector<std::filesystem::path> plugin_paths;
+  std::optional<std::filesystem::path> report;
+  std::string stage;
+  int threads = 0;
+  Level least_level = Level::Info;
+  bool json_log = false;
+};
+
+/// A status if there is nothing left to do, as after `--help` or bad usage.
+std::variant<CommandLine, Status> parse_command_line(int count, const char* const* arguments);
+
+}  // namespace kiln

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <kiln/literal.hpp>
+
+#include "config/diagnostics.hpp"
+
+namespace kiln {
+
+/// A value in the pipeline file, with its place.
+struct Setting {
+  enum class Kind : std::uint8_t { Scalar, List, Table, Faulty };  ///< A faulty one has been reported already.
+
+  Kind kind = Kind::Scalar;
+  Literal scalar;
+  std::vector<Setting> members;  ///< In the order of the file.
+  std::string key;
+  Span key_span;
+  Span span;
+  bool is_from_command_line = false;  ///< Its text begins with a `--set` value.
+
+  const Setting* find(std::string_view name) const;
+  Literal literal() const;
+  bool has_fault() const;
+  /// "an integer", "a table"
+  std::string type_name() const;
+
+  template <class T>
+  const T* as() const {
+    return kind == Kind::Scalar ? scalar.as<T>() : nullptr;
+  }
+};
+
+/// Parses TOML, or throws with the place of the syntax error.
+Setting parse_document(std::string_view text, Diagnostics& diagnostics);
+
+/// One TOML value, if the text is one.
+std::optional<Setting> parse_value(const std::string& text);
+
+}  // namespace kiln

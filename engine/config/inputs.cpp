@@ -1,0 +1,120 @@
+#include "config/inputs.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <format>
+
+namespace kiln {
+namespace {
+
+using Kind = Setting::Kind;
+
+std::vector<Dimension> read_shape(const Setting& shape, Diagnostics& diagnostics) {
+  constexpr auto example = "write sizes and the names of dynamic axes, as in [\"batch\", 3, 224, 224]";
+  if (shape.kind != Kind::List && !shape.has_fault()) diagnostics.add(shape.span, "`shape` must be a list", example);
+  std::vector<Dimension> sizes;
+  for (const auto& item : shape.members) {
+    const auto* size = item.as<std::int64_t>();
+    const auto* axis = item.as<std::string>();
+    if (size && *size >= 0) {
+      sizes.push_back({.offset = *size});
+    } else if (axis && axis->find_first_not_of("-0123456789") != std::string::npos) {
+      sizes.push_back({.axis = *axis});
+    } else if (!item.has_fault()) {
+      diagnostics.add(item.span, std::format("{} is no size", to_string(item.literal())), example);
+    }
+  }
+  return sizes;
+}
+
+std::optional<std::pair<double, double>> read_range(const Setting& range, bool of_integers, Diagnostics& diagnostics) {
+  std::vector<double> ends;
+  for (const auto& end : range.members) {
+    if (const auto* integer = end.as<std::int64_t>()) ends.push_back(static_cast<double>(*integer));
+    if (const auto* real = end.as<double>(); real && std::isfinite(*real) && !of_integers) ends.push_back(*real);
+  }
+  if (range.kind == Kind::List && range.members.size() == 2 && ends.size() == 2 && ends[0] < ends[1])
+    return std::pair(ends[0], ends[1]);
+  if (!range.has_fault()) {
+    diagnostics.add(range.span,
+                    std::format("`range` must be two {}, the lower first", of_integers ? "integers" : "numbers"),
+                    "the upper end is excluded, so [0, 2] gives 0 and 1");
+  }
+  return std::nullopt;
+}
+
+InputSpec read_input(const Setting& table, OptionReader& reader) {
+  InputSpec spec;
+  Declaration keys;
+  keys.option("name", spec.name, "The argument that it is for.").required();
+  keys.option("dtype", spec.dtype, "").choices(input_dtypes());
+  keys.option("file", spec.file, "").reads();
+  keys.option("key", spec.key, "");
+  reader.read(table, keys, "an input", {"shape", "range", "value"});
+
+  auto& diagnostics = reader.diagnostics();
+  const bool of_integers = spec.dtype && spec.dtype->find("int") != std::string::npos;
+  if (const auto* shape = table.find("shape")) spec.shape = read_shape(*shape, diagnostics);
+  if (const auto* range = table.find("range")) spec.range = read_range(*range, of_integers, diagnostics);
+  if (const auto* value = table.find("value")) spec.value = value->literal();
+
+  for (const auto& [first, second] : {std::pair{"file", "value"}, {"file", "range"}, {"value", "range"}}) {
+    if (!table.find(first) || !table.find(second)) continue;
+    diagnostics.add(table.find(second)->key_span, std::format("an input cannot have both `{}` and `{}`", first, second),
+                    "remove one of them");
+  }
+  if (table.find("key") && !table.find("file"))
+    diagnostics.add(table.find("key")->key_span, "`key` names an entry of a `file`", "add the `file`");
+  return spec;
+}
+
+std::optional<AxisSpec> read_axis(const Setting& axis, Diagnostics& diagnostics) {
+  std::vector<std::int64_t> sizes;
+  for (const auto& item : axis.kind == Kind::List ? axis.members : std::vector{axis}) {
+    sizes.push_back(item.as<std::int64_t>() ? *item.as<std::int64_t>() : 0);
+  }
+  const bool is_pair = sizes.size() == 2 && sizes[0] != sizes[1];
+  if ((sizes.size() == 1 || is_pair) && std::ranges::min(sizes) > 0)
+    return AxisSpec{sizes[0], is_pair ? std::optional(sizes[1]) : std::nullopt};
+  if (!axis.has_fault()) {
+    diagnostics.add(axis.span, std::format("the axis `{}` must have one positive size, or two that differ", axis.key),
+                    "write 2, or [2, 5]");
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Inputs read_inputs(const Setting& document, OptionReader& reader) {
+  auto& diagnostics = reader.diagnostics();
+  Inputs inputs;
+  Names used_axes;
+  for (const Setting* table : reader.tables(document, "input", "input")) {
+    auto spec = read_input(*table, reader);
+    for (const auto& other : inputs.specs) {
+      if (spec.name.empty() || other.name.empty() ||
+          (!is_within(spec.name, other.name) && !is_within(other.name, spec.name)))
+        continue;
+      diagnostics.add(table->find("name")->span, std::format("there is already an input `{}`", other.name),
+                      "choose another name");
+    }
+    for (const auto& size : spec.shape.value_or(std::vector<Dimension>())) {
+      if (!size.axis.empty() && std::ranges::count(used_axes, size.axis) == 0) used_axes.push_back(size.axis);
+    }
+    inputs.specs.push_back(std::move(spec));
+  }
+
+  const Setting* axes = document.find("axes");
+  if (!axes || axes->kind != Kind::Table) return inputs;
+  for (const auto& axis : axes->members) {
+    // With no inputs here the model file names the axes, and it has not been opened yet.
+    if (!inputs.specs.empty() && std::ranges::count(used_axes, axis.key) == 0) {
+      diagnostics.add(axis.key_span, std::format("no input has an axis `{}`", axis.key),
+                      used_axes.empty() ? "name it in the `shape` of an input" : suggest(axis.key, used_axes));
+    }
+    if (const auto spec = read_axis(axis, diagnostics)) inputs.axes[axis.key] = *spec;
+  }
+  return inputs;
+}
+
+}  // namespace kiln

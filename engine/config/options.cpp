@@ -1,0 +1,210 @@
+#include "config/options.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <format>
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+using Kind = Setting::Kind;
+
+std::optional<double> number_in(const Setting& setting) {
+  if (const auto* integer = setting.as<std::int64_t>()) return static_cast<double>(*integer);
+  const auto* real = setting.as<double>();
+  return real && !std::isnan(*real) ? std::optional(*real) : std::nullopt;
+}
+
+bool is_text(const Setting& setting) { return setting.as<std::string>() != nullptr; }
+
+/// The value in the form that an option's `assign` takes, if it has the option's type.
+std::optional<Literal> converted(const Setting& setting, OptionType type) {
+  const auto as_it_is = [&](bool fits) { return fits ? std::optional(setting.literal()) : std::nullopt; };
+  const auto number = number_in(setting);
+  switch (type) {
+    case OptionType::Boolean: return as_it_is(setting.as<bool>() != nullptr);
+    case OptionType::Integer: return as_it_is(setting.as<std::int64_t>() != nullptr);
+    case OptionType::Number: return number ? std::optional(Literal{*number}) : std::nullopt;
+    case OptionType::CountOrFraction: return as_it_is(number.has_value());
+    case OptionType::Text: return as_it_is(is_text(setting));
+    case OptionType::Path: return as_it_is(is_text(setting) && !to_text(setting.scalar).empty());
+    case OptionType::Table: return as_it_is(setting.kind == Kind::Table);
+    case OptionType::TextList: break;
+  }
+  if (is_text(setting)) return Literal{Literal::List{setting.scalar}};
+  return as_it_is(setting.kind == Kind::List && std::ranges::all_of(setting.members, is_text));
+}
+
+std::string type_hint(const Setting& setting, OptionType type) {
+  const auto unquoted = is_text(setting) ? parse_value(to_text(setting.scalar)) : std::nullopt;
+  if (unquoted && converted(*unquoted, type)) return "remove the quotes";
+  const bool wants_text = type == OptionType::Text || type == OptionType::Path || type == OptionType::TextList;
+  if (wants_text && setting.kind == Kind::Scalar && !is_text(setting)) return "put it in quotes";
+  return type == OptionType::Boolean ? "write true or false" : "expected " + describe_type(type);
+}
+
+std::string missing_file_hint(const fs::path& path, const std::string& written, bool is_from_command_line) {
+  if (written.starts_with('~')) return "write ${env.HOME} for ~";
+  if (written.find('\\') != std::string::npos) return "write paths with /";
+  Names siblings;
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(path.parent_path(), ignored))
+    siblings.push_back(entry.path().filename());
+  if (const auto close = closest(path.filename().string(), siblings)) return std::format("did you mean `{}`?", *close);
+  if (fs::path(written).is_absolute()) return "check the path";
+  return is_from_command_line ? "a path from `--set` starts at the working directory"
+                              : "a relative path starts at the pipeline file's folder";
+}
+
+}  // namespace
+
+std::string describe_type(OptionType type) {
+  switch (type) {
+    case OptionType::Boolean: return "a boolean";
+    case OptionType::Integer: return "an integer";
+    case OptionType::Number: return "a number";
+    case OptionType::CountOrFraction: return "a count or a fraction";
+    case OptionType::Text: return "a string";
+    case OptionType::Path: return "a path";
+    case OptionType::TextList: return "a list of strings";
+    case OptionType::Table: break;
+  }
+  return "a table";
+}
+
+std::string describe_range(const Option& option) {
+  if (!option.minimum) return {};
+  return option.maximum ? std::format("from {:g} to {:g}", *option.minimum, *option.maximum)
+                        : std::format("at least {:g}", *option.minimum);
+}
+
+std::optional<Literal::Table> OptionReader::read(const Setting& table, const Declaration& declaration,
+                                                 const std::string& owner, const Names& other_keys) {
+  Names known = other_keys;
+  for (const auto& option : declaration.options()) known.push_back(option.name);
+  Names misspelled;
+  for (const auto& member : table.members) {
+    if (std::ranges::count(known, member.key) > 0) continue;
+    diagnostics_.add(member.key_span, std::format("{} has no option `{}`", owner, member.key),
+                     suggest(member.key, known));
+    misspelled.push_back(closest(member.key, known).value_or(""));
+  }
+
+  Literal::Table values;
+  bool is_valid = true;
+  for (const auto& option : declaration.options()) {
+    const Setting* setting = table.find(option.name);
+    if (const auto value = setting ? checked(*setting, option) : std::nullopt) {
+      option.assign(*value);
+      values.emplace_back(option.name, option.type == OptionType::Path ? Literal{display(to_text(*value))} : *value);
+    } else if (setting || std::ranges::count(misspelled, option.name) > 0) {
+      is_valid = false;
+    } else if (option.is_required) {
+      is_valid = false;
+      diagnostics_.add(table.span, std::format("{} needs the option `{}`", owner, option.name), option.help);
+    }
+  }
+  return is_valid ? std::optional(values) : std::nullopt;
+}
+
+std::optional<Literal> OptionReader::checked(const Setting& setting, const Option& option) {
+  if (setting.has_fault()) return std::nullopt;
+  auto value = converted(setting, option.type);
+  if (!value) {
+    const auto found = setting.kind == Kind::Table ? setting.type_name() : to_string(setting.literal());
+    diagnostics_.add(setting.span,
+                     std::format("`{}` must be {}, not {}", option.name, describe_type(option.type), found),
+                     type_hint(setting, option.type));
+    return std::nullopt;
+  }
+  if (const auto number = number_in(setting);
+      number && (*number < option.minimum.value_or(*number) || *number > option.maximum.value_or(*number))) {
+    diagnostics_.add(setting.span, std::format("`{}` cannot be {}", option.name, to_string(setting.scalar)),
+                     "it must be " + describe_range(option));
+    return std::nullopt;
+  }
+  if (!is_allowed(setting, option)) return std::nullopt;
+  if (option.type != OptionType::Path) return value;
+  claim(setting, option.access);
+  return Literal{resolve(setting).string()};
+}
+
+bool OptionReader::is_allowed(const Setting& setting, const Option& option) const {
+  const auto before = diagnostics_.count();
+  const auto check = [&](const std::string& word, Span span, std::string_view verb) {
+    if (option.allowed.empty() || std::ranges::count(option.allowed, word) > 0) return;
+    const auto close = closest(word, option.allowed);
+    diagnostics_.add(span, std::format("`{}` cannot {} `{}`", option.name, verb, word),
+                     (close ? std::format("did you mean `{}`? The choices are ", *close) : "the choices are ") +
+                         list_names(option.allowed, option.allowed.size()));
+  };
+  if (is_text(setting)) check(to_text(setting.scalar), setting.span, "be");
+  for (const auto& member : setting.members) {
+    setting.kind == Kind::Table ? check(member.key, member.key_span, "have the key")
+                                : check(to_text(member.scalar), member.span, "hold");
+  }
+  return diagnostics_.count() == before;
+}
+
+std::vector<const Setting*> OptionReader::tables(const Setting& parent, const std::string& key,
+                                                 const std::string& header) const {
+  const Setting* list = parent.find(key);
+  if (!list || list->kind == Kind::Faulty) return {};
+  std::vector<const Setting*> found;
+  for (const auto& member : list->members) found.push_back(&member);
+  if (list->kind == Kind::List &&
+      std::ranges::all_of(found, [](const Setting* item) { return item->kind == Kind::Table; }))
+    return found;
+  diagnostics_.add(list->key_span, std::format("`{}` must be a list of tables", key),
+                   std::format("write [[{}]], with double brackets", header));
+  return list->kind == Kind::Table ? std::vector{list} : std::vector<const Setting*>();
+}
+
+std::vector<fs::path> OptionReader::existing_paths(const Setting* list) {
+  if (!list) return {};
+  std::vector<fs::path> paths;
+  const Option option{.name = list->key, .type = OptionType::Path, .access = Option::Access::Reads};
+  for (const auto& item : list->kind == Kind::List ? list->members : std::vector{*list}) {
+    std::error_code ignored;
+    if (const auto path = checked(item, option); path && fs::exists(to_text(*path), ignored))
+      paths.emplace_back(to_text(*path));
+  }
+  return paths;
+}
+
+fs::path OptionReader::resolve(const Setting& setting) const {
+  const auto path = (setting.is_from_command_line ? fs::current_path() : folder_) / to_text(setting.scalar);
+  // After a link, `..` is not the folder that the text suggests.
+  std::error_code error;
+  const auto real = std::ranges::count(path, "..") > 0 ? fs::weakly_canonical(path, error) : path;
+  return (error ? path : real).lexically_normal();
+}
+
+void OptionReader::claim(const Setting& setting, Option::Access access) {
+  if (!checks_files_ || access == Option::Access::None) return;
+  const auto path = resolve(setting);
+  std::error_code error;
+  const auto real = fs::weakly_canonical(path, error);
+  const auto earlier = std::ranges::find(claims_, error ? path : real, &Claim::path);
+  if (access == Option::Access::Reads) {
+    const bool will_exist = earlier != claims_.end() && earlier->access == Option::Access::Writes;
+    if (!will_exist && !fs::exists(path, error)) {
+      diagnostics_.add(setting.span, std::format("{} does not exist", display(path)),
+                       missing_file_hint(path, to_text(setting.scalar), setting.is_from_command_line));
+    }
+  } else if (earlier != claims_.end()) {
+    const auto* verb = earlier->access == Option::Access::Reads ? "read" : "written";
+    diagnostics_.add(setting.span, std::format("{} is also {} on line {}", display(path), verb, earlier->span.line),
+                     "choose another path");
+  } else if (!path.has_filename() || fs::is_directory(path, error)) {
+    diagnostics_.add(setting.span, std::format("{} is a folder", display(path)), "name a file in it");
+  } else if (fs::is_other(path, error)) {
+    diagnostics_.add(setting.span, std::format("{} is a device or a pipe", display(path)), "name a regular file");
+  } else if (to_text(setting.scalar).starts_with("~/")) {
+    diagnostics_.add(setting.span, "~ would be the name of a new folder here", "write ${env.HOME} for ~");
+  }
+  claims_.push_back({error ? path : real, access, setting.span});
+}
+
+}  // namespace kiln

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <kiln/declaration.hpp>
+
+#include "config/document.hpp"
+
+namespace kiln {
+
+std::string describe_type(OptionType type);
+/// "from 0 to 1", or nothing.
+std::string describe_range(const Option& option);
+
+/// Checks settings against declared options. The engine declares its own keys as stages do theirs.
+class OptionReader {
+ public:
+  OptionReader(std::filesystem::path folder, Diagnostics& diagnostics)
+      : folder_(std::move(folder)), diagnostics_(diagnostics) {}
+
+  Diagnostics& diagnostics() const { return diagnostics_; }
+
+  /// Assigns the options that a table sets. Returns their values, or nothing if any is missing or invalid.
+  /// `owner` names the table in messages, and `other_keys` are those that the caller reads itself.
+  std::optional<Literal::Table> read(const Setting& table, const Declaration& declaration, const std::string& owner,
+                                     const Names& other_keys);
+
+  /// The tables under a key that is written `[[key]]`.
+  std::vector<const Setting*> tables(const Setting& parent, const std::string& key, const std::string& header) const;
+
+  /// The files or folders in a list, each of which must exist.
+  std::vector<std::filesystem::path> existing_paths(const Setting* list);
+
+  /// A relative path starts at the pipeline's folder or, if it begins with a `--set` value, at the working directory.
+  std::filesystem::path resolve(const Setting& setting) const;
+
+  /// While false, as for a disabled stage, paths need not exist and claim nothing.
+  void set_checks_files(bool checks) { checks_files_ = checks; }
+
+ private:
+  struct Claim {
+    std::filesystem::path path;
+    Option::Access access;
+    Span span;
+  };
+
+  std::optional<Literal> checked(const Setting& setting, const Option& option);
+  bool is_allowed(const Setting& setting, const Option& option) const;
+  void claim(const Setting& setting, Option::Access access);
+
+  std::filesystem::path folder_;
+  Diagnostics& diagnostics_;
+  std::vector<Claim> claims_;
+  bool checks_files_ = true;
+};
+
+}  // namespace kiln

@@ -1,0 +1,94 @@
+#include "config/plan.hpp"
+
+#include <algorithm>
+#include <format>
+
+#include <kiln/error.hpp>
+#include <kiln/mapped_file.hpp>
+
+#include "config/inputs.hpp"
+#include "config/stages.hpp"
+#include "config/variables.hpp"
+#include "loader/plugins.hpp"
+
+namespace kiln {
+namespace {
+
+void read_header(const Setting& document, OptionReader& reader, Plan& plan) {
+  std::int64_t seed = 0;
+  Literal::Table read_elsewhere;
+  Declaration keys;
+  keys.option("name", plan.name, "");
+  keys.option("seed", seed, "").range(0);
+  keys.option("vars", read_elsewhere, "");
+  keys.option("axes", read_elsewhere, "");
+  reader.read(document, keys, "a pipeline", {"input", "stage", "target", "plugins", "op_libraries"});
+  plan.seed = static_cast<std::uint64_t>(seed);
+  plan.op_libraries = reader.existing_paths(document.find("op_libraries"));
+
+  for (const auto& path : reader.existing_paths(document.find("plugins"))) {
+    try {
+      discover_plugins(path);
+    } catch (const Error& error) {
+      reader.diagnostics().add(document.find("plugins")->span, error.what());
+    }
+  }
+}
+
+void read_targets(const Setting& document, const Names& wanted, OptionReader& reader, const StageChecker& after_shared,
+                  Plan& plan) {
+  auto& diagnostics = reader.diagnostics();
+  Names names;
+  for (const Setting* table : reader.tables(document, "target", "target")) {
+    Target target;
+    Declaration keys;
+    keys.option("name", target.name, "What `--target` and the report call it.").required();
+    if (reader.read(*table, keys, "a target", {"enabled", "stage"}) && std::ranges::count(names, target.name) > 0) {
+      diagnostics.add(table->find("name")->span, std::format("there is already a target `{}`", target.name),
+                      "choose another name");
+    }
+    names.push_back(target.name);
+
+    const bool enabled = is_enabled(*table, reader);
+    const bool is_named = std::ranges::count(wanted, target.name) > 0;
+    const auto stages = reader.tables(*table, "stage", "target.stage");
+    if (stages.empty())
+      diagnostics.add(table->span, "this target has no stage",
+                      "write [[target.stage]] under it; [[stage]] is shared by all targets");
+    if (is_named && !enabled)
+      diagnostics.add(table->find("enabled")->span,
+                      std::format("`--target` names `{}`, which is disabled", target.name));
+    target.steps = StageChecker(after_shared).read(stages, enabled);
+    if (enabled && (wanted.empty() || is_named)) plan.targets.push_back(std::move(target));
+  }
+  for (const auto& name : wanted) {
+    if (std::ranges::count(names, name) == 0)
+      diagnostics.add({}, std::format("the pipeline has no target `{}`", name), suggest(name, names));
+  }
+}
+
+}  // namespace
+
+Plan make_plan(const PlanRequest& request) {
+  const auto text = map_file(request.pipeline);
+  Diagnostics diagnostics(request.pipeline.string(), text.view);
+  auto document = parse_document(text.view, diagnostics);
+  substitute_variables(document, request.assignments, diagnostics);
+
+  Plan plan{.name = request.pipeline.stem()};
+  OptionReader reader(std::filesystem::absolute(request.pipeline).parent_path(), diagnostics);
+  read_header(document, reader, plan);
+  plan.inputs = read_inputs(document, reader);
+
+  StageChecker checker(reader, plan.inputs);
+  plan.shared = checker.read(reader.tables(document, "stage", "stage"), true);
+  read_targets(document, request.targets, reader, checker, plan);
+  if (diagnostics.count() == 0 && !document.find("stage") && !document.find("target")) {
+    diagnostics.add({1, 1, 1}, "the pipeline has no stage", "add a [[stage]]; `kiln stages` lists them");
+  }
+  diagnostics.throw_if_any();
+  resolve_entry_points(plan);
+  return plan;
+}
+
+}  // namespace kiln

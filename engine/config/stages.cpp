@@ -1,0 +1,160 @@
+#include "config/stages.hpp"
+
+#include <algorithm>
+#include <format>
+#include <ranges>
+#include <span>
+
+#include <kiln/error.hpp>
+#include <kiln/registry.hpp>
+
+namespace kiln {
+namespace {
+
+Names providers_of(const std::string& what) {
+  Names providers;
+  for (const auto& name : registry::names("stage")) {
+    try {
+      if (std::ranges::count(Step(name).declaration->provided(), what) > 0) providers.push_back(name);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a plugin that cannot load is reported where it is used
+    }
+  }
+  return providers;
+}
+
+/// A new model starts a new entry point. Within each stretch, the first stage that declares one decides.
+void resolve_chain(const std::vector<Step*>& chain) {
+  for (auto start = chain.begin(); start != chain.end();) {
+    const auto end =
+        std::find_if(start + 1, chain.end(), [](const Step* step) { return step->declaration->provides_model(); });
+    std::optional<EntryPoint> entry;
+    for (const Step* step : std::span(start, end)) entry = entry ? entry : step->stage->entry_point();
+    for (Step* step : std::span(start, end)) step->entry = entry.value_or(EntryPoint{});
+    start = end;
+  }
+}
+
+}  // namespace
+
+Step::Step(std::string name)
+    : use(std::move(name)), stage(std::static_pointer_cast<Stage>(registry::create("stage", use))) {
+  stage->declare(*declaration);
+}
+
+class StageChecker::StageReview final : public Review {
+ public:
+  StageReview(StageChecker& checker, const Setting& table, const Step& step)
+      : checker_(checker), table_(table), step_(step) {}
+
+  bool is_set(std::string_view option) const override { return table_.find(option) != nullptr; }
+  bool has(std::string_view what) const override { return checker_.provided_.contains(what); }
+  const Inputs& inputs() const override { return checker_.inputs_; }
+  std::filesystem::path as_path(std::string_view option) const override {
+    return is_set(option) ? checker_.reader_.resolve(*table_.find(option)) : std::filesystem::path();
+  }
+  void provides(const std::string& what) override { checker_.provided_.insert(what); }
+  void withdraws(const std::string& what) override { checker_.provided_.erase(what); }
+
+  void error(std::string_view option, std::string message, std::string hint) override {
+    const Setting* setting = table_.find(option);
+    checker_.reader_.diagnostics().add(setting ? setting->span : step_.span, std::move(message), std::move(hint));
+  }
+
+  void needs(const std::string& what) override {
+    if (has(what) || checker_.follows_unknown_stage_) return;
+    const auto providers = providers_of(what);
+    error("", std::format("stage `{}` needs `{}`, which no earlier stage provides", step_.use, what),
+          providers.empty() ? "no installed stage provides it" : "put " + list_names(providers) + " before it");
+  }
+
+ private:
+  StageChecker& checker_;
+  const Setting& table_;
+  const Step& step_;
+};
+
+std::vector<Step> StageChecker::read(const std::vector<const Setting*>& tables, bool is_list_enabled) {
+  std::vector<Step> steps;
+  for (const Setting* table : tables) {
+    const bool runs = is_enabled(*table, reader_) && is_list_enabled;
+    auto step = instantiate(*table);
+    follows_unknown_stage_ = follows_unknown_stage_ || (runs && !step);
+    if (!step) continue;
+    reader_.set_checks_files(runs);
+    const auto options =
+        reader_.read(*table, *step->declaration, std::format("stage `{}`", step->use), {"use", "enabled"});
+    if (!runs) continue;
+    step->options = options.value_or(Literal::Table());
+    review(*table, *step, options.has_value());
+    steps.push_back(std::move(*step));
+  }
+  return steps;
+}
+
+std::optional<Step> StageChecker::instantiate(const Setting& table) {
+  auto& diagnostics = reader_.diagnostics();
+  const auto known = registry::names("stage");
+  const Setting* use = table.find("use");
+  if (use && use->has_fault()) return std::nullopt;
+  if (!use || !use->as<std::string>()) {
+    diagnostics.add(use ? use->span : table.span, "a stage needs `use`, with the name of what it does",
+                    "choose from " + list_names(known, known.size()));
+    return std::nullopt;
+  }
+  const auto& name = *use->as<std::string>();
+  if (std::ranges::count(known, name) == 0) {
+    diagnostics.add(use->span, std::format("there is no stage `{}`", name), suggest(name, known));
+    return std::nullopt;
+  }
+  try {
+    Step step(name);
+    step.span = use->span;
+    return step;
+  } catch (const std::exception& error) {
+    diagnostics.add(use->span, explain(error));
+    return std::nullopt;
+  }
+}
+
+void StageChecker::review(const Setting& table, const Step& step, bool has_valid_options) {
+  StageReview review(*this, table, step);
+  for (const auto& what : step.declaration->needed()) review.needs(what);
+  if (step.declaration->provides_model()) {
+    provided_.clear();
+    entry_.reset();
+  }
+  if (has_valid_options) step.stage->check(review);
+  for (const auto& what : step.declaration->provided()) review.provides(what);
+
+  const auto entry = has_valid_options ? step.stage->entry_point() : std::nullopt;
+  if (entry && !entry_) {
+    entry_ = {*entry, step.span};
+  } else if (entry && *entry != entry_->first && *entry != EntryPoint{}) {
+    review.error("", std::format("the call to export was already chosen on line {}", entry_->second.line),
+                 "give each call a [[target]] of its own");
+  }
+}
+
+bool is_enabled(const Setting& table, OptionReader& reader) {
+  bool enabled = true;
+  Declaration keys;
+  keys.option("enabled", enabled, "");
+  Names others;
+  for (const auto& member : table.members) others.push_back(member.key);
+  reader.read(table, keys, "", others);
+  return enabled;
+}
+
+void resolve_entry_points(Plan& plan) {
+  std::vector<Step*> shared;
+  shared.reserve(plan.shared.size());
+  for (auto& step : plan.shared) shared.push_back(&step);
+  resolve_chain(shared);
+  for (auto& target : plan.targets | std::views::reverse) {
+    auto chain = shared;
+    for (auto& step : target.steps) chain.push_back(&step);
+    resolve_chain(chain);
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "config/options.hpp"
+#include "config/plan.hpp"
+
+namespace kiln {
+
+/// Checks stages in the order in which they will run. Each target goes on from a copy.
+class StageChecker {
+ public:
+  StageChecker(OptionReader& reader, const Inputs& inputs) : reader_(reader), inputs_(inputs) {}
+
+  /// The enabled stages of a list. Those that are disabled are checked only for their options.
+  std::vector<Step> read(const std::vector<const Setting*>& tables, bool is_list_enabled);
+
+ private:
+  class StageReview;
+
+  std::optional<Step> instantiate(const Setting& table);
+  void review(const Setting& table, const Step& step, bool has_valid_options);
+
+  OptionReader& reader_;
+  const Inputs& inputs_;
+  std::set<std::string, std::less<>> provided_;
+  std::optional<std::pair<EntryPoint, Span>> entry_;
+  bool follows_unknown_stage_ = false;
+};
+
+/// The value of a stage's or target's `enabled`.
+bool is_enabled(const Setting& table, OptionReader& reader);
+
+/// Gives each step the entry point that the stages around it declare. Shared steps take the first target's.
+void resolve_entry_points(Plan& plan);
+
+}  // namespace kiln

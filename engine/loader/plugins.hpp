@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+
+namespace kiln {
+
+/// Offers the registry what a plugin, or each plugin in a folder, provides. A plugin is loaded on its first use.
+void discover_plugins(const std::filesystem::path& path);
+
+/// Loads a library for the rest of the process: a tensor's deleter or an exception may point into it at any time.
+void load_library(const std::filesystem::path& path);
+
+}  // namespace kiln

@@ -1,0 +1,66 @@
+#include "worker/listings.hpp"
+
+#include <format>
+
+#include <kiln/registry.hpp>
+
+#include "config/options.hpp"
+
+namespace kiln {
+namespace {
+
+const char* name_of(Effect effect) {
+  return effect == Effect::Preserves ? "preserves" : effect == Effect::Approximates ? "approximates" : "redefines";
+}
+
+std::string describe_option(const Option& option) {
+  Names facts{describe_type(option.type)};
+  if (const auto range = describe_range(option); !range.empty()) facts.push_back(range);
+  if (option.is_required) facts.emplace_back("required");
+  if (option.default_value) facts.push_back("default " + to_string(*option.default_value));
+  auto text = std::format("  {} ({})\n      {}\n", option.name, join(facts, ", "), option.help);
+  if (!option.allowed.empty()) {
+    text +=
+        std::format("      {}: {}\n", option.type == OptionType::Table ? "Keys" : "One of", join(option.allowed, ", "));
+  }
+  return text;
+}
+
+std::string describe_steps(const std::vector<Step>& steps, std::string_view indent) {
+  std::string text;
+  for (const auto& step : steps) {
+    Names options;
+    for (const auto& [name, value] : step.options) options.push_back(name + " = " + to_string(value));
+    text += std::format("{}{}{}{}\n", indent, step.use, options.empty() ? "" : ": ", join(options, ", "));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string list_stages() {
+  std::string text;
+  for (const auto& name : registry::names("stage"))
+    text += std::format("{:<17} {}\n", name, Step(name).declaration->summary());
+  return text;
+}
+
+std::string describe_stage(const std::string& name) {
+  const Step step(name);
+  const Declaration& stage = *step.declaration;
+  auto text = std::format("{}: {}\n\nIt {} the outputs.", name, stage.summary(), name_of(stage.effect()));
+  if (!stage.needed().empty()) text += std::format(" Needs: {}.", join(stage.needed(), ", "));
+  if (!stage.provided().empty()) text += std::format(" Provides: {}.", join(stage.provided(), ", "));
+  text += stage.options().empty() ? "\n" : "\n\nOptions:\n";
+  for (const auto& option : stage.options()) text += describe_option(option);
+  return text;
+}
+
+std::string describe_plan(const Plan& plan) {
+  auto text = std::format("The pipeline `{}` is valid.\n{}", plan.name, describe_steps(plan.shared, "  "));
+  for (const auto& target : plan.targets)
+    text += std::format("  target {}\n{}", target.name, describe_steps(target.steps, "    "));
+  return text;
+}
+
+}  // namespace kiln

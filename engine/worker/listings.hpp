@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "config/plan.hpp"
+
+namespace kiln {
+
+// What `kiln stages`, `kiln stages NAME` and `kiln check` print.
+std::string list_stages();
+std::string describe_stage(const std::string& name);
+std::string describe_plan(const Plan& plan);
+
+}  // namespace kiln

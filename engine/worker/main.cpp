@@ -1,0 +1,47 @@
+// The process that loads LibTorch and the plugins. It reports failures as events, so it exits with 0 unless it breaks.
+#include <cstdio>
+#include <cstdlib>
+#include <iostream>
+
+#include <fcntl.h>
+
+#include "cli/command_line.hpp"
+#include "config/plan.hpp"
+#include "loader/plugins.hpp"
+#include "observers/channel.hpp"
+#include "runner/runner.hpp"
+#include "worker/listings.hpp"
+
+namespace kiln {
+namespace {
+
+void perform(const CommandLine& line, Observer& observer) {
+  discover_plugins(std::filesystem::read_symlink("/proc/self/exe").parent_path() / "plugins");
+  for (const auto& path : line.plugin_paths) discover_plugins(path);
+  if (line.command == CommandLine::Command::Stages) {
+    std::cout << (line.stage.empty() ? list_stages() : describe_stage(line.stage));
+    return;
+  }
+  const auto plan = make_plan({line.pipeline, line.assignments, line.targets});
+  if (line.command == CommandLine::Command::Check) {
+    std::cout << describe_plan(plan);
+    return;
+  }
+  run_plan(plan, observer, line.threads);
+}
+
+}  // namespace
+}  // namespace kiln
+
+int main(int count, char** arguments) {  // NOLINT(bugprone-exception-escape): the supervisor reports a crash
+  ::fcntl(kiln::channel_descriptor, F_SETFD, FD_CLOEXEC);
+  kiln::ChannelWriter channel;
+  try {
+    kiln::perform(std::get<kiln::CommandLine>(kiln::parse_command_line(count, arguments)), channel);
+  } catch (const std::exception& error) {
+    // The runner reports what goes wrong in a stage, so this went wrong before the first.
+    channel.notify(kiln::event::Failed{kiln::Status::Invalid, kiln::explain(error)});
+  }
+  // Tearing LibTorch's registries down takes time and gains nothing.
+  std::_Exit(std::cout.flush() && std::fflush(nullptr) == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
+}

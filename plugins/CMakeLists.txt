@@ -1,0 +1,4 @@
+foreach(name IN ITEMS load-checkpoint set-mode trace save)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  kiln_add_plugin(${name} ${sources})
+endforeach()

@@ -1,0 +1,114 @@
+#include "bind.hpp"
+
+#include <algorithm>
+#include <format>
+#include <set>
+
+namespace kiln::load_checkpoint {
+namespace {
+
+std::string hint_for(const Reading& reading) {
+  const auto mentions = [](const Names& names, std::string_view part) {
+    return std::ranges::any_of(names, [&](const auto& name) { return name.find(part) != std::string::npos; });
+  };
+  if (mentions(reading.mis_shaped, "is [0] in"))
+    return "empty tensors are placeholders, as in a ZeRO-3 shard: gather the weights with zero_to_fp32.py";
+  if (!reading.mis_shaped.empty()) return "capture the architecture that this checkpoint was trained with";
+  if (mentions(reading.unexpected, "parametrizations.")) {
+    return "a parametrization is Python code: remove it before saving the checkpoint, or capture the model with it";
+  }
+  return "map keys with `rename`, capture the matching architecture, or allow the difference with `strict = false`";
+}
+
+at::Tensor converted(const at::Tensor& stored, const Weight& weight) {
+  const auto value = stored.view(weight.value.sizes());
+  const auto dtype = weight.value.scalar_type();
+  const bool may_lose =
+      (value.is_complex() && !at::isComplexType(dtype)) || at::isIntegralType(dtype, /*includeBool=*/true);
+  if (may_lose && value.scalar_type() != dtype && !value.to(dtype).to(value.scalar_type()).equal(value)) {
+    throw Error(std::format("`{}` is {} in the checkpoint, with values that the model's {} cannot hold", weight.name,
+                            dtype_name(value.scalar_type()), dtype_name(dtype)));
+  }
+  return value;
+}
+
+}  // namespace
+
+void judge(const Reading& reading, bool is_strict, const Context& context) {
+  Names problems;
+  if (!reading.missing.empty()) problems.push_back("missing from the checkpoint: " + list_names(reading.missing));
+  if (!reading.unexpected.empty())
+    problems.push_back("unexpected in the checkpoint: " + list_names(reading.unexpected));
+  if (!is_strict && reading.mis_shaped.empty()) {
+    for (const auto& problem : std::exchange(problems, {})) context.warn(problem);
+  }
+  constexpr std::size_t most_shown = 8;
+  for (const auto& shapes : reading.mis_shaped | std::views::take(most_shown))
+    problems.push_back("wrong shape: " + shapes);
+  if (reading.mis_shaped.size() > most_shown)
+    problems.push_back(std::format("wrong shape: {} more", reading.mis_shaped.size() - most_shown));
+  if (!problems.empty())
+    throw Error("the checkpoint does not fit the model:\n    " + join(problems, "\n    "), hint_for(reading));
+  if (!reading.ignored.empty()) context.info("ignored, as outside the prefix: " + list_names(reading.ignored));
+}
+
+void bind_weights(Model& model, const Reading& reading) {
+  auto weights = model.weights();
+  std::map<std::string, std::pair<std::string, at::Tensor>> by_tie;
+  for (const auto& weight : weights) {
+    const auto recipe = reading.recipes.find(weight.name);
+    if (recipe == reading.recipes.end()) continue;
+    const auto value = laid_out_like(converted(follow(recipe->second, reading.stored), weight), weight.value);
+    const auto& [first_name, first_value] = by_tie.try_emplace(weight.tie, weight.name, value).first->second;
+    if (identity_of(value) != identity_of(first_value) && !same_bits(value, first_value)) {
+      throw Error(
+          std::format("`{}` and `{}` are tied in the model, but differ in the checkpoint", first_name, weight.name),
+          "capture the model with them untied");
+    }
+  }
+  for (auto& weight : weights) {
+    if (const auto found = by_tie.find(weight.tie); found != by_tie.end()) weight.value = found->second.second;
+  }
+  model.replace_weights(std::move(weights));
+}
+
+Names mark_absent_buffers(Model& model, const Reading& reading) {
+  std::set<std::string> bound;
+  for (const auto& [name, recipe] : reading.recipes) bound.insert(model.weight(name).tie);
+  Names absent;
+  auto weights = model.weights();
+  for (auto& weight : weights) {
+    if (is_required(weight) || !weight.is_persistent || bound.contains(weight.tie)) continue;
+    absent.push_back(weight.name);
+    // A .pt2 knows which buffers are persistent, and old checkpoints lack the batch counter though it is.
+    weight.is_persistent = model.capture() == Capture::Exported || weight.name.ends_with("num_batches_tracked");
+  }
+  model.replace_weights(std::move(weights));
+  return absent;
+}
+
+void require_usable(const Model& model, const Model& original) {
+  Names without_data;
+  Names not_finite;
+  for (const auto& weight : model.weights()) {
+    if (weight.value.is_meta()) without_data.push_back(weight.name);
+    if (weight.value.is_meta() || !weight.is_first_of_tie() || all_finite(weight.value)) continue;
+    // A mask may hold -inf. It is on purpose if the model file has it too, unless it is just this weight that is in
+    // doubt.
+    const auto& own = original.weight(weight.name).value;
+    const bool has_second_opinion =
+        !own.is_meta() && (!is_required(weight) || identity_of(own) != identity_of(weight.value));
+    if (!has_second_opinion || !(weight.value.isfinite() | (weight.value == own)).all().item<bool>())
+      not_finite.push_back(weight.name);
+  }
+  if (!without_data.empty()) {
+    throw Error("the model file was captured without data for " + list_names(without_data),
+                "give a `checkpoint` that has them, or capture the model with real tensors");
+  }
+  if (!not_finite.empty()) {
+    throw Error("these weights are not finite, having NaN or infinity: " + list_names(not_finite),
+                "training may have diverged, or the values overflow the model's type: export an earlier checkpoint");
+  }
+}
+
+}  // namespace kiln::load_checkpoint

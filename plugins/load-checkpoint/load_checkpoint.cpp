@@ -1,0 +1,179 @@
+#include <algorithm>
+#include <format>
+
+#include "bind.hpp"
+#include "expect.hpp"
+
+namespace kiln::load_checkpoint {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// TOML reads an unquoted `a.b = "c"` as nested tables.
+void add_renames(const Literal::Table& table, const std::string& prefix, Literal::Table& flat) {
+  for (const auto& [from, to] : table) {
+    const auto* nested = to.as<Literal::Table>();
+    nested ? add_renames(*nested, child_name(prefix, from), flat) : flat.push_back({child_name(prefix, from), to});
+  }
+}
+
+class LoadCheckpoint final : public Stage {
+ public:
+  void declare(Declaration& stage) override {
+    stage.summary("Load an architecture, and give it the weights of a checkpoint.")
+        .effect(Effect::Redefines)
+        .provides("model");
+    stage.option("model", model_, "The architecture: a scripted or traced TorchScript file, or a .pt2.")
+        .required()
+        .reads();
+    stage
+        .option("checkpoint", checkpoint_,
+                "The weights: a torch.save or safetensors file, or a folder of shards. Without one, the model file's "
+                "own are used.")
+        .reads();
+    stage.option("logdir", logdir_, "A Catalyst log folder to take the checkpoint from.").reads();
+    stage.option("checkpoint_name", checkpoint_name_, "Which checkpoint of `logdir`.");
+    stage.option("key", key_, "The dotted path of the weights in the checkpoint. Found if only one fits.");
+    stage.option("prefix", prefix_,
+                 "What the checkpoint's keys have before the model's names. Found if only one fits.");
+    stage
+        .option("overlay", overlay_,
+                "Where to find a partial set of weights, such as an average, to lay over the rest.")
+        .choices({"key", "prefix"});
+    stage.option(
+        "rename", rename_,
+        "Parts of the checkpoint's keys, and what the model calls them. The first that matches a key applies.");
+    stage.option("strict", strict_, "Whether a missing or unexpected weight is an error.");
+    stage.option("expect", expect_,
+                 "A file, or a key of the checkpoint, with `inputs` and the `outputs` that the training code computed "
+                 "in eval mode.");
+    stage.option("device", device_, "Where the export computes.");
+  }
+
+  void check(Review& review) override {
+    if (checkpoint_ && logdir_)
+      review.error("logdir", "`checkpoint` and `logdir` both say where the weights are", "remove one of them");
+    if (review.is_set("checkpoint_name") && !logdir_)
+      review.error("checkpoint_name", "`checkpoint_name` needs a `logdir`", "add it, or name the file in `checkpoint`");
+    if (logdir_ && !checkpoint_ && fs::exists(*logdir_)) checkpoint_ = find_in_logdir(*logdir_, review);
+    for (const auto* option : {"key", "prefix", "overlay", "rename"}) {
+      if (review.is_set(option) && !checkpoint_ && !logdir_)
+        review.error(option, std::format("`{}` needs a `checkpoint`", option), "add it");
+    }
+    add_renames(std::exchange(rename_, {}), "", rename_);
+    for (const auto& [option, table] :
+         {std::pair{"rename", rename_}, {"overlay", overlay_.value_or(Literal::Table())}}) {
+      if (std::ranges::all_of(table,
+                              [](const auto& entry) { return entry.second.template as<std::string>() != nullptr; }))
+        continue;
+      review.error(option, std::format("the values of `{}` must be strings", option), "put them in quotes");
+    }
+    if (expect_) locate_expectation(*expect_, review);
+    if (const auto problem = device_problem(device_))
+      review.error("device", *problem,
+                   "use \"cpu\", since artifacts run on any device, or build kiln against a LibTorch that has it");
+  }
+
+  void run(Context& context) override {
+    context.progress("reading " + display(model_));
+    const auto original = Model::load(model_, context.files());
+    auto model = original;
+    model.set_device(c10::Device(device_));
+    auto checkpoint = std::make_shared<Datum>();
+    if (checkpoint_) {
+      context.progress("reading " + display(*checkpoint_));
+      *checkpoint = read_data(*checkpoint_, context.files());
+      load_weights(model, *checkpoint, context);
+    }
+    require_usable(model, original);
+    context.put(source_checkpoint, std::shared_ptr<const Datum>(checkpoint));
+
+    if (expect_) {
+      context.progress("checking `expect`");
+      const auto record = expect_file_ ? read_data(*expect_file_, context.files())
+                                       : checkpoint->at(*expect_, "`expect` is no file, and the checkpoint");
+      const auto error = check_expectation(record, "`" + *expect_ + "`", model, context.entry_point());
+      context.metric("expect_error", {error});
+      context.info(std::format("agrees with `expect` to {:.2g}", error));
+    }
+    std::int64_t parameters = 0;
+    for (const auto& weight : model.weights())
+      parameters += weight.is_parameter && weight.is_first_of_tie() ? weight.value.numel() : 0;
+    context.metric("parameters", {parameters});
+    context.set_model(std::move(model));
+  }
+
+ private:
+  /// Catalyst 22 names its files "model.best.pth"; earlier releases, "best.pth".
+  std::optional<fs::path> find_in_logdir(const fs::path& logdir, Review& review) const {
+    const auto folder = fs::is_directory(logdir / "checkpoints") ? logdir / "checkpoints" : logdir;
+    for (const auto& name : {checkpoint_name_ + ".pth", "model." + checkpoint_name_ + ".pth", checkpoint_name_,
+                             "runner." + checkpoint_name_ + ".pth", checkpoint_name_ + "_full.pth"}) {
+      if (fs::is_regular_file(folder / name)) return folder / name;
+    }
+    Names present;
+    std::error_code ignored;
+    for (const auto& entry : fs::directory_iterator(folder, ignored)) present.push_back(entry.path().filename());
+    std::ranges::sort(present);
+    review.error(review.is_set("checkpoint_name") ? "checkpoint_name" : "logdir",
+                 std::format("{} has no checkpoint `{}`", display(folder), checkpoint_name_),
+                 "it holds " + list_names(present));
+    return std::nullopt;
+  }
+
+  void locate_expectation(const std::string& expect, Review& review) {
+    const auto path = review.as_path("expect");
+    const Names file_extensions{".pt", ".pth", ".npz", ".safetensors", ".ckpt", ".pkl"};
+    if (fs::is_regular_file(path)) {
+      expect_file_ = path;
+    } else if ((!checkpoint_ && !logdir_) || expect.find('/') != std::string::npos ||
+               std::ranges::count(file_extensions, path.extension().string()) > 0) {
+      review.error("expect", display(path) + " does not exist", "name a file, or a key of the checkpoint");
+    }
+  }
+
+  void load_weights(Model& model, const Datum& checkpoint, Context& context) const {
+    std::optional<Reading> overlay;
+    if (overlay_) {
+      const auto text = [&](std::string_view name) {
+        return find(*overlay_, name) ? std::optional(to_text(*find(*overlay_, name))) : std::nullopt;
+      };
+      overlay = find_reading(checkpoint, model,
+                             {.key = text("key"), .prefix = text("prefix"), .renames = rename_, .is_partial = true});
+      overlay->missing.clear();
+    }
+    const auto reading = find_reading(
+        checkpoint, model, {key_, prefix_, rename_, overlay && !key_ && !prefix_ ? &*overlay : nullptr, !strict_});
+    judge(reading, strict_, context);
+    bind_weights(model, reading);
+    context.metric("weights_loaded", {std::ssize(reading.recipes)});
+    context.info(std::format("{} from {}{}", count_of(reading.recipes.size(), "weight"), display(checkpoint_.value()),
+                             reading.key.empty() && reading.prefix.empty() ? "" : " (" + reading.options() + ")"));
+    if (const auto absent = mark_absent_buffers(model, reading); !absent.empty()) {
+      context.info("buffers that the checkpoint lacks keep the model file's values: " + list_names(absent));
+    }
+    if (!overlay) return;
+    judge(*overlay, strict_, context);
+    bind_weights(model, *overlay);
+    context.info(std::format("{} overlaid ({})", count_of(overlay->recipes.size(), "weight"), overlay->options()));
+  }
+
+  fs::path model_;
+  std::optional<fs::path> checkpoint_;
+  std::optional<fs::path> logdir_;
+  std::string checkpoint_name_ = "best";
+  std::optional<std::string> key_;
+  std::optional<std::string> prefix_;
+  std::optional<Literal::Table> overlay_;
+  Literal::Table rename_;
+  bool strict_ = true;
+  std::optional<std::string> expect_;
+  std::optional<fs::path> expect_file_;
+  std::string device_ = "cpu";
+};
+
+}  // namespace
+
+KILN_PLUGIN(LoadCheckpoint, "load-checkpoint")
+
+}  // namespace kiln::load_checkpoint

@@ -1,0 +1,108 @@
+// The formats that LibTorch runs.
+#include <torch/csrc/jit/serialization/export.h>
+
+#include <kiln/graph.hpp>
+#include <kiln/kiln.hpp>
+#include <kiln/staging.hpp>
+
+namespace kiln::save {
+namespace {
+
+namespace fs = std::filesystem;
+namespace jit = torch::jit;
+
+class ReopenedModel final : public Artifact {
+ public:
+  ReopenedModel(Model model, const Context& context)
+      : model_(std::move(model)), entry_(context.model().locate(context.entry_point())) {
+    model_.set_device(context.model().device());
+  }
+
+  std::string runtime() const override { return "LibTorch " TORCH_VERSION " on " + model_.device().str(); }
+  c10::IValue run(const std::vector<c10::IValue>& arguments) const override { return model_.call(entry_, arguments); }
+  NamedTensors weights() const override { return state_dict(model_); }
+
+ private:
+  Model model_;
+  EntryPoint entry_;
+};
+
+/// Returns whether any layer has the method.
+bool call_on_each_layer(const jit::Module& module, const std::string& name) {
+  bool found = false;
+  for (const auto& layer : module.modules()) {
+    const auto method = layer.find_method(name);
+    if (method) (*method)({});
+    found = found || method.has_value();
+  }
+  return found;
+}
+
+class TorchScript final : public Format {
+ public:
+  bool runs() const override { return true; }
+  Names options() const override { return {"freeze", "pack", "metadata"}; }
+
+  void write(Context& context, const SaveOptions& options, const fs::path& path) const override {
+    auto module = graph::to_module(context.model(), context.entry_point());
+    if (options.pack) {
+      module = module.deepcopy();  // `_pack` may write into the weights, which the model shares.
+      if (!call_on_each_layer(module, "_pack")) context.warn("`pack` did nothing: no layer has a `_pack` method");
+    }
+    if (options.freeze) module = frozen(module, context);
+
+    OutputFile file(path);
+    const auto sink = [&](const void* data, std::size_t size) {
+      file.write({static_cast<const char*>(data), size});
+      return size;
+    };
+    jit::ExportModule(module, sink, {options.metadata.begin(), options.metadata.end()});
+    file.close();
+  }
+
+  std::unique_ptr<Artifact> reopen(Context& context, const SaveOptions& options, const fs::path& path) const override {
+    const auto model = Model::load(path);
+    if (!options.pack) return std::make_unique<ReopenedModel>(model, context);
+    const auto module = graph::to_module(model, context.model().locate(context.entry_point()));
+    call_on_each_layer(module, "_unpack");
+    return std::make_unique<ReopenedModel>(graph::from_module(module), context);
+  }
+
+ private:
+  static jit::Module frozen(const jit::Module& module, const Context& context) {
+    if (context.model().mode() == Mode::Train)
+      throw Error("only a model in eval mode can be frozen", "add a `set-mode` stage before `save`");
+    const auto entry = context.model().locate(context.entry_point());
+    const auto method = child_name(entry.layer, entry.method);
+    // Folding batch norm changes the rounding, which an approximated model would amplify past the tolerance.
+    return jit::freeze(module, method == "forward" ? Names() : Names{method},
+                       /*optimize_numerics=*/!context.is_approximate());
+  }
+};
+
+class Pt2 final : public Format {
+ public:
+  bool runs() const override { return true; }
+  Names options() const override { return {"metadata"}; }
+
+  void write(Context& context, const SaveOptions& options, const fs::path& path) const override {
+    write_pt2(path, context.model(), options.metadata);
+  }
+
+  std::unique_ptr<Artifact> reopen(Context& context, const SaveOptions& /*options*/,
+                                   const fs::path& path) const override {
+    auto model = Model::load(path);
+    if (!context.model().is_specialised()) return std::make_unique<ReopenedModel>(model, context);
+    // The file keeps every argument of the program, of which the model now takes only some.
+    Names kept;
+    for (const auto& argument : context.model().signature(context.entry_point())) kept.push_back(argument.name());
+    return std::make_unique<ReopenedModel>(model.specialised(context.entry_point(), kept), context);
+  }
+};
+
+}  // namespace
+
+KILN_FORMAT(TorchScript, "torchscript", ".pt .pth .ts")
+KILN_FORMAT(Pt2, "pt2", ".pt2")
+
+}  // namespace kiln::save

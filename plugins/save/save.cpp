@@ -1,0 +1,147 @@
+#include <algorithm>
+#include <format>
+
+#include <kiln/staging.hpp>
+
+#include "verify.hpp"
+
+namespace kiln::save {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Save final : public Stage {
+ public:
+  void declare(Declaration& stage) override {
+    stage.summary("Write the model, verify the written bytes, and only then publish them.").needs("model");
+    stage.option("path", path_, "Where to publish.").required().writes();
+    stage.option("format", format_name_, "The kind of file, if the extension of `path` does not tell.")
+        .choices(registry::names("format"));
+    stage.option("verify", verify_, "Whether to reopen the file and check it.");
+    stage.option("tolerance", bounds_.tolerance, "The relative L2 error that the file may have against the model.")
+        .range(0);
+    stage.option("max_error", bounds_.max_error, "The largest drift from the reference that may be published.")
+        .range(0);
+    stage
+        .option("min_agreement", bounds_.min_agreement,
+                "The least share of integer outputs that must agree with the reference.")
+        .range(0, 1);
+    stage.option("freeze", options_.freeze, "TorchScript: fold the weights into the graph, as torch.jit.freeze does.");
+    stage.option("pack", options_.pack,
+                 "TorchScript: call each layer's `_pack` for writing, and `_unpack` after the verifying load.");
+    stage.option("metadata", metadata_,
+                 "Text to store with the model: extra files in TorchScript and .pt2, the header in safetensors.");
+    stage.option("key", options_.key, "Checkpoint: the entry that holds the weights.");
+    stage.option("keep", options_.keep, "Checkpoint: the entries of the source checkpoint to carry over, as globs.");
+    stage.option("extra", options_.extra, "Checkpoint: more entries.");
+  }
+
+  void check(Review& review) override {
+    for (const auto& [key, value] : metadata_) {
+      if (key.empty() || key.find('/') != std::string::npos)
+        review.error("metadata", std::format("`{}` cannot be a key of `metadata`", key), "use a name without /");
+      options_.metadata[key] = to_text(value);
+    }
+    for (const auto* gate : {"max_error", "min_agreement"}) {
+      if (review.is_set(gate) && !verify_)
+        review.error(gate, std::format("`{}` gates nothing with `verify = false`", gate), "remove one of them");
+    }
+    if (find(options_.extra, options_.key))
+      review.error("extra", std::format("`extra` would replace the weights under `{}`", options_.key),
+                   "choose another name");
+    is_mode_chosen_ = review.has("mode");
+
+    if (!format_name_) format_name_ = registry::name_for_alias("format", path_.extension());
+    if (!format_name_) {
+      review.error("path", std::format("no format has the extension `{}`", path_.extension().string()),
+                   "set `format` to one of " + list_names(registry::names("format")));
+      return;
+    }
+    format_ = std::static_pointer_cast<Format>(registry::create("format", *format_name_));
+    for (const auto& what : format_->needs()) review.needs(what);
+    for (const auto& [what, why] : format_->obstacles()) {
+      if (review.has(what))
+        review.error("path", std::format("the format `{}` {}", *format_name_, why),
+                     "save it before that stage, or save \"torchscript\"");
+    }
+    for (const auto* option : {"freeze", "pack", "metadata", "key", "keep", "extra"}) {
+      if (!review.is_set(option) || std::ranges::count(format_->options(), option) > 0) continue;
+      review.error(option, std::format("the format `{}` does not take `{}`", *format_name_, option),
+                   "remove it, or set another `format`");
+    }
+  }
+
+  void run(Context& context) override {
+    if (format_->runs() && !is_mode_chosen_ && context.model().mode() == Mode::Train) {
+      context.warn("the model is saved in train mode, as its file has it: add a `set-mode` stage to choose");
+    }
+    if (verify_ && format_->runs()) context.examples();  // Bad inputs fail before anything is written.
+
+    Staging staging(path_);
+    context.notify(event::StagingOpened{staging.folder()});
+    context.progress("writing " + display(path_));
+    format_->write(context, options_, staging.main_file());
+
+    event::ArtifactPublished result{.path = display(path_), .format = format_name_.value(), .verified = "no"};
+    if (verify_ || !context.checks().empty()) {
+      context.progress("reopening " + display(path_));
+      const auto artifact = reopen(context, staging.main_file());
+      if (verify_) verify(context, *artifact, result);
+      for (const auto& check : context.checks()) run_check(check, *artifact);
+    }
+    result.bytes = fs::file_size(staging.main_file());
+    result.sha256 = sha256(staging.main_file());
+    staging.publish();
+    context.metric("bytes", {static_cast<std::int64_t>(result.bytes)});
+    context.notify(result);
+  }
+
+ private:
+  std::unique_ptr<Artifact> reopen(Context& context, const fs::path& file) const {
+    try {
+      return format_->reopen(context, options_, file);
+    } catch (const std::exception& error) {
+      throw VerificationError("the written file does not open: " + explain(error));
+    }
+  }
+
+  void verify(const Context& context, const Artifact& artifact, event::ArtifactPublished& result) const {
+    result.verified = format_->runs() ? "outputs" : "weights";
+    result.verified_on = artifact.runtime();
+    if (format_->runs()) {
+      result.measures.emplace_back("error", verify_outputs(context, artifact, bounds_.tolerance));
+      warn_of_odd_outputs(context);
+    } else {
+      verify_weights(context, artifact);
+      result.measures.emplace_back("error", 0);
+      if (!context.has_examples() && !bounds_.max_error && !bounds_.min_agreement) return;
+      verify_history(context, bounds_.tolerance);
+    }
+    const auto drift = gate_drift(context, bounds_);
+    result.measures.emplace_back("drift", drift.error);
+    if (drift.agreement) result.measures.emplace_back("agreement", *drift.agreement);
+  }
+
+  static void run_check(const Check& check, const Artifact& artifact) {
+    try {
+      check.run(artifact);
+    } catch (const std::exception& error) {
+      throw VerificationError(std::format("the check `{}` failed: {}", check.name, explain(error)));
+    }
+  }
+
+  fs::path path_;
+  std::optional<std::string> format_name_;
+  std::shared_ptr<Format> format_;
+  bool verify_ = true;
+  bool is_mode_chosen_ = false;
+  Bounds bounds_;
+  Literal::Table metadata_;
+  SaveOptions options_{.key = "model_state_dict"};
+};
+
+}  // namespace
+
+KILN_PLUGIN(Save, "save")
+
+}  // namespace kiln::save

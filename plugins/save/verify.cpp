@@ -1,0 +1,173 @@
+#include "verify.hpp"
+
+#include <algorithm>
+#include <format>
+#include <span>
+
+namespace kiln::save {
+namespace {
+
+constexpr double drift_worth_a_warning = 0.1;
+constexpr double agreement_worth_a_warning = 0.9;
+
+/// Runs of states that must all compute what the first does.
+std::vector<std::span<const State>> stretches(const std::vector<State>& history) {
+  std::vector<std::span<const State>> found;
+  for (auto start = history.begin(); start != history.end();) {
+    const auto end =
+        std::find_if(start + 1, history.end(), [](const State& state) { return state.effect != Effect::Preserves; });
+    found.emplace_back(start, end);
+    start = end;
+  }
+  return found;
+}
+
+std::optional<std::string> difference(const Model& actual, const Model& expected, const Example& example,
+                                      double tolerance) {
+  const auto wanted = expected.run(example);
+  try {
+    const auto distance = measure(actual.run(example), wanted);
+    return distance.within(tolerance) ? std::nullopt : std::optional(distance.describe(tolerance));
+  } catch (const std::exception& error) {
+    return "the model now fails: " + explain(error);
+  }
+}
+
+/// The states between are run only now, after a failure, to name the stage.
+void blame_a_stage(std::span<const State> stretch, const Example& example, double tolerance) {
+  for (const auto& state : stretch.subspan(1)) {
+    if (const auto how = difference(state.model, stretch.front().model, example, tolerance)) {
+      throw VerificationError(std::format("stage `{}` declares that it preserves the outputs, but changed them {}: {}",
+                                          state.stage, example.where(), *how),
+                              "if that is intended, the stage must declare that it approximates or redefines them");
+    }
+  }
+}
+
+void verify_stretch(const Context& context, std::span<const State> stretch, double tolerance) {
+  for (const auto& example : context.examples().all()) {
+    if (stretch.size() > 1 && difference(stretch.back().model, stretch.front().model, example, tolerance))
+      blame_a_stage(stretch, example, tolerance);
+  }
+}
+
+/// Whether two runs differ where their outputs overlap, which shows without a third that the inputs matter.
+bool differ_in_overlap(const Leaves& first, const Leaves& second) {
+  for (std::size_t i = 0; i < std::min(first.size(), second.size()); ++i) {
+    if (!first[i].second.isTensor() || !second[i].second.isTensor()) continue;
+    auto a = first[i].second.toTensor();
+    auto b = second[i].second.toTensor();
+    if (a.dim() != b.dim() || a.is_nested() || a.layout() != at::kStrided) continue;
+    for (std::int64_t axis = 0; axis < a.dim(); ++axis) {
+      a = a.slice(axis, 0, b.size(axis));
+      b = b.slice(axis, 0, a.size(axis));
+    }
+    if (!measure(a, b).within(1e-4)) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+double verify_outputs(const Context& context, const Artifact& artifact, double tolerance) {
+  const auto all = stretches(context.history());
+  for (const auto& earlier : all | std::views::take(all.size() - 1)) verify_stretch(context, earlier, tolerance);
+
+  double worst = 0;
+  const auto& examples = context.examples().all();
+  for (const auto& example : examples) {
+    context.progress("verifying " + example.where(), &example - examples.data(), examples.size());
+    const auto expected = all.back().front().model.run(example);
+    Distance distance;
+    try {
+      distance = measure(artifact.run(context.model().arguments(example)), expected);
+    } catch (const std::exception& error) {
+      distance = {.error = std::numeric_limits<double>::infinity(), .mismatch = "it fails: " + explain(error)};
+    }
+    if (!distance.within(tolerance)) {
+      blame_a_stage(all.back(), example, tolerance);
+      throw VerificationError(
+          std::format("the written file differs from the model {}: {}", example.where(), distance.describe(tolerance)));
+    }
+    worst = std::max(worst, distance.error);
+  }
+  return worst;
+}
+
+void verify_weights(const Context& context, const Artifact& artifact) {
+  const auto read_back = artifact.weights();
+  const std::map<std::string, at::Tensor> stored(read_back.begin(), read_back.end());
+  const auto expected = state_dict(context.model());
+  for (const auto& [name, tensor] : expected) {
+    if (!stored.contains(name) || !same_bits(stored.at(name), tensor))
+      throw VerificationError(std::format("the written file does not hold `{}` as the model does", name));
+  }
+  if (stored.size() != expected.size())
+    throw VerificationError("the written file holds weights that the model does not");
+}
+
+void verify_history(const Context& context, double tolerance) {
+  for (const auto& stretch : stretches(context.history())) {
+    if (stretch.size() > 1) verify_stretch(context, stretch, tolerance);
+  }
+}
+
+Distance gate_drift(const Context& context, const Bounds& bounds) {
+  const auto drift = context.drift();
+  if (bounds.max_error && drift.error > *bounds.max_error) {
+    throw VerificationError(drift.mismatch.empty()
+                                ? std::format("the drift from the reference is {:.3g}, and `max_error` is {:g}",
+                                              drift.error, *bounds.max_error)
+                                : "the drift from the reference is beyond any `max_error`: " + drift.mismatch,
+                            "compress less, or leave the most sensitive layers out");
+  }
+  const auto agreement = drift.mismatch.empty() ? drift.agreement.value_or(1) : 0;
+  if (bounds.min_agreement && agreement < *bounds.min_agreement) {
+    throw VerificationError(
+        std::format("a share of {:.4g} of the integer outputs agrees with the reference, and `min_agreement` is {:g}",
+                    agreement, *bounds.min_agreement),
+        "compress less, or leave the most sensitive layers out");
+  }
+  if (bounds.min_agreement && context.is_approximate() && !drift.agreement) {
+    context.warn("`min_agreement` gates nothing, since no output is an integer; `max_error` gates the others");
+  }
+  if (!bounds.max_error && drift.error > drift_worth_a_warning) {
+    context.warn(std::format("the drift from the reference is large, {:.3g}, and nothing gates it: set `max_error`",
+                             drift.error));
+  }
+  if (!bounds.min_agreement && drift.agreement.value_or(1) < agreement_worth_a_warning) {
+    context.warn(std::format(
+        "only {:.3g}% of the integer outputs agree with the reference, and nothing gates that: set `min_agreement`",
+        100 * agreement));
+  }
+  return drift;
+}
+
+void warn_of_odd_outputs(const Context& context) {
+  const Model& model = stretches(context.history()).back().front().model;
+  const auto& examples = context.examples().all();
+  const auto outputs = flatten(model.run(examples.front()));
+  if (model.mode() == Mode::Eval && model.is_random(examples.front())) {
+    context.warn("the model is still random in eval mode; it was verified from one seed");
+  }
+  for (const auto& [name, value] : outputs) {
+    if (value.isTensor() && value.toTensor().layout() == at::kStrided && !value.toTensor().is_nested() &&
+        value.toTensor().isnan().any().item<bool>()) {
+      context.warn(name +
+                   " has NaN on the example inputs, which verification can only match by position: give real inputs "
+                   "with `file`");
+    }
+  }
+  if (examples.size() > 1 && differ_in_overlap(outputs, flatten(model.run(examples[1])))) return;
+  try {
+    const auto other = context.examples().with_other_values();
+    if (!other || !measure(flatten(model.run(*other)), outputs).within(0)) return;
+  } catch (const std::exception&) {
+    return;  // The model tells the inputs apart, if only by rejecting one.
+  }
+  context.warn(
+      "the outputs do not depend on the inputs, so verifying them shows little: check the weights and the example "
+      "inputs");
+}
+
+}  // namespace kiln::save

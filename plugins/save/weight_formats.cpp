@@ -1,0 +1,93 @@
+// The formats that hold weights and no graph.
+#include <algorithm>
+#include <format>
+
+#include <kiln/kiln.hpp>
+
+namespace kiln::save {
+namespace {
+
+namespace fs = std::filesystem;
+
+class StoredWeights final : public Artifact {
+ public:
+  explicit StoredWeights(const Datum& weights) : weights_(tensors_in(weights)) {}
+
+  std::string runtime() const override { return "kiln's reader"; }
+  c10::IValue run(const std::vector<c10::IValue>& /*arguments*/) const override {
+    throw Error("the file holds only weights, and cannot be run");
+  }
+  NamedTensors weights() const override { return weights_; }
+
+ private:
+  NamedTensors weights_;
+};
+
+class Safetensors final : public Format {
+ public:
+  bool runs() const override { return false; }
+  Names options() const override { return {"metadata"}; }
+
+  void write(Context& context, const SaveOptions& options, const fs::path& path) const override {
+    write_safetensors(path, state_dict(context.model()), options.metadata);
+  }
+
+  std::unique_ptr<Artifact> reopen(Context& /*context*/, const SaveOptions& /*options*/,
+                                   const fs::path& path) const override {
+    return std::make_unique<StoredWeights>(read_data(path));
+  }
+};
+
+class Checkpoint final : public Format {
+ public:
+  bool runs() const override { return false; }
+  Names options() const override { return {"key", "keep", "extra"}; }
+
+  void write(Context& context, const SaveOptions& options, const fs::path& path) const override {
+    Datum::Mapping weights;
+    for (const auto& [name, tensor] : state_dict(context.model()))
+      weights.entries.emplace_back(Datum{name}, Datum{tensor});
+    if (options.key.empty()) {
+      if (!options.keep.empty() || !options.extra.empty())
+        throw Error("an empty `key` gives a bare state_dict, which has no room for `keep` or `extra`");
+      write_torch_save(path, {std::move(weights)});
+      return;
+    }
+    Datum::Mapping entries = kept_entries(context, options);
+    entries.entries.emplace(entries.entries.begin(), Datum{options.key}, Datum{std::move(weights)});
+    for (const auto& [name, value] : options.extra) entries.entries.emplace_back(Datum{name}, to_datum(value));
+    write_torch_save(path, {std::move(entries)});
+  }
+
+  std::unique_ptr<Artifact> reopen(Context& /*context*/, const SaveOptions& options,
+                                   const fs::path& path) const override {
+    return std::make_unique<StoredWeights>(read_data(path).at(options.key, "the file"));
+  }
+
+ private:
+  static Datum::Mapping kept_entries(const Context& context, const SaveOptions& options) {
+    const auto* source = context.find(source_checkpoint);
+    Datum::Mapping kept;
+    Names names;
+    for (const auto& [name, member] : source ? (*source)->members() : Datum{}.members()) {
+      names.push_back(name);
+      const bool is_wanted =
+          std::ranges::any_of(options.keep, [&](const auto& glob) { return matches_glob(glob, names.back()); });
+      if (is_wanted && name != options.key && !find(options.extra, name))
+        kept.entries.emplace_back(Datum{name}, *member);
+    }
+    for (const auto& glob : options.keep) {
+      if (std::ranges::any_of(names, [&](const auto& name) { return matches_glob(glob, name); })) continue;
+      throw Error(std::format("`keep` has `{}`, which matches no entry of the source checkpoint", glob),
+                  suggest(glob, names, 8));
+    }
+    return kept;
+  }
+};
+
+}  // namespace
+
+KILN_FORMAT(Safetensors, "safetensors", ".safetensors")
+KILN_FORMAT(Checkpoint, "checkpoint", ".ckpt")
+
+}  // namespace kiln::save

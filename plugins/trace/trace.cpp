@@ -1,0 +1,87 @@
+#include <algorithm>
+#include <format>
+
+#include <kiln/kiln.hpp>
+
+namespace kiln {
+namespace {
+
+constexpr double tolerance = 1e-4;
+
+class Trace final : public Stage {
+ public:
+  void declare(Declaration& stage) override {
+    stage.summary("Specialise one method into `forward`, keeping sizes symbolic and branches on data.")
+        .needs("model")
+        .provides("trace");
+    stage.option("method_name", entry_.method, "The method to export.");
+    stage.option("module", entry_.layer, "The layer that has it, if not the whole model.");
+    stage.option("input_key", entry_.inputs, "The inputs that it takes, if not all.");
+    stage.option("predict_params", entry_.fixed_arguments, "Values for arguments that are not inputs.");
+    stage.option("check_trace", check_trace_, "Compare the result with the model at once, not only when it is saved.");
+  }
+
+  void check(Review& review) override {
+    Names names;
+    for (const auto& input : review.inputs().specs) names.push_back(input.name);
+    for (const auto& key : entry_.inputs) {
+      if (names.empty() || std::ranges::any_of(names, [&](const auto& name) { return is_within(name, key); })) continue;
+      review.error("input_key", std::format("there is no input `{}`", key), suggest(key, names));
+    }
+  }
+
+  std::optional<EntryPoint> entry_point() const override { return entry_; }
+
+  void run(Context& context) override {
+    const Model source = context.model();
+    const auto& entry = context.entry_point();
+    const auto traced = source.specialised(entry, open_arguments(context));
+    if (source.capture() == Capture::Traced && !source.is_specialised() && !entry.layer.empty())
+      warn_of_traced_signature(context, traced);
+    if (check_trace_) {
+      for (const auto& example : context.examples().all()) {
+        context.progress("checking " + example.where());
+        const auto distance = measure(traced.run(example), source.run(example));
+        if (!distance.within(tolerance))
+          throw VerificationError(
+              std::format("tracing changed the outputs {}: {}", example.where(), distance.describe(tolerance)));
+      }
+    }
+    context.set_model(traced);
+  }
+
+ private:
+  /// The arguments that stay arguments: those that inputs give or, with no inputs, all that are not fixed.
+  static Names open_arguments(const Context& context) {
+    Names names;
+    if (context.has_examples()) {
+      for (const auto& [name, value] : context.examples().all().front().arguments) names.push_back(name);
+      return names;
+    }
+    for (const auto& argument : context.model().signature(context.entry_point())) {
+      if (!find(context.entry_point().fixed_arguments, argument.name())) names.push_back(argument.name());
+    }
+    return names;
+  }
+
+  /// The tracer gives a layer the values that cross its border, in the order of their use and not of its signature.
+  static void warn_of_traced_signature(const Context& context, const Model& traced) {
+    Names names;
+    for (const auto& argument : traced.signature({})) names.push_back(argument.name());
+    const auto outputs =
+        context.has_examples() ? flatten(context.model().run(context.examples().all().front())).size() : 1;
+    if (names.size() <= 1 && outputs <= 1) return;
+    context.warn(std::format(
+        "in a traced file, the order of a layer's arguments and outputs may differ from Python's: `{}` takes {}",
+        context.entry_point().layer, list_names(names)));
+  }
+
+  EntryPoint entry_;
+  bool check_trace_ = true;
+};
+
+}  // namespace
+
+KILN_PLUGIN(Trace, "trace")
+
+}  // namespace kiln

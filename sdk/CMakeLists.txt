@@ -1,0 +1,18 @@
+add_library(kiln_headers INTERFACE)
+target_include_directories(kiln_headers INTERFACE include)
+target_compile_features(kiln_headers INTERFACE cxx_std_20)
+
+# The part of the SDK that needs no LibTorch. The supervisor links it too.
+file(GLOB core_sources CONFIGURE_DEPENDS src/core/*.cpp)
+add_library(kiln_core OBJECT ${core_sources})
+target_link_libraries(kiln_core PUBLIC kiln_headers PRIVATE OpenSSL::Crypto xxhash::headers)
+
+file(GLOB sources CONFIGURE_DEPENDS src/files/*.cpp src/graph/*.cpp src/model/*.cpp src/pt2/*.cpp src/run/*.cpp)
+add_library(kiln_sdk SHARED ${sources})
+add_library(kiln::sdk ALIAS kiln_sdk)
+target_include_directories(kiln_sdk PRIVATE src)
+target_link_libraries(kiln_sdk
+  PUBLIC kiln_headers torch
+  PRIVATE kiln_core libdeflate::libdeflate_shared nlohmann_json::nlohmann_json)
+target_link_options(kiln_sdk PRIVATE LINKER:--no-undefined)
+kiln_use_precompiled_headers(kiln_sdk)

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <any>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <kiln/datum.hpp>
+#include <kiln/events.hpp>
+#include <kiln/examples.hpp>
+#include <kiln/model.hpp>
+#include <kiln/outputs.hpp>
+#include <kiln/stage.hpp>
+
+namespace kiln {
+
+class Artifact;
+
+/// A typed name under which one stage hands something to later ones.
+template <class T>
+struct Slot {
+  const char* name;
+  bool derives_from_model = false;  ///< If so, it is emptied when the model changes.
+};
+
+/// Everything in the checkpoint that the weights came from.
+inline constexpr Slot<std::shared_ptr<const Datum>> source_checkpoint{"checkpoint"};
+
+/// The model as one stage left it.
+struct State {
+  std::string stage;
+  Effect effect{};
+  Model model;
+};
+
+/// Run by each later `save` on the reopened artifact, before it is published. It throws to object.
+struct Check {
+  std::string name;
+  std::function<void(const Artifact&)> run;
+};
+
+/// What stages work on and hand on. Each target gets a copy, which shares the weights.
+class Context {
+ public:
+  Context(Observer& observer, Inputs inputs, std::uint64_t seed);
+
+  /// Runs a stage and records its effect. The engine calls this.
+  void apply(const std::string& name, Stage& stage, const Declaration& declaration, const EntryPoint& entry);
+
+  const Model& model() const;
+  void set_model(Model model);
+
+  /// The model with no approximation applied. Drift is measured from it.
+  const Model& reference() const;
+  /// The states since the model was loaded, oldest first.
+  const std::vector<State>& history() const { return history_; }
+  bool is_approximate() const;
+  /// How far the approximations so far have moved the outputs on the examples.
+  Distance drift() const;
+
+  const EntryPoint& entry_point() const { return entry_; }
+  /// Whether the pipeline or the model file says enough to run the entry point.
+  bool has_examples() const;
+  const Examples& examples() const;
+  std::uint64_t seed() const;
+
+  /// Maps files, and records each as a source of the run.
+  FileOpener files() const;
+
+  template <class T>
+  void put(const Slot<T>& slot, T value) {
+    slots_[slot.name] = {std::move(value), slot.derives_from_model};
+  }
+  template <class T>
+  const T* find(const Slot<T>& slot) const {
+    const auto found = slots_.find(slot.name);
+    return found == slots_.end() ? nullptr : std::any_cast<T>(&found->second.value);
+  }
+
+  void add_check(Check check) { checks_.push_back(std::move(check)); }
+  const std::vector<Check>& checks() const { return checks_; }
+
+  void debug(std::string text) const { notify(event::Message{Level::Debug, std::move(text)}); }
+  void info(std::string text) const { notify(event::Message{Level::Info, std::move(text)}); }
+  void warn(std::string text) const { notify(event::Message{Level::Warning, std::move(text)}); }
+  void progress(std::string task, std::uint64_t done = 0, std::uint64_t total = 0) const {
+    notify(event::Progress{std::move(task), done, total});
+  }
+  /// Adds a figure to the stage's entry in the report.
+  void metric(std::string name, Literal value) const { notify(event::Metric{std::move(name), std::move(value)}); }
+  void notify(const Event& event) const;
+
+ private:
+  struct Job;
+  struct Filled {
+    std::any value;
+    bool derives_from_model = false;
+  };
+
+  Model redefined_reference(Stage& stage) const;
+  void report_drift() const;
+
+  std::shared_ptr<Job> job_;
+  bool is_silent_ = false;
+  EntryPoint entry_;
+  std::optional<Model> model_;
+  std::optional<Model> reference_;
+  std::vector<State> history_;
+  /// By entry point. Copies share it, so that targets also share what each model state computed from the examples.
+  std::shared_ptr<std::vector<std::unique_ptr<Examples>>> examples_;
+  std::map<std::string, Filled> slots_;
+  std::vector<Check> checks_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include <kiln/datum.hpp>
+#include <kiln/mapped_file.hpp>
+
+namespace kiln {
+
+/// Reads a checkpoint or a batch, whatever its name: `torch.save` in any version, safetensors, .npy, .npz, or a folder
+/// or index of shards. Tensors are views of the mapped file wherever it stores them plainly.
+Datum read_data(const std::filesystem::path& path, const FileOpener& open = map_file);
+
+/// Writes what `torch.load(weights_only=True)` opens, or names the entry that it could not open.
+void write_torch_save(const std::filesystem::path& path, const Datum& datum);
+
+using Metadata = std::map<std::string, std::string>;
+
+/// Tied tensors are stored once, and their other names go in the metadata, as `safetensors.torch.save_model` does.
+void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors, Metadata metadata);
+
+}  // namespace kiln

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <stdexcept>
+#include <string>
+
+namespace kiln {
+
+/// How a run ends. The values are the program's exit statuses.
+enum class Status : std::uint8_t { Ok = 0, Failed = 1, Invalid = 2, Unverified = 3, TryLater = 75 };
+
+/// A failure for the user to read. The hint is the way out.
+class Error : public std::runtime_error {
+ public:
+  explicit Error(const std::string& cause, const std::string& hint = {}, Status status = Status::Failed)
+      : std::runtime_error(hint.empty() ? cause : cause + "\n  help: " + hint), status_(status) {}
+
+  Status status() const { return status_; }
+
+ private:
+  Status status_;
+};
+
+/// The model or the artifact computes the wrong thing, or a gate stopped it.
+class VerificationError : public Error {
+ public:
+  explicit VerificationError(const std::string& cause, const std::string& hint = {})
+      : Error(cause, hint, Status::Unverified) {}
+};
+
+inline Status status_of(const std::exception& error) {
+  const auto* ours = dynamic_cast<const Error*>(&error);
+  return ours ? ours->status() : Status::Failed;
+}
+
+/// The cause of any exception, without the stack dumps that LibTorch attaches.
+std::string explain(const std::exception& error);
+
+}  // namespace kiln

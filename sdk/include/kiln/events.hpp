@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include <kiln/error.hpp>
+#include <kiln/literal.hpp>
+
+namespace kiln {
+
+enum class Level : std::uint8_t { Debug, Info, Warning };
+
+namespace event {
+
+struct Message {
+  Level level{};
+  std::string text;
+};
+
+/// `total` is zero where the amount of work is unknown.
+struct Progress {
+  std::string task;
+  std::uint64_t done = 0;
+  std::uint64_t total = 0;
+};
+
+struct StageStarted {
+  std::string use;
+  std::string target;
+};
+
+struct Metric {
+  std::string name;
+  Literal value;
+};
+
+struct StageFinished {
+  double seconds = 0;
+};
+
+struct SourceRead {
+  std::string path;
+  std::string hash;
+};
+
+/// A temporary folder that must not outlive the run, even if the run crashes.
+struct StagingOpened {
+  std::string path;
+};
+
+struct ArtifactPublished {
+  std::string path;
+  std::string format;
+  std::uint64_t bytes = 0;
+  std::string sha256;
+  std::string verified;  ///< "outputs", "structure", "weights" or "no"
+  std::string verified_on;
+  std::vector<std::pair<std::string, double>> measures;  ///< Such as "error" and "drift".
+};
+
+/// Ends the running stage, if there is one.
+struct Failed {
+  Status status{};
+  std::string text;
+};
+
+}  // namespace event
+
+using Event = std::variant<event::Message, event::Progress, event::StageStarted, event::Metric, event::StageFinished,
+                           event::SourceRead, event::StagingOpened, event::ArtifactPublished, event::Failed>;
+
+/// Watches a run from outside, which keeps logging, timing and reports out of the stages.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+  virtual void notify(const Event& event) = 0;
+};
+
+}  // namespace kiln

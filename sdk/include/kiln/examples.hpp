@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <kiln/inputs.hpp>
+#include <kiln/mapped_file.hpp>
+#include <kiln/model.hpp>
+
+namespace kiln {
+
+/// One input by its dotted name. Its value may depend on the type of the argument that it binds to.
+struct NamedInput {
+  std::string name;
+  std::function<c10::IValue(const c10::TypePtr&)> value;
+};
+
+/// Binds inputs to an entry point's arguments: by name when all names match, otherwise in order.
+Example bind_inputs(const Model& model, const EntryPoint& entry, const std::vector<NamedInput>& inputs);
+
+/// The calls on which an entry point is verified.
+class Examples {
+ public:
+  /// Runs `source` to find sizes that it accepts. A dynamic axis that it has fixed is a VerificationError.
+  Examples(Model source, EntryPoint entry, const Inputs& inputs, std::uint64_t seed, const FileOpener& open);
+  ~Examples();
+  Examples(const Examples&) = delete;
+  Examples& operator=(const Examples&) = delete;
+
+  /// At the example sizes first, then at second sizes.
+  const std::vector<Example>& all() const { return examples_; }
+
+  /// The example sizes with other values. Nothing if the inputs have no other values to take.
+  std::optional<Example> with_other_values() const;
+
+ private:
+  using Sizes = std::map<std::string, std::int64_t>;
+  class Source;
+
+  Example make(const Sizes& sizes, bool other_values = false) const;
+  Sizes captured_sizes() const;
+  [[noreturn]] void blame_rejected_example(const std::string& cause) const;
+  void add_second_sizes(const std::map<std::string, AxisSpec>& axes);
+  Example second_size_of(const std::string& axis, const std::vector<std::int64_t>& candidates) const;
+  void refuse_baked_sizes() const;
+  std::string describe_axis(const std::string& axis) const;
+
+  Model source_;
+  EntryPoint entry_;
+  std::vector<Source> inputs_;
+  Sizes sizes_;
+  std::vector<Example> examples_;
+};
+
+}  // namespace kiln

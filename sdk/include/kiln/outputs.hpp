@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <ATen/core/ivalue.h>
+
+namespace kiln {
+
+/// The tensors, numbers and strings in a nested value, in order (dictionaries by key), each with a name for messages.
+using Leaves = std::vector<std::pair<std::string, c10::IValue>>;
+Leaves flatten(const c10::IValue& value);
+
+/// How far one set of outputs is from another.
+struct Distance {
+  double error = 0;                 ///< The largest relative L2 distance among floating-point outputs.
+  std::string worst;                ///< The output that has it.
+  std::optional<double> agreement;  ///< The smallest share of equal elements among the other outputs.
+  std::string mismatch;             ///< A difference that no number measures, as of shape. It makes `error` infinite.
+
+  bool within(double tolerance) const { return error <= tolerance && agreement.value_or(1) == 1; }
+  std::string describe(double tolerance) const;
+  /// Keeps the worse of each measure.
+  void include(const Distance& other);
+};
+
+Distance measure(const Leaves& actual, const Leaves& expected);
+Distance measure(const c10::IValue& actual, const c10::IValue& expected);
+
+}  // namespace kiln

@@ -1,0 +1,11 @@
+#pragma once
+
+namespace kiln {
+
+/// Several lambdas as one visitor for std::visit.
+template <class... Functions>
+struct Overloaded : Functions... {
+  using Functions::operator()...;
+};
+
+}  // namespace kiln

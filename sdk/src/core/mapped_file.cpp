@@ -1,0 +1,33 @@
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <kiln/mapped_file.hpp>
+
+#include "descriptor.hpp"
+
+namespace kiln {
+
+Bytes Bytes::slice(std::size_t offset, std::size_t size) const {
+  if (offset > view.size() || size > view.size() - offset) throw Error("it refers to data beyond its end");
+  return {view.substr(offset, size), owner};
+}
+
+Bytes Bytes::owning(std::string bytes) {
+  const auto owner = std::make_shared<const std::string>(std::move(bytes));
+  return {*owner, owner};
+}
+
+Bytes map_file(const std::filesystem::path& path) {
+  const Descriptor file(path);
+  struct stat status{};
+  if (::fstat(file.number(), &status) != 0) throw file_error("read", path);
+  if (!S_ISREG(status.st_mode)) throw Error(display(path) + " is not a regular file");
+  const auto size = static_cast<std::size_t>(status.st_size);
+  if (size == 0) return {};
+  void* address = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file.number(), 0);
+  if (address == MAP_FAILED) throw file_error("map", path);
+  return {{static_cast<const char*>(address), size},
+          std::shared_ptr<void>(address, [size](void* start) { ::munmap(start, size); })};
+}
+
+}  // namespace kiln

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include <kiln/datum.hpp>
+#include <kiln/mapped_file.hpp>
+
+#include "files/pickle.hpp"
+
+namespace kiln {
+
+/// The data that a pickle's persistent ids refer to.
+struct Storages {
+  std::function<Bytes(const std::string& key)> by_key;
+  bool big_endian = false;
+};
+
+/// The element type of a storage's persistent id. A quantized storage counts as its integers.
+at::ScalarType storage_dtype(const pickle::Object& id);
+
+/// The content of a bytes object, however its protocol spells one.
+std::optional<std::string> pickled_bytes(const pickle::Object& object);
+
+/// The value of a call that rebuilds a tensor, a NumPy array or a NumPy scalar. Nothing for any other object.
+std::optional<Datum> pickled_tensor(const pickle::Object& object, const Storages& storages);
+
+}  // namespace kiln

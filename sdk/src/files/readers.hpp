@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string_view>
+
+#include <kiln/datum.hpp>
+#include <kiln/error.hpp>
+#include <kiln/mapped_file.hpp>
+
+#include "files/zip.hpp"
+
+namespace kiln {
+
+enum class FileKind : std::uint8_t {
+  TorchSave,
+  LegacyTorchSave,
+  Pickle,
+  Safetensors,
+  ShardIndex,
+  Npy,
+  Npz,
+  TorchScript,
+  Pt2,
+};
+
+/// Tells by content. Throws with the cause and the way out if it is none of these.
+FileKind identify(const Bytes& file);
+
+/// Any single file of data, by its content.
+Datum read_data(const Bytes& file);
+
+Datum read_torch_save(ZipArchive archive);
+/// The entry `stem`.pkl, whose storages are in the folder `stem`.
+Datum read_pickled(const ZipArchive& archive, const std::string& stem);
+Datum read_legacy(const Bytes& file);
+Datum read_plain_pickle(const Bytes& file);
+Datum read_safetensors(const Bytes& file);
+Datum read_npy(const Bytes& file);
+Datum read_npz(const ZipArchive& archive);
+
+/// Runs a reader, and names the file in its errors.
+template <class Reader>
+auto reading(const std::filesystem::path& path, const Reader& reader) {
+  try {
+    return reader();
+  } catch (const std::exception& error) {
+    throw Error("cannot read " + display(path) + ": " + explain(error), {}, status_of(error));
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,112 @@
+#include <algorithm>
+#include <bit>
+#include <format>
+#include <map>
+
+#include <ATen/ATen.h>
+#include <nlohmann/json.hpp>
+
+#include <kiln/data_files.hpp>
+#include <kiln/staging.hpp>
+#include <kiln/tensors.hpp>
+
+#include "files/cursor.hpp"
+#include "files/dtypes.hpp"
+#include "files/readers.hpp"
+#include "files/stored_tensor.hpp"
+
+namespace kiln {
+namespace {
+
+using nlohmann::json;
+
+Error damaged(const std::string& detail) {
+  return Error("its safetensors header is damaged: " + detail, "copy or save the file again");
+}
+
+Datum read_entry(const std::string& name, const json& entry, const Bytes& data) {
+  const auto code = entry.at("dtype").get<std::string>();
+  const auto dtype = find_dtype(&DtypeSpelling::safetensors, code);
+  if (!dtype) return {Datum::Opaque{"a tensor of type " + code}};
+  const TensorLayout layout{.dtype = *dtype, .sizes = entry.at("shape").get<std::vector<std::int64_t>>()};
+  if (dense_size(layout) != data.view.size())
+    throw damaged(std::format("the size of `{}` disagrees with its shape", name));
+  return {tensor_in(data, layout)};
+}
+
+Datum read_entries(const json& header, Cursor& cursor, const Bytes& file) {
+  std::multimap<std::pair<std::size_t, std::size_t>, std::string> by_place;
+  for (const auto& [name, entry] : header.items()) {
+    if (name != "__metadata__")
+      by_place.emplace(entry.at("data_offsets").get<std::pair<std::size_t, std::size_t>>(), name);
+  }
+  std::map<std::string, Datum> tensors;
+  const auto data_start = cursor.position();
+  for (const auto& [place, name] : by_place) {
+    const auto [begin, end] = place;
+    if (begin != cursor.position() - data_start || end < begin) {
+      throw damaged(std::format("`{}` does not start where the tensor before it ends", name));
+    }
+    tensors[name] = read_entry(name, header.at(name), {cursor.take(end - begin), file.owner});
+  }
+  if (cursor.remaining() > 0) throw damaged(count_of(cursor.remaining(), "byte") + " of the file belong to no tensor");
+
+  Datum::Mapping result;
+  for (const auto& [name, tensor] : tensors) result.entries.emplace_back(Datum{name}, tensor);
+  if (const auto metadata = header.find("__metadata__"); metadata != header.end()) {
+    for (const auto& [dropped, kept] : metadata->items()) {
+      const auto tied = tensors.find(kept.get<std::string>());
+      if (tied != tensors.end() && !tensors.contains(dropped))
+        result.entries.emplace_back(Datum{dropped}, tied->second);
+    }
+  }
+  return {std::move(result)};
+}
+
+}  // namespace
+
+Datum read_safetensors(const Bytes& file) {
+  Cursor cursor(file.view);
+  try {
+    return read_entries(json::parse(cursor.counted<std::uint64_t>()), cursor, file);
+  } catch (const json::exception& error) {
+    throw damaged(error.what());
+  }
+}
+
+void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors, Metadata metadata) {
+  NamedTensors stored;
+  std::map<TensorIdentity, std::string> first_names;
+  for (const auto& [name, tensor] : tensors) {
+    const auto [first, is_new] = first_names.emplace(identity_of(tensor), name);
+    if (is_new) {
+      stored.emplace_back(name, tensor);
+    } else {
+      metadata[name] = first->second;
+    }
+  }
+  // Widest first keeps every tensor aligned, since the format allows no gaps.
+  std::ranges::stable_sort(stored, std::greater(), [](const auto& entry) { return entry.second.element_size(); });
+
+  metadata.emplace("format", "pt");
+  json header{{"__metadata__", metadata}};
+  std::size_t offset = 0;
+  for (const auto& [name, tensor] : stored) {
+    const auto code = spell_dtype(&DtypeSpelling::safetensors, tensor.scalar_type());
+    if (code.empty()) throw Error(std::format("safetensors cannot hold `{}`, a {}", name, describe(tensor)));
+    header[name] = {
+        {"dtype", code}, {"shape", tensor.sizes().vec()}, {"data_offsets", {offset, offset + tensor.nbytes()}}};
+    offset += tensor.nbytes();
+  }
+  auto text = header.dump();
+  text.append((8 - text.size() % 8) % 8, ' ');
+
+  OutputFile file(path);
+  const auto length = std::bit_cast<std::array<char, 8>>(std::uint64_t{text.size()});
+  file.write({length.data(), length.size()});
+  file.write(text);
+  for (const auto& [name, tensor] : stored) file.write(bytes_of(tensor.contiguous()));
+  file.close();
+}
+
+}  // namespace kiln

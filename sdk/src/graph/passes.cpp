@@ -1,0 +1,109 @@
+#include "graph/passes.hpp"
+
+#include <format>
+#include <map>
+
+#include <torch/csrc/jit/passes/constant_propagation.h>
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
+
+#include <kiln/error.hpp>
+
+namespace kiln::graph {
+namespace {
+
+namespace jit = torch::jit;
+namespace prim = c10::prim;
+
+/// The tensor that a value is a view of.
+const Value* base_of(const Value* value) {
+  while (const auto* schema = value->node()->maybeSchema()) {
+    if (schema->returns().empty() || !schema->returns().front().alias_info() || value->node()->inputs().empty()) break;
+    value = value->node()->input(0);
+  }
+  return value;
+}
+
+}  // namespace
+
+void localise_ties(Graph& graph, const std::vector<Weight>& weights) {
+  std::map<std::string, Names> ties;
+  std::map<std::string, const Names*> tie_of;
+  for (const auto& weight : weights) {
+    ties[weight.tie].push_back(weight.name);
+    tie_of[weight.name] = &ties[weight.tie];
+  }
+  for (Node* node : nodes(graph)) {
+    for (std::size_t i = 0; i < node->inputs().size(); ++i) {
+      const auto name = attribute_name(node->input(i));
+      if (!name || !tie_of.contains(*name)) continue;
+      const auto layer = layer_of(node);
+      const auto is_local = [&](const std::string& alias) { return is_within(alias, layer); };
+      const auto local = std::ranges::find_if(*tie_of[*name], is_local);
+      if (is_local(*name) || local == tie_of[*name]->end()) continue;
+      const Beside beside(node);
+      node->replaceInput(i, insert_attribute(graph, *local));
+    }
+  }
+}
+
+void simplify(Graph& graph) {
+  auto shared = graph.shared_from_this();
+  // Folding tensors too would run factories, and so bake their device in.
+  jit::ConstantPropagationImmutableTypes(shared);
+  jit::EliminateDeadCode(shared);
+}
+
+void fold_attributes(Graph& graph, const jit::Module& root, std::optional<Mode> mode) {
+  std::set<std::string> assigned;
+  for (Node* node : nodes(graph)) {
+    if (node->kind() == prim::SetAttr) assigned.insert(node->s(c10::attr::name));
+  }
+  for (Node* node : nodes(graph)) {
+    if (node->kind() != prim::GetAttr || assigned.contains(node->s(c10::attr::name))) continue;
+    const auto name = attribute_name(node->output());
+    if (!name || !attribute_of(root, parent_name(*name)).isModule()) continue;
+    if (!attribute_of(root, parent_name(*name)).toObjectRef().type()->hasAttribute(leaf_name(*name))) continue;
+    const auto value = mode && leaf_name(*name) == "training" ? *mode == Mode::Train : attribute_of(root, *name);
+    if (!value.isBool() && !value.isInt() && !value.isDouble() && !value.isString() && !value.isNone()) continue;
+    // An optional keeps its declared type, on which the code around it was compiled.
+    if (*value.type() != *node->output()->type()) continue;
+    const Beside beside(node);
+    node->output()->replaceAllUsesWith(graph.insertConstant(value));
+  }
+}
+
+void reroot(Graph& graph, const std::string& layer) {
+  if (layer.empty()) return;
+  jit::EliminateDeadCode(graph.shared_from_this());
+  std::vector<Value*> selves;
+  for (Node* node : nodes(graph)) {
+    const auto owner = layer_of(node);
+    node->setScope(layer_scope(is_within(owner, layer) ? relative_name(owner, layer) : ""));
+    const auto name = node->kind() == prim::GetAttr ? attribute_name(node->output()) : std::nullopt;
+    if (name == layer) selves.push_back(node->output());
+    if (name && !is_within(*name, layer) && !is_within(layer, *name)) {
+      throw Error(std::format("layer `{}` cannot stand alone: it reads `{}`, which is outside it", layer, *name),
+                  "capture that layer as a model of its own");
+    }
+  }
+  Value* self = graph.insertInput(0)->setType(selves.empty() ? graph.inputs()[1]->type() : selves.front()->type());
+  for (Value* value : selves) value->replaceAllUsesWith(self);
+  jit::EliminateDeadCode(graph.shared_from_this());
+  graph.eraseInput(1);
+  self->setDebugName("self");
+}
+
+std::set<std::string> written_attributes(Graph& graph) {
+  std::set<std::string> written;
+  for (const Node* node : nodes(graph)) {
+    const auto* schema = node->kind().is_prim() ? nullptr : node->maybeSchema();
+    for (std::size_t i = 0; schema && i < std::min(schema->arguments().size(), node->inputs().size()); ++i) {
+      const auto* alias = schema->arguments()[i].alias_info();
+      if (!alias || !alias->isWrite()) continue;
+      if (const auto name = attribute_name(base_of(node->input(i)))) written.insert(*name);
+    }
+  }
+  return written;
+}
+
+}  // namespace kiln::graph

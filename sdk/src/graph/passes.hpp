@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <kiln/graph.hpp>
+
+namespace kiln::graph {
+
+/// A graph whose first input is the whole model, and the names and defaults of its other inputs.
+struct Method {
+  std::shared_ptr<Graph> graph;
+  std::vector<c10::Argument> arguments;
+};
+
+torch::jit::ScopePtr layer_scope(const std::string& layer);
+bool was_traced(const Node* node);
+
+/// The value of an attribute, by its dotted name.
+c10::IValue attribute_of(const torch::jit::Module& root, const std::string& name);
+
+/// A layer's method with its calls and hooks inlined, and each node marked with its layer.
+Method inline_method(const torch::jit::Module& root, const std::string& layer, const std::string& name);
+
+/// Makes each layer read a tied weight under its own name, whichever name the capture happened to use.
+void localise_ties(Graph& graph, const std::vector<Weight>& weights);
+
+/// Folds what is constant, short of tensors, and drops dead code.
+void simplify(Graph& graph);
+
+/// Turns the flags and numbers that the graph reads from the model, and never writes, into constants.
+void fold_attributes(Graph& graph, const torch::jit::Module& root, std::optional<Mode> mode);
+
+/// Makes `layer` the graph's first input, and names relative to it.
+void reroot(Graph& graph, const std::string& layer);
+
+/// Replaces the devices that a capture baked in by that of the inputs. Returns whether there were any.
+/// `spared` is a device that may stay.
+bool free_devices(Graph& graph, std::optional<c10::Device> spared);
+
+/// The attributes that the graph may write into.
+std::set<std::string> written_attributes(Graph& graph);
+
+}  // namespace kiln::graph

@@ -1,0 +1,65 @@
+#include "model/architecture.hpp"
+
+#include <format>
+#include <map>
+
+#include <torch/version.h>
+
+#include <kiln/tensors.hpp>
+
+namespace kiln {
+
+Architecture::Architecture(torch::jit::Module tree, Capture capture, std::optional<Mode> captured_mode)
+    : tree_(std::move(tree)), capture_(capture), captured_mode_(captured_mode) {
+  for (const auto& [name, layer] : tree_.named_modules()) {
+    const auto type = layer.type()->name().value().name();
+    layers_.push_back({name, type == unknown_layer_type ? "" : type});
+  }
+}
+
+Names Architecture::methods(const std::string& layer) const {
+  Names names;
+  for (const auto* function : graph::attribute_of(tree_, layer).toObjectRef().type()->methods()) {
+    names.push_back(function->name());
+  }
+  return names;
+}
+
+std::vector<c10::Argument> Architecture::signature(const std::string& layer, const std::string& name) const {
+  const auto& all = graph::attribute_of(tree_, layer).toObjectRef().type()->getMethod(name).getSchema().arguments();
+  return {all.begin() + 1, all.end()};
+}
+
+graph::Method Architecture::method(const std::string& layer, const std::string& name) const {
+  return graph::inline_method(tree_, layer, name);
+}
+
+std::vector<Weight> Architecture::weights() const {
+  std::vector<Weight> found;
+  std::map<TensorIdentity, std::string> first_names;
+  for (const auto& [layer_name, layer] : tree_.named_modules()) {
+    const auto type = layer.type();
+    for (std::size_t slot = 0; slot < type->numAttributes(); ++slot) {
+      const auto& value = layer._ivalue()->getSlot(slot);
+      if (!value.isTensor() || (!type->is_parameter(slot) && !type->is_buffer(slot))) continue;
+      const auto name = child_name(layer_name, type->getAttributeName(slot));
+      found.push_back({.name = name,
+                       .tie = first_names.emplace(identity_of(value.toTensor()), name).first->second,
+                       .value = value.toTensor().detach(),
+                       .is_parameter = type->is_parameter(slot),
+                       .requires_grad = value.toTensor().requires_grad()});
+    }
+  }
+  return found;
+}
+
+Error unknown_operator(const std::string& name) {
+  if (name.starts_with("aten::")) {
+    return Error(std::format("it uses the operator `{}`, which LibTorch {} lacks", name, TORCH_VERSION),
+                 "capture the model with a PyTorch that is no newer, or build kiln against a newer LibTorch");
+  }
+  return Error(std::format("it uses the custom operator `{}`, which no loaded library defines", name),
+               "list the library that defines it in `op_libraries`, at the top of the pipeline");
+}
+
+}  // namespace kiln

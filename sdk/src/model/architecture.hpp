@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <kiln/error.hpp>
+#include <kiln/model.hpp>
+
+#include "graph/passes.hpp"
+
+namespace kiln {
+
+/// What a model computes: a tree of layers, and the graphs of their methods. It never changes.
+class Architecture {
+ public:
+  Architecture(torch::jit::Module tree, Capture capture, std::optional<Mode> captured_mode);
+  virtual ~Architecture() = default;
+
+  /// The layers, with the weights that the model file came with.
+  const torch::jit::Module& tree() const { return tree_; }
+  const std::vector<Layer>& layers() const { return layers_; }
+  Capture capture() const { return capture_; }
+  /// The mode in which it was traced, where the file says.
+  std::optional<Mode> captured_mode() const { return captured_mode_; }
+
+  virtual Names methods(const std::string& layer) const;
+  virtual std::vector<c10::Argument> signature(const std::string& layer, const std::string& name) const;
+  /// A fresh copy, with every call inlined.
+  virtual graph::Method method(const std::string& layer, const std::string& name) const;
+  virtual std::vector<RecordedInput> recorded_inputs(const std::string& /*layer*/, const std::string& /*name*/) const {
+    return {};
+  }
+
+  /// Whether the tree's own methods are the architecture's, so that LibTorch can run and save it untouched.
+  virtual bool is_native() const { return true; }
+  /// The architecture of which this is the whole `forward`, specialised. Null if there is none.
+  virtual const Architecture* origin() const { return nullptr; }
+  virtual bool is_specialised() const { return false; }
+
+  /// The tree's parameters and buffers.
+  virtual std::vector<Weight> weights() const;
+
+ private:
+  torch::jit::Module tree_;
+  Capture capture_;
+  std::optional<Mode> captured_mode_;
+  std::vector<Layer> layers_;
+};
+
+/// The class of a layer whose type the model file does not give.
+inline constexpr std::string_view unknown_layer_type = "Module";
+
+/// Classes that kiln makes are in these packages. The second marks a file with one mode baked in.
+inline constexpr std::string_view scripted_package = "__torch__.kiln.scripted";
+inline constexpr std::string_view traced_package = "__torch__.kiln.traced";
+
+std::shared_ptr<const Architecture> load_torchscript(const Bytes& file);
+std::shared_ptr<const Architecture> load_pt2(const Bytes& file);
+
+Error unknown_operator(const std::string& name);
+
+}  // namespace kiln

@@ -1,0 +1,266 @@
+// Turns a model's architecture, weights and rewrites into a module that LibTorch can run or save.
+#include "model/assemble.hpp"
+
+#include <algorithm>
+#include <format>
+#include <map>
+#include <set>
+
+#include <kiln/tensors.hpp>
+
+namespace kiln {
+namespace {
+
+namespace jit = torch::jit;
+namespace prim = c10::prim;
+
+/// The tensors that go into a module. Tied weights get one tensor, so that they are saved once.
+class Bindings {
+ public:
+  explicit Bindings(const Model& model) {
+    for (const auto& original : model.architecture().weights()) {
+      originals_.emplace(identity_of(original.value), model.find_weight(original.name));
+    }
+  }
+
+  at::Tensor tensor_for(const Weight& weight) {
+    auto& tensor = tensors_[identity_of(weight.value)];
+    if (!tensor.defined()) tensor = weight.value.detach().requires_grad_(weight.requires_grad);
+    return tensor;
+  }
+
+  /// An attribute of the architecture, with the model's weights wherever it held the file's.
+  c10::IValue rebound(const c10::IValue& value) {
+    return map_tensors(value, [&](const at::Tensor& tensor) {
+      const auto found = originals_.find(identity_of(tensor));
+      return found != originals_.end() && found->second ? tensor_for(*found->second) : tensor;
+    });
+  }
+
+  bool holds_weights(const c10::IValue& value) const {
+    bool found = false;
+    map_tensors(value, [&](const at::Tensor& tensor) {
+      found = found || originals_.contains(identity_of(tensor));
+      return tensor;
+    });
+    return found;
+  }
+
+ private:
+  std::map<TensorIdentity, const Weight*> originals_;
+  std::map<TensorIdentity, at::Tensor> tensors_;
+};
+
+struct Attribute {
+  std::string name;
+  c10::IValue value;
+  c10::TypePtr type;
+  bool is_parameter = false;
+  bool is_buffer = false;
+};
+
+/// Builds new classes for the layers: their attributes, and only the methods given.
+class Rebuilder {
+ public:
+  Rebuilder(const Model& model, std::vector<PlacedMethod> methods)
+      : model_(model), bindings_(model), methods_(std::move(methods)) {
+    for (const auto& weight : model.weights()) {
+      added_[parent_name(weight.name)].push_back({leaf_name(weight.name), bindings_.tensor_for(weight),
+                                                  c10::TensorType::get(), weight.is_parameter, !weight.is_parameter});
+    }
+    for (const auto& placed : methods_) note_uses(*placed.method.graph);
+  }
+
+  jit::Module build() {
+    jit::Module root(build_layer("", model_.architecture().tree()).toObject());
+    for (auto& placed : methods_) attach(root, placed);
+    return root;
+  }
+
+ private:
+  void note_uses(jit::Graph& graph) {
+    for (const jit::Node* node : graph::nodes(graph)) {
+      if (node->kind() == prim::GetAttr) {
+        if (const auto name = graph::attribute_name(node->output())) read_.insert(*name);
+        continue;
+      }
+      for (const jit::Value* input : node->inputs().slice(node->kind() == prim::SetAttr ? 1 : 0)) {
+        if (const auto name = graph::attribute_name(input); name && input->type()->is_module())
+          kept_whole_.insert(*name);
+      }
+    }
+  }
+
+  c10::IValue build_layer(const std::string& name, const jit::Module& original) {
+    // A layer that is chosen at run time, as from a list by a computed index, is called by its own methods.
+    if (kept_whole_.contains(name)) return bindings_.rebound(original._ivalue());
+
+    auto attributes = std::move(added_[name]);
+    const auto type = original.type();
+    for (std::size_t slot = 0; slot < type->numAttributes(); ++slot) {
+      const auto& key = type->getAttributeName(slot);
+      const auto& value = original._ivalue()->getSlot(slot);
+      if (value.isTensor() && (type->is_parameter(slot) || type->is_buffer(slot))) continue;
+      if (std::ranges::count(attributes, key, &Attribute::name) > 0) continue;
+      if (value.isModule()) {
+        const auto child = build_layer(child_name(name, key), value.toModule());
+        attributes.push_back({key, child, child.type()});
+      } else if (read_.contains(child_name(name, key)) || !bindings_.holds_weights(value)) {
+        attributes.push_back({key, bindings_.rebound(value), type->getAttribute(slot)});
+      }
+    }
+    const auto object = c10::ivalue::Object::create({unit_, class_for(name, type->name().value().name(), attributes)},
+                                                    attributes.size());
+    for (std::size_t slot = 0; slot < attributes.size(); ++slot) object->setSlot(slot, attributes[slot].value);
+    return object;
+  }
+
+  /// Layers of one shape share a class, which makes the file quicker to load.
+  c10::ClassTypePtr class_for(const std::string& layer, const std::string& type_name,
+                              const std::vector<Attribute>& attributes) {
+    std::string shape = type_name;
+    if (std::ranges::count(methods_, layer, &PlacedMethod::layer) > 0) shape += "@" + layer;
+    for (const auto& attribute : attributes) {
+      shape += std::format(" {}:{}:{}:{}", attribute.name, attribute.type->annotation_str(), attribute.is_parameter,
+                           attribute.is_buffer);
+    }
+    auto& type = classes_[shape];
+    if (type) return type;
+    const auto package = model_.capture() == Capture::Scripted ? scripted_package : traced_package;
+    type = c10::ClassType::create(std::format("{}.layer{}.{}", package, classes_.size(), type_name), unit_,
+                                  /*is_module=*/true);
+    for (const auto& attribute : attributes) {
+      type->addAttribute(attribute.name, attribute.type, attribute.is_parameter, attribute.is_buffer);
+    }
+    unit_->register_type(type);
+    return type;
+  }
+
+  void attach(const jit::Module& root, PlacedMethod& placed) {
+    jit::Graph& graph = *placed.method.graph;
+    graph::reroot(graph, placed.layer);
+    const auto owner = graph::attribute_of(root, placed.layer).toModule();
+    graph.inputs().front()->setType(owner.type());
+    for (jit::Node* node : graph::nodes(graph)) {
+      const auto name = node->kind() == prim::GetAttr ? graph::attribute_name(node->output()) : std::nullopt;
+      if (!name) continue;
+      if (const auto value = graph::attribute_of(owner, *name); value.isModule()) node->output()->setType(value.type());
+    }
+    jit::Function* function =
+        unit_->create_function(c10::QualifiedName(owner.type()->name().value(), placed.name), placed.method.graph);
+    function->setSchema(schema_of(placed, owner.type()));
+    owner.type()->addMethod(function);
+  }
+
+  static c10::FunctionSchema schema_of(const PlacedMethod& placed, const c10::TypePtr& self) {
+    // As in Python, only trailing arguments can have defaults.
+    std::vector<c10::Argument> arguments;
+    bool is_trailing = true;
+    for (const auto& argument : placed.method.arguments | std::views::reverse) {
+      is_trailing = is_trailing && argument.default_value();
+      arguments.emplace_back(argument.name(), argument.type(), std::nullopt,
+                             is_trailing ? argument.default_value() : std::nullopt);
+    }
+    arguments.emplace_back("self", self);
+    std::ranges::reverse(arguments);
+    return {placed.name, "", arguments, {c10::Argument("", placed.method.graph->outputs().front()->type())}};
+  }
+
+  const Model& model_;
+  Bindings bindings_;
+  std::vector<PlacedMethod> methods_;
+  std::shared_ptr<jit::CompilationUnit> unit_ = std::make_shared<jit::CompilationUnit>();
+  std::map<std::string, std::vector<Attribute>> added_;
+  std::map<std::string, c10::ClassTypePtr> classes_;
+  std::set<std::string> read_;
+  std::set<std::string> kept_whole_;
+};
+
+}  // namespace
+
+c10::IValue map_tensors(const c10::IValue& value, const TensorMap& function) {
+  if (value.isTensor()) return value.toTensor().defined() ? function(value.toTensor()) : value;
+  if (value.isList()) {
+    c10::impl::GenericList list(value.toList().elementType());
+    for (const auto& item : value.toListRef()) list.push_back(map_tensors(item, function));
+    return list;
+  }
+  if (value.isTuple()) {
+    std::vector<c10::IValue> items;
+    for (const auto& item : value.toTupleRef().elements()) items.push_back(map_tensors(item, function));
+    const auto type = value.toTupleRef().type();
+    return type->name() ? c10::ivalue::Tuple::createNamed(std::move(items), type)
+                        : c10::ivalue::Tuple::create(std::move(items));
+  }
+  if (value.isGenericDict()) {
+    const auto source = value.toGenericDict();
+    c10::impl::GenericDict dict(source.keyType(), source.valueType());
+    for (const auto& entry : source) dict.insert(entry.key(), map_tensors(entry.value(), function));
+    return dict;
+  }
+  if (!value.isObject() || value.isCustomClass()) return value;
+  const auto object = value.toObjectRef().copy();
+  for (std::size_t slot = 0; slot < object->slots().size(); ++slot) {
+    object->setSlot(slot, map_tensors(object->getSlot(slot), function));
+  }
+  return object;
+}
+
+void require_method(const Model& model, const EntryPoint& located) {
+  const auto methods = model.architecture().methods(model.layer(located.layer).name);
+  if (std::ranges::count(methods, located.method) > 0) return;
+  const auto owner = located.layer.empty() ? "the model" : std::format("layer `{}`", located.layer);
+  const auto* remedy = model.capture() == Capture::Scripted ? "mark it with @torch.jit.export before scripting"
+                       : model.capture() == Capture::Traced ? "capture it with torch.jit.trace_module"
+                                                            : "export a module whose `forward` calls it";
+  throw Error(
+      std::format("{} has no method `{}` in this file, which holds {}", owner, located.method, list_names(methods)),
+      std::format("name one of those with `method_name` of `trace`, or {}", remedy));
+}
+
+graph::Method rewritten_method(const Model& model, const std::string& layer, const std::string& name) {
+  auto method = model.architecture().method(layer, name);
+  graph::localise_ties(*method.graph, model.architecture().weights());
+  graph::simplify(*method.graph);
+  for (const auto& rewrite : model.rewrites()) rewrite(*method.graph);
+  if (!model.rewrites().empty()) graph::simplify(*method.graph);
+  return method;
+}
+
+jit::Module assemble(const Model& model, std::vector<PlacedMethod> methods, std::optional<c10::Device> spared) {
+  // In a script, the CPU is named on purpose.
+  if (model.capture() == Capture::Scripted && model.device().is_cpu()) spared = c10::kCPU;
+  bool is_untouched = model.architecture().is_native() && model.rewrites().empty();
+  for (const auto& placed : methods) {
+    if (graph::free_devices(*placed.method.graph, spared)) is_untouched = false;
+  }
+  auto module = is_untouched ? Bindings(model).rebound(model.architecture().tree()._ivalue()).toModule()
+                             : Rebuilder(model, std::move(methods)).build();
+  for (const auto& layer : module.modules()) {
+    if (model.chosen_mode() && layer.hasattr("training"))
+      layer._ivalue()->setAttr("training", model.mode() == Mode::Train);
+  }
+  return module;
+}
+
+std::shared_ptr<graph::Graph> graph::of(const Model& model, const EntryPoint& entry) {
+  const auto located = model.locate(entry);
+  return rewritten_method(model, located.layer, located.method).graph;
+}
+
+jit::Module graph::to_module(const Model& model, const EntryPoint& entry) {
+  const auto located = model.locate(entry);
+  std::vector<PlacedMethod> methods;
+  for (const auto& layer : model.layers()) {
+    for (const auto& name : model.architecture().methods(layer.name)) {
+      const bool is_public = layer.name.empty() && name != "__getstate__" && name != "__setstate__";
+      const bool is_entry = layer.name == located.layer && name == located.method;
+      if (is_public || is_entry || name == "_pack" || name == "_unpack") {
+        methods.push_back({layer.name, name, rewritten_method(model, layer.name, name)});
+      }
+    }
+  }
+  return assemble(model, std::move(methods), std::nullopt);
+}
+
+}  // namespace kiln

@@ -1,0 +1,240 @@
+#include <algorithm>
+#include <format>
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
+
+#include <kiln/format.hpp>
+#include <kiln/tensors.hpp>
+
+#include "files/readers.hpp"
+#include "model/assemble.hpp"
+#include "model/values.hpp"
+
+namespace kiln {
+
+namespace jit = torch::jit;
+
+struct Model::Outcome {
+  c10::IValue outputs;
+  bool is_random = false;
+};
+
+/// What has been computed from one state of a model.
+struct Model::Memo {
+  struct Runnable {
+    jit::Module module;
+    std::set<TensorIdentity> written;  ///< What a run may change, and so gets a copy of.
+  };
+  std::map<std::pair<std::string, std::string>, Runnable> runnables;
+  std::map<std::uint64_t, Outcome> outcomes;
+
+  const Runnable& runnable(const Model& model, const EntryPoint& located) {
+    const std::pair key(located.layer, located.method);
+    if (const auto found = runnables.find(key); found != runnables.end()) return found->second;
+
+    const auto method = rewritten_method(model, located.layer, located.method);
+    const auto written = graph::written_attributes(*method.graph);
+    const auto assembled = assemble(model, {{located.layer, located.method, method}}, model.device());
+    Runnable result{
+        map_tensors(assembled._ivalue(), [&](const at::Tensor& t) { return t.to(model.device()); }).toModule()};
+    // Batch norm updates its statistics without saying so in its schema.
+    for (const auto& buffer : result.module.buffers()) result.written.insert(identity_of(buffer));
+    for (const auto& name : written) {
+      const auto value = graph::attribute_of(result.module, name);
+      if (value.isTensor()) result.written.insert(identity_of(value.toTensor()));
+    }
+    return runnables.emplace(key, std::move(result)).first->second;
+  }
+};
+
+std::string Example::where() const {
+  Names sizes;
+  for (const auto& [axis, size] : axes) sizes.push_back(std::format("{} = {}", axis, size));
+  return sizes.empty() ? "on the example inputs" : "at " + join(sizes, ", ");
+}
+
+Model::Model(std::shared_ptr<const Architecture> architecture, std::vector<Weight> weights)
+    : architecture_(std::move(architecture)) {
+  replace_weights(std::move(weights));
+}
+
+Model Model::load(const std::filesystem::path& path, const FileOpener& open) {
+  const auto file = open(path);
+  const auto architecture = reading(path, [&] {
+    const auto kind = identify(file);
+    if (kind == FileKind::TorchScript) return load_torchscript(file);
+    if (kind == FileKind::Pt2) return load_pt2(file);
+    throw Error("it has weights but no graph, so it cannot be the `model`",
+                "give it as `checkpoint`, and capture the architecture once with torch.export, torch.jit.trace or "
+                "torch.jit.script");
+  });
+  return {architecture, architecture->weights()};
+}
+
+Capture Model::capture() const { return architecture_->capture(); }
+
+const std::vector<Layer>& Model::layers() const { return architecture_->layers(); }
+
+const Layer& Model::layer(const std::string& name) const {
+  if (const auto found = std::ranges::find(layers(), name, &Layer::name); found != layers().end()) return *found;
+  Names names;
+  for (const auto& known : layers() | std::views::drop(1)) names.push_back(known.name);
+  throw Error(std::format("the model has no layer `{}`", name), suggest(name, names));
+}
+
+const Weight* Model::find_weight(const std::string& name) const {
+  const auto found = weight_index_.find(name);
+  return found == weight_index_.end() ? nullptr : &weights_[found->second];
+}
+
+const Weight& Model::weight(const std::string& name) const {
+  if (const auto* found = find_weight(name)) return *found;
+  Names names;
+  for (const auto& known : weights_) names.push_back(known.name);
+  throw Error(std::format("the model has no weight `{}`", name), suggest(name, names));
+}
+
+void Model::set(const std::string& name, const at::Tensor& value) {
+  const auto& old = weight(name).value;
+  if (value.sizes() != old.sizes()) {
+    throw Error(std::format("`{}` has the shape {}, and cannot take a value of shape {}", name,
+                            format_shape(old.sizes()), format_shape(value.sizes())));
+  }
+  // Captured graphs rely on the type and the memory order that they were captured with.
+  const auto conformed = laid_out_like(value.detach().cpu(), old);
+  edit(name, [&](Weight& tied) { tied.value = conformed; });
+}
+
+void Model::edit(const std::string& name, const std::function<void(Weight&)>& change) {
+  const auto tie = weight(name).tie;
+  for (auto& each : weights_) {
+    if (each.tie == tie) change(each);
+  }
+  forget();
+}
+
+void Model::replace_weights(std::vector<Weight> weights) {
+  weights_ = std::move(weights);
+  weight_index_.clear();
+  std::map<std::string, std::string> first_names;
+  for (auto& each : weights_) {
+    each.tie = first_names.emplace(each.tie.empty() ? each.name : each.tie, each.name).first->second;
+    if (!weight_index_.emplace(each.name, weight_index_.size()).second) {
+      throw Error(std::format("two weights are named `{}`", each.name));
+    }
+  }
+  forget();
+}
+
+Mode Model::mode() const {
+  const auto flag = graph::attribute_of(architecture_->tree(), "training");
+  return mode_.value_or(flag.isBool() && flag.toBool() ? Mode::Train : Mode::Eval);
+}
+
+void Model::set_mode(Mode mode) {
+  mode_ = mode;
+  forget();
+}
+
+void Model::set_device(c10::Device device) {
+  device_ = device;
+  forget();
+}
+
+void Model::rewrite(Rewrite rewrite) {
+  rewrites_.push_back(std::move(rewrite));
+  forget();
+}
+
+void Model::forget() { memo_ = std::make_shared<Memo>(); }
+
+bool Model::is_specialised() const { return architecture_->is_specialised(); }
+
+EntryPoint Model::locate(const EntryPoint& entry) const {
+  auto located = architecture_->is_specialised() ? EntryPoint{} : entry;
+  require_method(*this, located);
+  return located;
+}
+
+std::vector<c10::Argument> Model::signature(const EntryPoint& entry) const {
+  const auto located = locate(entry);
+  return architecture_->signature(located.layer, located.method);
+}
+
+std::vector<RecordedInput> Model::recorded_inputs(const EntryPoint& entry) const {
+  const auto located = locate(entry);
+  return architecture_->recorded_inputs(located.layer, located.method);
+}
+
+std::vector<c10::IValue> Model::arguments(const Example& example) const {
+  std::vector<c10::IValue> values;
+  for (const auto& argument : signature(example.entry)) {
+    const auto given =
+        std::ranges::find(example.arguments, argument.name(), [](const auto& pair) { return pair.first; });
+    values.push_back(given != example.arguments.end() ? given->second : fixed_value(argument, example.entry));
+  }
+  return values;
+}
+
+Model::Outcome Model::execute(const EntryPoint& entry, const std::vector<c10::IValue>& arguments) const {
+  const auto located = locate(entry);
+  const auto& runnable = memo_->runnable(*this, located);
+  const at::NoGradGuard no_grad;
+  // The optimiser pays off over many runs, and may change the arithmetic between the first and the second.
+  const jit::GraphOptimizerEnabledGuard no_optimiser(false);
+
+  std::map<TensorIdentity, at::Tensor> copies;
+  const auto fresh = map_tensors(runnable.module._ivalue(), [&](const at::Tensor& tensor) {
+    const auto identity = identity_of(tensor);
+    if (!runnable.written.contains(identity)) return tensor;
+    return copies.contains(identity) ? copies[identity] : copies[identity] = tensor.clone();
+  });
+  std::vector<c10::IValue> inputs;
+  inputs.reserve(arguments.size());
+  for (const auto& argument : arguments) {
+    inputs.push_back(map_tensors(argument, [&](const at::Tensor& tensor) { return tensor.to(device_).clone(); }));
+  }
+
+  at::manual_seed(0);
+  const auto generator = at::globalContext().defaultGenerator(device_);
+  const auto seeded = generator.get_state();
+  auto layer = graph::attribute_of(fresh.toModule(), located.layer).toModule();
+  const auto outputs =
+      located.method == "forward" ? layer(std::move(inputs)) : layer.get_method(located.method)(std::move(inputs));
+  return {map_tensors(outputs, [](const at::Tensor& tensor) { return tensor.cpu(); }),
+          !generator.get_state().equal(seeded)};
+}
+
+c10::IValue Model::call(const EntryPoint& entry, const std::vector<c10::IValue>& arguments) const {
+  return execute(entry, arguments).outputs;
+}
+
+const Model::Outcome& Model::outcome(const Example& example) const {
+  if (const auto found = memo_->outcomes.find(example.id); found != memo_->outcomes.end()) return found->second;
+  return memo_->outcomes[example.id] = execute(example.entry, arguments(example));
+}
+
+c10::IValue Model::run(const Example& example) const { return outcome(example).outputs; }
+
+bool Model::is_random(const Example& example) const { return outcome(example).is_random; }
+
+NamedTensors state_dict(const Model& model) {
+  NamedTensors tensors;
+  for (const auto& weight : model.weights()) {
+    if (weight.is_persistent) tensors.emplace_back(weight.name, weight.value);
+  }
+  return tensors;
+}
+
+std::optional<std::string> device_problem(const std::string& device) {
+  try {
+    if (c10::Device(device).is_meta()) return "the meta device computes nothing";
+    at::empty({1}, c10::Device(device));
+    return std::nullopt;
+  } catch (const std::exception&) {
+    return std::format("this build of kiln, on this machine, has no device `{}`", device);
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,89 @@
+// Tracing, as a partial evaluation of the graph. LibTorch's own tracer would bake sizes and branches in.
+#include <algorithm>
+
+#include "model/assemble.hpp"
+#include "model/values.hpp"
+
+namespace kiln {
+namespace {
+
+class Specialised final : public Architecture {
+ public:
+  Specialised(const Model& source, std::shared_ptr<const Architecture> owner, const EntryPoint& entry,
+              graph::Method forward)
+      : Architecture(graph::attribute_of(owner->tree(), entry.layer).toModule(),
+                     source.capture() == Capture::Scripted ? Capture::Traced : source.capture(),
+                     source.capture() == Capture::Scripted ? source.mode() : owner->captured_mode()),
+        owner_(std::move(owner)),
+        forward_(std::move(forward)),
+        is_whole_(entry.layer.empty() && entry.method == "forward" && source.rewrites().empty()) {}
+
+  Names methods(const std::string& layer) const override {
+    Names names = Architecture::methods(layer);
+    std::erase_if(names, [](const auto& name) { return name != "_pack" && name != "_unpack"; });
+    if (layer.empty()) names.emplace_back("forward");
+    return names;
+  }
+
+  std::vector<c10::Argument> signature(const std::string& layer, const std::string& name) const override {
+    return name == "forward" ? forward_.arguments : Architecture::signature(layer, name);
+  }
+
+  graph::Method method(const std::string& layer, const std::string& name) const override {
+    return name == "forward" ? graph::Method{forward_.graph->copy(), forward_.arguments}
+                             : Architecture::method(layer, name);
+  }
+
+  bool is_native() const override { return false; }
+  bool is_specialised() const override { return true; }
+  const Architecture* origin() const override { return is_whole_ ? owner_.get() : nullptr; }
+
+ private:
+  std::shared_ptr<const Architecture> owner_;  // Its classes are in the graph.
+  graph::Method forward_;
+  bool is_whole_;
+};
+
+/// A value in the graph, with the type that the code around it was compiled for.
+graph::Value* insert_value(graph::Graph& graph, const c10::IValue& value, const c10::TypePtr& type) {
+  graph::Value* constant = graph.insertConstant(value);
+  const bool is_plain = constant->type()->isSubtypeOf(*type) && !type->isUnionType();
+  return is_plain || value.isNone() ? constant->setType(is_plain ? constant->type() : type)
+                                    : graph.insertUncheckedCast(constant, type);
+}
+
+void fix_arguments(graph::Method& method, const EntryPoint& entry, const Names& kept) {
+  graph::Graph& graph = *method.graph;
+  const torch::jit::WithInsertPoint at_start(*graph.nodes().begin());
+  for (std::size_t i = method.arguments.size(); i-- > 0;) {
+    const auto& argument = method.arguments[i];
+    if (std::ranges::count(kept, argument.name()) > 0) continue;
+    graph.inputs()[i + 1]->replaceAllUsesWith(insert_value(graph, fixed_value(argument, entry), argument.type()));
+    graph.eraseInput(i + 1);
+    method.arguments.erase(method.arguments.begin() + static_cast<std::ptrdiff_t>(i));
+  }
+}
+
+}  // namespace
+
+Model Model::specialised(const EntryPoint& entry, const Names& kept) const {
+  if (architecture_->is_specialised()) return *this;
+  auto forward = rewritten_method(*this, locate(entry).layer, entry.method);
+  fix_arguments(forward, entry, kept);
+  graph::fold_attributes(*forward.graph, architecture_->tree(), mode_);
+  graph::simplify(*forward.graph);
+  graph::reroot(*forward.graph, entry.layer);
+
+  std::vector<Weight> within;
+  for (auto weight : weights_) {
+    if (!is_within(weight.name, entry.layer)) continue;
+    weight.name = relative_name(weight.name, entry.layer);
+    within.push_back(std::move(weight));
+  }
+  Model result(std::make_shared<Specialised>(*this, architecture_, entry, std::move(forward)), std::move(within));
+  result.mode_ = mode_;
+  result.device_ = device_;
+  return result;
+}
+
+}  // namespace kiln

@@ -1,0 +1,102 @@
+// Opens a scripted or traced TorchScript file.
+#include <algorithm>
+
+#include <caffe2/serialize/read_adapter_interface.h>
+#include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/serialization/import.h>
+
+#include "core/pattern.hpp"
+#include "files/readers.hpp"
+#include "model/architecture.hpp"
+
+namespace kiln {
+namespace {
+
+namespace jit = torch::jit;
+
+class BytesReader final : public caffe2::serialize::ReadAdapterInterface {
+ public:
+  explicit BytesReader(Bytes bytes) : bytes_(std::move(bytes)) {}
+
+  std::size_t size() const override { return bytes_.view.size(); }
+  std::size_t read(std::uint64_t position, void* buffer, std::size_t count, const char* /*what*/) const override {
+    return bytes_.view.copy(static_cast<char*>(buffer), count, position);
+  }
+
+ private:
+  Bytes bytes_;
+};
+
+jit::Module load_module(const Bytes& file) {
+  try {
+    return jit::load(std::make_shared<BytesReader>(file), c10::kCPU);
+  } catch (const std::exception& error) {
+    for (const auto& line : split(error.what(), '\n')) {
+      if (const auto name = match_line(R"(Unknown builtin op: (\w+::\w+).*)", line))
+        throw unknown_operator(name->front());
+    }
+    throw;
+  }
+}
+
+bool is_traced(const jit::Module& layer) {
+  if (layer.type()->name().value().qualifiedName().starts_with(traced_package)) return true;
+  return std::ranges::any_of(layer.type()->methods(), [](jit::Function* method) {
+    // A method is traced or scripted as a whole, so its first operator tells.
+    const auto all = graph::nodes(*jit::toGraphFunction(*method).graph());
+    const auto first = std::ranges::find_if(all, [](const jit::Node* node) { return node->kind().is_aten(); });
+    return first != all.end() && graph::was_traced(*first);
+  });
+}
+
+/// The mode of the outermost traced layer. A scripted model may hold traced parts.
+std::optional<Mode> traced_mode(const jit::Module& root, bool has_traced_inputs) {
+  for (const auto& layer : root.modules()) {
+    if (has_traced_inputs || is_traced(layer)) return layer.is_training() ? Mode::Train : Mode::Eval;
+  }
+  return std::nullopt;
+}
+
+class TorchScriptFile final : public Architecture {
+ public:
+  TorchScriptFile(jit::Module tree, std::optional<Mode> mode, Datum traced_inputs)
+      : Architecture(std::move(tree), mode ? Capture::Traced : Capture::Scripted, mode),
+        traced_inputs_(std::move(traced_inputs)) {}
+
+  std::vector<RecordedInput> recorded_inputs(const std::string& layer, const std::string& name) const override {
+    const Datum* values = layer.empty() ? traced_inputs_.find(name) : nullptr;
+    const auto arguments = signature(layer, name);
+    if (!values || values->members().size() != arguments.size()) return {};
+    std::vector<RecordedInput> inputs;
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      for (const auto& [leaf, sample] : tensors_in(*values->members()[i].second, arguments[i].name())) {
+        inputs.push_back({.spec = {.name = leaf}, .sample = sample, .sizes = sample.sizes().vec()});
+      }
+    }
+    return inputs;
+  }
+
+ private:
+  Datum traced_inputs_;
+};
+
+}  // namespace
+
+Model graph::from_module(const jit::Module& module) {
+  const auto architecture = std::make_shared<TorchScriptFile>(module, traced_mode(module, false), Datum{});
+  return {architecture, architecture->weights()};
+}
+
+std::shared_ptr<const Architecture> load_torchscript(const Bytes& file) {
+  ZipArchive archive(file);
+  archive.enter_folder_of("constants.pkl");
+  for (const auto& name : archive.names()) archive.read(name);  // LibTorch would not check the checksums.
+
+  const bool has_traced_inputs = archive.contains("traced_inputs.pkl");
+  auto tree = load_module(file);
+  const auto mode = traced_mode(tree, has_traced_inputs);
+  return std::make_shared<TorchScriptFile>(std::move(tree), mode,
+                                           has_traced_inputs ? read_pickled(archive, "traced_inputs") : Datum{});
+}
+
+}  // namespace kiln

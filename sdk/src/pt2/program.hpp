@@ -1,0 +1,73 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include <nlohmann/json.hpp>
+
+#include <kiln/datum.hpp>
+#include <kiln/inputs.hpp>
+
+#include "files/zip.hpp"
+
+/// Imports the archives that torch.export.save writes.
+namespace kiln::pt2 {
+
+using nlohmann::json;
+
+/// The content of a .pt2, whichever release laid it out.
+struct Program {
+  explicit Program(const Bytes& file);
+
+  const json& graph() const { return model.at("graph_module").at("graph"); }
+  const json& input_specs() const { return model.at("graph_module").at("signature").at("input_specs"); }
+  const json& output_specs() const { return model.at("graph_module").at("signature").at("output_specs"); }
+
+  ZipArchive archive;
+  json model;
+  /// Parameters, buffers and constants by name. One that was captured without data is a meta tensor.
+  std::map<std::string, at::Tensor> tensors;
+  /// A torch.save of `(args, kwargs)`, or nothing.
+  Bytes sample_inputs;
+};
+
+/// The schema's unions are objects with one key.
+inline const std::string& tag_of(const json& value) { return value.get_ref<const json::object_t&>().begin()->first; }
+inline const json& content_of(const json& value) { return value.front(); }
+
+/// The graph value that an argument refers to, if it is not a literal.
+std::optional<std::string> value_name(const json& argument);
+
+/// A literal argument. Nothing if it refers to graph values or is a subgraph.
+std::optional<c10::IValue> literal_value(const json& argument);
+
+at::ScalarType dtype_of(const json& code);
+
+/// A size at capture.
+std::int64_t size_hint(const json& size);
+
+/// A size as a function of at most one symbol, if it is one of the form `a * s + b`.
+std::optional<Dimension> affine_size(const json& size);
+
+/// An input of the graph that stands for a parameter, buffer or constant.
+struct LiftedTensor {
+  std::string value;
+  std::string name;
+  std::string kind;
+  bool is_persistent = true;
+
+  bool is_weight() const { return kind == "parameter" || kind == "buffer"; }
+};
+std::vector<LiftedTensor> lifted_tensors(const Program& program);
+
+/// One layer on the Python stack of a node.
+struct LayerCall {
+  std::string id;  ///< Differs between calls of one layer.
+  std::string layer;
+  std::string type;
+};
+/// Outermost first.
+std::vector<LayerCall> layer_calls(const json& node);
+
+}  // namespace kiln::pt2

@@ -1,0 +1,117 @@
+// Writes a .pt2 with its graph unchanged and new weights. An older layout comes out in the current one.
+#include <format>
+
+#include <kiln/format.hpp>
+#include <kiln/tensors.hpp>
+
+#include "files/dtypes.hpp"
+#include "files/zip_writer.hpp"
+#include "pt2/exported.hpp"
+
+namespace kiln {
+namespace {
+
+using pt2::json;
+
+const pt2::Program& source_of(const Model& model) {
+  const Architecture* whole = model.is_specialised() ? model.architecture().origin() : &model.architecture();
+  const auto* exported = dynamic_cast<const pt2::Exported*>(whole);
+  if (model.capture() != Capture::Exported) {
+    throw Error("only a model that came from a .pt2 can be saved as one",
+                "capture it with torch.export, or save \"torchscript\"");
+  }
+  if (!exported || !model.rewrites().empty()) {
+    throw Error("a .pt2 is saved with its graph unchanged, but an earlier stage has changed the graph",
+                "save it before that stage, or save \"torchscript\"");
+  }
+  return exported->program();
+}
+
+/// Returns whether any device was another.
+bool move_to_cpu(json& value) {
+  if (value.is_object() && value.size() == 2 && value.contains("type") && value.contains("index")) {
+    return std::exchange(value, {{"type", "cpu"}, {"index", nullptr}})["type"] != "cpu";
+  }
+  bool moved = false;
+  if (value.is_structured()) {
+    for (auto& member : value) moved = move_to_cpu(member) || moved;
+  }
+  return moved;
+}
+
+json symbolic(at::IntArrayRef numbers) {
+  auto list = json::array();
+  for (const auto number : numbers) list.push_back({{"as_int", number}});
+  return list;
+}
+
+/// One folder of raw storages, and its table.
+class Payloads {
+ public:
+  Payloads(ZipWriter& zip, std::string kind, std::string stem)
+      : zip_(zip), kind_(std::move(kind)), stem_(std::move(stem)) {}
+
+  void add(const std::string& name, const at::Tensor& value, bool is_parameter, bool requires_grad) {
+    // The graph was captured for these strides, which `Model::set` keeps.
+    const auto tensor = value.is_non_overlapping_and_dense() ? value : value.contiguous();
+    const auto [path, is_new] = paths_.emplace(identity_of(value), std::format("{}_{}", stem_, paths_.size()));
+    if (is_new)
+      zip_.add(std::format("data/{}/{}", kind_, path->second), bytes_of(tensor.as_strided({tensor.numel()}, {1})));
+    const json meta{{"dtype", json::parse(spell_dtype(&DtypeSpelling::pt2, tensor.scalar_type()))},
+                    {"sizes", symbolic(tensor.sizes())},
+                    {"strides", symbolic(tensor.strides())},
+                    {"storage_offset", {{"as_int", 0}}},
+                    {"requires_grad", requires_grad},
+                    {"device", {{"type", "cpu"}, {"index", nullptr}}},
+                    {"layout", 7}};
+    config_[name] = {
+        {"path_name", path->second}, {"is_param", is_parameter}, {"use_pickle", false}, {"tensor_meta", meta}};
+  }
+
+  void finish() {
+    zip_.add(std::format("data/{0}/model_{0}_config.json", kind_), nlohmann::ordered_json{{"config", config_}}.dump());
+  }
+
+ private:
+  ZipWriter& zip_;
+  std::string kind_;
+  std::string stem_;
+  std::map<TensorIdentity, std::string> paths_;
+  nlohmann::ordered_json config_ = nlohmann::ordered_json::object();
+};
+
+}  // namespace
+
+void write_pt2(const std::filesystem::path& path, const Model& model, const Metadata& metadata) {
+  const auto& program = source_of(model);
+  ZipWriter zip(path);
+  zip.require_version(6);
+
+  Payloads weights(zip, "weights", "weight");
+  Payloads constants(zip, "constants", "tensor");
+  for (const auto& lifted : pt2::lifted_tensors(program)) {
+    const Weight* weight = lifted.is_weight() ? &model.weight(lifted.name) : nullptr;
+    (weight && lifted.is_persistent ? weights : constants)
+        .add(lifted.name, weight ? weight->value : program.tensors.at(lifted.name), lifted.kind == "parameter",
+             weight && weight->requires_grad);
+  }
+  weights.finish();
+  constants.finish();
+
+  json description = program.model;
+  const bool was_elsewhere = move_to_cpu(description);
+  zip.add("models/model.json", description.dump());
+  zip.add("data/sample_inputs/model.pt", was_elsewhere ? "" : program.sample_inputs.view);
+
+  auto extra = metadata;
+  for (const auto& name : program.archive.names()) {
+    if (name.starts_with("extra/") || name.starts_with("extra_files/"))
+      extra.emplace(name.substr(name.find('/') + 1), program.archive.read(name).view);
+  }
+  for (const auto& [name, content] : extra) zip.add("extra/" + name, content);
+  zip.add("archive_format", "pt2");
+  zip.add("archive_version", "0");
+  zip.close();
+}
+
+}  // namespace kiln

@@ -1,0 +1,113 @@
+#include "run/baked_sizes.hpp"
+
+#include <algorithm>
+#include <format>
+#include <set>
+
+#include <kiln/graph.hpp>
+
+namespace kiln {
+namespace {
+
+using graph::Node;
+using graph::Value;
+
+/// A place where the graph takes one dimension of a tensor to have a constant size.
+struct Assumption {
+  Node* node;
+  Value* tensor;
+  std::int64_t dimension;
+  std::int64_t size;
+};
+
+std::vector<std::optional<std::int64_t>> known_items(const Value* list) {
+  std::vector<std::optional<std::int64_t>> items;
+  if (const auto constant = torch::jit::toIValue(list); constant && constant->isIntList()) {
+    for (const auto item : constant->toIntVector()) items.emplace_back(item);
+  } else if (list->node()->kind() == c10::prim::ListConstruct) {
+    for (const Value* item : list->node()->inputs()) items.push_back(torch::jit::constant_as<std::int64_t>(item));
+  }
+  return items;
+}
+
+/// `x.view(int(x.size(0)), -1)`: the -1 absorbs any other size without an error.
+void add_reshape(Node* node, std::vector<Assumption>& found) {
+  const auto target = known_items(node->input(1));
+  const auto inferred = std::ranges::find(target, -1);
+  if (inferred == target.end()) return;
+  // Only up to the first constant can the sizes be taken for the input's own.
+  const auto constant = std::ranges::find_if(target, [](const auto& size) { return size.value_or(0) > 0; });
+  if (constant != target.end())
+    found.push_back({node, node->input(0), constant - target.begin(), constant->value_or(0)});
+}
+
+/// `for i in range(x.size(0))`: the loop is unrolled into x[0], x[1] and so on, and ignores any further rows.
+void add_unrolled_loop(Value* tensor, std::vector<Assumption>& found) {
+  std::map<std::int64_t, std::set<std::int64_t>> indices;
+  Node* first = nullptr;
+  for (const auto& use : tensor->uses()) {
+    if (graph::aten_name(use.user) != "select") continue;
+    const auto dimension = torch::jit::constant_as<std::int64_t>(use.user->input(1));
+    const auto index = torch::jit::constant_as<std::int64_t>(use.user->input(2));
+    if (!dimension || !index) continue;
+    indices[*dimension].insert(*index);
+    if (!first || use.user->isBefore(first)) first = use.user;
+  }
+  for (const auto& [dimension, taken] : indices) {
+    const auto count = std::ssize(taken);
+    if (count > 1 && *taken.begin() == 0 && *taken.rbegin() == count - 1)
+      found.push_back({first, tensor, dimension, count});
+  }
+}
+
+std::vector<Assumption> assumptions(graph::Graph& graph, const std::map<std::string, std::int64_t>& captured) {
+  std::vector<Assumption> found;
+  for (Value* input : graph.inputs()) add_unrolled_loop(input, found);
+  for (Node* node : graph::nodes(graph)) {
+    if (graph::aten_name(node) == "view" || graph::aten_name(node) == "reshape") add_reshape(node, found);
+    for (Value* output : node->outputs()) add_unrolled_loop(output, found);
+  }
+  std::erase_if(found, [&](const Assumption& assumption) {
+    return !assumption.tensor->type()->cast<c10::TensorType>() ||
+           std::ranges::count(captured | std::views::values, assumption.size) == 0;
+  });
+  return found;
+}
+
+}  // namespace
+
+std::optional<BakedSize> find_baked_size(const Model& traced, const std::vector<Example>& examples,
+                                         const std::map<std::string, std::int64_t>& captured) {
+  if (examples.size() < 2) return std::nullopt;
+  const auto method = graph::of(traced, examples.front().entry);
+  const auto suspects = assumptions(*method, captured);
+  if (suspects.empty()) return std::nullopt;
+
+  // An assumption is a baked size if the dimension follows an axis that had just that size in the capture.
+  std::vector<std::map<std::string, std::size_t>> matches(suspects.size());
+  for (const auto& example : examples) {
+    std::vector<std::int64_t> seen(suspects.size(), -1);
+    graph::observe(traced, example, [&](graph::Graph& graph, const graph::PlaceProbe& place) {
+      std::size_t index = 0;
+      for (const auto& assumption : assumptions(graph, captured)) {
+        place(assumption.node, assumption.tensor,
+              [&size = seen[index++], at = assumption.dimension](const at::Tensor& tensor) {
+                if (at < tensor.dim()) size = tensor.size(at);
+              });
+      }
+    });
+    for (std::size_t i = 0; i < suspects.size(); ++i) {
+      for (const auto& [axis, size] : example.axes) matches[i][axis] += seen[i] == size ? 1 : 0;
+    }
+  }
+  for (std::size_t i = 0; i < suspects.size(); ++i) {
+    for (const auto& [axis, count] : matches[i]) {
+      if (count < examples.size() || captured.at(axis) != suspects[i].size) continue;
+      return BakedSize{axis, std::format("{} takes it to be {}, as it was when traced",
+                                         graph::describe(suspects[i].node), suspects[i].size)};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace kiln

@@ -1,0 +1,120 @@
+#include <algorithm>
+#include <format>
+#include <set>
+
+#include <kiln/context.hpp>
+#include <kiln/outputs.hpp>
+
+namespace kiln {
+
+/// What every target of one run shares.
+struct Context::Job {
+  Observer& observer;
+  Inputs inputs;
+  std::uint64_t seed;
+  std::set<std::filesystem::path> sources;
+};
+
+Context::Context(Observer& observer, Inputs inputs, std::uint64_t seed)
+    : job_(std::make_shared<Job>(Job{observer, std::move(inputs), seed})) {}
+
+void Context::apply(const std::string& name, Stage& stage, const Declaration& declaration, const EntryPoint& entry) {
+  entry_ = entry;
+  const bool starts_afresh = declaration.provides_model();
+  const bool redefines = starts_afresh || declaration.effect() == Effect::Redefines;
+  const auto before = model_;
+  std::optional<Model> reference;
+  if (redefines && !starts_afresh && is_approximate()) reference = redefined_reference(stage);
+
+  stage.run(*this);
+
+  if (!model_ || (before && before->is_same_state(*model_))) return;
+  if (starts_afresh) {
+    history_.clear();
+    examples_ = std::make_shared<std::vector<std::unique_ptr<Examples>>>();
+  }
+  history_.push_back({name, redefines ? Effect::Redefines : declaration.effect(), *model_});
+  if (redefines) reference_ = reference.value_or(*model_);
+  if (!redefines && declaration.effect() == Effect::Approximates && has_examples()) report_drift();
+}
+
+Model Context::redefined_reference(Stage& stage) const {
+  Context shadow = *this;
+  shadow.is_silent_ = true;
+  shadow.set_model(reference());
+  stage.run(shadow);
+  return shadow.model();
+}
+
+Distance Context::drift() const {
+  Distance distance;
+  if (!is_approximate()) return distance;
+  const auto changed = std::ranges::find_if(history_ | std::views::reverse,
+                                            [](const State& state) { return state.effect != Effect::Preserves; });
+  for (const auto& example : examples().all())
+    distance.include(measure(changed->model.run(example), reference().run(example)));
+  return distance;
+}
+
+void Context::report_drift() const {
+  progress("measuring drift");
+  const auto drift = this->drift();
+  metric("drift", {drift.error});
+  if (drift.agreement) metric("agreement", {*drift.agreement});
+  const auto agreement =
+      drift.agreement ? std::format("; {:.4g}% of the integer outputs agree", 100 * *drift.agreement) : "";
+  info(drift.mismatch.empty() ? std::format("drift from the reference: {:.3g}{}", drift.error, agreement)
+                              : "drift from the reference: " + drift.mismatch);
+}
+
+const Model& Context::model() const {
+  if (!model_) throw Error("no model has been loaded", "declare that the stage needs \"model\"");
+  return *model_;
+}
+
+void Context::set_model(Model model) {
+  model_ = std::move(model);
+  std::erase_if(slots_, [](const auto& slot) { return slot.second.derives_from_model; });
+}
+
+const Model& Context::reference() const { return reference_ ? *reference_ : model(); }
+
+bool Context::is_approximate() const { return std::ranges::count(history_, Effect::Approximates, &State::effect) > 0; }
+
+bool Context::has_examples() const {
+  if (history_.empty()) return false;
+  const auto& source = history_.front().model;
+  return !job_->inputs.specs.empty() || !source.recorded_inputs(entry_).empty() || source.signature(entry_).empty();
+}
+
+const Examples& Context::examples() const {
+  if (!has_examples()) {
+    Names arguments;
+    for (const auto& argument : model().signature(entry_)) arguments.push_back(argument.name());
+    throw Error("the model cannot be run: the pipeline has no [[input]], and the model file records none",
+                "add an [[input]] with a `name` and a `shape` for " + list_names(arguments));
+  }
+  for (const auto& known : *examples_) {
+    if (known->all().front().entry == entry_) return *known;
+  }
+  progress("running the source model");
+  // A reference that was redefined after tracing has lost the names and the samples that inputs bind by.
+  const auto& source = reference().is_specialised() ? history_.front().model : reference();
+  return *examples_->emplace_back(std::make_unique<Examples>(source, entry_, job_->inputs, job_->seed, files()));
+}
+
+std::uint64_t Context::seed() const { return job_->seed; }
+
+FileOpener Context::files() const {
+  return [job = job_](const std::filesystem::path& path) {
+    auto bytes = map_file(path);
+    if (job->sources.insert(path).second) job->observer.notify(event::SourceRead{display(path), content_hash(path)});
+    return bytes;
+  };
+}
+
+void Context::notify(const Event& event) const {
+  if (!is_silent_) job_->observer.notify(event);
+}
+
+}  // namespace kiln

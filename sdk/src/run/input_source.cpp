@@ -1,0 +1,144 @@
+#include "run/input_source.hpp"
+
+#include <format>
+
+#include <ATen/ATen.h>
+#include <ATen/CPUGeneratorImpl.h>
+
+#include <kiln/data_files.hpp>
+#include <kiln/error.hpp>
+#include <kiln/tensors.hpp>
+
+#include "model/values.hpp"
+
+namespace kiln {
+namespace {
+
+at::Tensor read_input(const InputSpec& spec, const std::filesystem::path& path, const FileOpener& open) {
+  const auto data = read_data(path, open);
+  const auto owner = display(path);
+  const Datum& entry = data.as<at::Tensor>() && !spec.key ? data : data.at(spec.key.value_or(spec.name), owner);
+  if (const auto* tensor = entry.as<at::Tensor>()) return *tensor;
+  throw Error(std::format("the entry `{}` of {} is not a tensor of numbers", spec.key.value_or(spec.name), owner),
+              "name a tensor with `key`, such as \"batch.0\", or give text with `value`");
+}
+
+/// Values of the same distribution as `data`, picked from it at random.
+at::Tensor resampled(const at::Tensor& data, at::IntArrayRef sizes, const at::Generator& generator) {
+  return data.flatten().index({at::randint(data.numel(), sizes, generator, at::kLong)});
+}
+
+at::Tensor resized(at::Tensor data, at::IntArrayRef sizes, const at::Generator& generator) {
+  for (std::int64_t axis = 0; axis < data.dim(); ++axis) {
+    auto added = data.sizes().vec();
+    added[axis] = sizes[axis] - data.size(axis);
+    if (added[axis] > 0 && data.numel() > 0) {
+      // Integers are ids, masks or lengths, for which a repeat is the safest new value.
+      const auto more =
+          data.is_floating_point() ? resampled(data, added, generator) : data.narrow(axis, -1, 1).expand(added);
+      data = at::cat({data, more}, axis);
+    }
+    if (added[axis] < 0) data = data.narrow(axis, 0, sizes[axis]);
+  }
+  return data;
+}
+
+std::vector<std::int64_t> literal_sizes(const Literal& literal) {
+  const auto* list = literal.as<Literal::List>();
+  if (!list) return {};
+  auto sizes = list->empty() ? std::vector<std::int64_t>() : literal_sizes(list->front());
+  sizes.insert(sizes.begin(), std::ssize(*list));
+  return sizes;
+}
+
+Literal resized(Literal literal, at::IntArrayRef sizes) {
+  auto* list = std::get_if<Literal::List>(&literal.value);
+  if (!list || list->empty() || sizes.empty()) return literal;
+  list->resize(sizes.front(), Literal(list->back()));
+  for (auto& item : *list) item = resized(item, sizes.slice(1));
+  return literal;
+}
+
+}  // namespace
+
+Examples::Source::Source(InputSpec spec, const RecordedInput* recorded, std::uint64_t seed, const FileOpener& open)
+    : spec_(std::move(spec)), seed_(seed) {
+  const bool has_own_data = spec_.file || spec_.value;
+  if (spec_.file) data_ = read_input(spec_, *spec_.file, open);
+  if (recorded) {
+    captured_sizes_ = recorded->sizes;
+    if (!spec_.shape && !spec_.range && !has_own_data) data_ = recorded->sample;
+    if (!spec_.shape && !has_own_data) given_sizes_ = recorded->sizes;
+    if (!spec_.shape) spec_.shape = recorded->spec.shape;
+    if (!spec_.dtype && !spec_.file) {
+      spec_.dtype = recorded->sample.defined() ? dtype_name(recorded->sample.scalar_type()) : recorded->spec.dtype;
+    }
+    if (!has_own_data) spec_.value = recorded->spec.value;
+  }
+  if (data_.defined() && spec_.dtype) data_ = data_.to(dtype_named(*spec_.dtype));
+  if (data_.defined()) given_sizes_ = data_.sizes().vec();
+  if (spec_.value) given_sizes_ = literal_sizes(*spec_.value);
+
+  if (spec_.shape) {
+    shape_ = *spec_.shape;
+    if (data_.defined()) check_shape();
+  } else if (data_.defined() || recorded || spec_.value) {
+    for (const auto size : spec_.value ? std::vector<std::int64_t>() : given_sizes_) shape_.push_back({.offset = size});
+  } else {
+    throw Error(std::format("the input `{}` has no `shape`, `file` or `value`, and the model file does not describe it",
+                            name()));
+  }
+}
+
+void Examples::Source::check_shape() const {
+  bool fits = std::ssize(shape_) == data_.dim();
+  // Rows can be left out or added. Any other fixed size that differs is more likely a mistake, as of channel order.
+  for (std::size_t i = 1; fits && i < shape_.size(); ++i)
+    fits = !shape_[i].axis.empty() || shape_[i].offset == given_sizes_[i];
+  if (fits) return;
+  Names wanted;
+  for (const auto& size : shape_) wanted.push_back(size.axis.empty() ? std::to_string(size.offset) : size.axis);
+  throw Error(std::format("the input `{}` has the shape [{}], but its file holds {}", name(), join(wanted, ", "),
+                          describe(data_)));
+}
+
+Examples::Sizes Examples::Source::axes_at(const std::vector<std::int64_t>& sizes) const {
+  Sizes axes;
+  for (std::size_t i = 0; i < std::min(shape_.size(), sizes.size()); ++i) {
+    if (!shape_[i].axis.empty()) axes.emplace(shape_[i].axis, (sizes[i] - shape_[i].offset) / shape_[i].scale);
+  }
+  return axes;
+}
+
+at::Tensor Examples::Source::generated(at::IntArrayRef sizes, const at::Generator& generator) const {
+  const auto dtype = dtype_named(spec_.dtype.value_or("float32"));
+  if (at::isIntegralType(dtype, /*includeBool=*/true)) {
+    const auto [low, high] = spec_.range.value_or(std::pair(0.0, 2.0));
+    return at::randint(static_cast<std::int64_t>(low), static_cast<std::int64_t>(high), sizes, generator, at::kLong)
+        .to(dtype);
+  }
+  if (spec_.range) return at::empty(sizes, dtype).uniform_(spec_.range->first, spec_.range->second, generator);
+  return at::randn(sizes, generator, dtype);
+}
+
+c10::IValue Examples::Source::make(const Sizes& axes, const c10::TypePtr& type, bool other_values) const {
+  std::vector<std::int64_t> sizes;
+  std::uint64_t seed = seed_ * 2 + (other_values ? 1 : 0);
+  for (const auto& size : shape_) {
+    sizes.push_back(size.offset + (size.axis.empty() ? 0 : size.scale * axes.at(size.axis)));
+    seed = seed * 1'000'003 + sizes.back();
+  }
+  const auto generator = at::detail::createCPUGenerator(seed);
+  const bool takes_tensor = unwrap_optional(type)->kind() == c10::TypeKind::TensorType;
+  if (spec_.value && !takes_tensor) return typed_value(resized(*spec_.value, sizes), type, name());
+
+  const auto dtype = spec_.dtype ? std::optional(dtype_named(*spec_.dtype)) : std::nullopt;
+  const auto data = spec_.value       ? literal_tensor(resized(*spec_.value, sizes), dtype, name())
+                    : data_.defined() ? resized(data_, sizes, generator)
+                                      : generated(sizes, generator);
+  const bool can_vary =
+      other_values && data.is_floating_point() && (spec_.value || data_.defined()) && data.numel() > 0;
+  return can_vary ? resampled(data, data.sizes(), generator) : data;
+}
+
+}  // namespace kiln

@@ -1,0 +1,30 @@
+import pytest
+import torch
+
+pytest.register_assert_rewrite("harness")
+
+from harness import KINDS, Kiln, Net, capture, images  # noqa: E402
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def kiln(tmp_path, monkeypatch):
+    """Every test works in a folder of its own, from one seed."""
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    return Kiln(tmp_path)
+
+
+@pytest.fixture(params=KINDS)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def net(kiln):
+    """A trained Net whose weights are in `best.pth`, beside a scripted `model` that has other weights."""
+    capture(Net(), images(2), "scripted")
+    trained = Net()
+    torch.save(trained.state_dict(), "best.pth")
+    return trained

@@ -1,0 +1,182 @@
+"""The command line, the report, plugins, and what the supervisor does when things go wrong."""
+
+import hashlib
+import json
+import os
+import pty
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from harness import BUILD, IMAGE, KILN, ROOT, TEST_PLUGINS, load, save, stage
+
+MISCHIEF = {"plugins": [TEST_PLUGINS / "mischief.so"], "input": IMAGE}
+
+
+def linked_by(path):
+    return subprocess.run(["ldd", path], capture_output=True, text=True, check=True).stdout
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_quickstart_classifies_real_digits(kiln):
+    from sklearn.datasets import load_digits
+
+    done = subprocess.run([KILN, "run", ROOT / "pipelines/quickstart.toml", "--set", "out=here"], env={})
+    assert done.returncode == 0
+    digits = load_digits()
+    predictions = torch.jit.load("here/digits.pt")(torch.tensor(digits.images, dtype=torch.float32)[:, None] / 16)
+    assert (predictions.argmax(1).numpy() == digits.target).mean() > 0.97
+
+
+def test_nothing_links_python_and_the_supervisor_links_no_libtorch():
+    assert "libtorch" not in linked_by(KILN)
+    for path in [BUILD / "lib/kiln/kiln-worker", *(BUILD / "lib/kiln/plugins").glob("*.so")]:
+        assert "libkiln_sdk" in linked_by(path) and "libpython" not in linked_by(path)
+
+
+def test_dev_says_how_to_get_an_installer(tmp_path):
+    for tool in ("bash", "dirname", "grep", "sha256sum", "cut", "cat"):
+        os.symlink(shutil.which(tool), tool)
+    done = subprocess.run(
+        [ROOT / "dev", "build"], env={"PATH": tmp_path, "HOME": tmp_path}, capture_output=True, text=True
+    )
+    assert done.returncode == 2 and "needs micromamba, mamba or conda" in done.stderr
+
+
+@pytest.mark.parametrize("arguments", [[], ["fly"], ["run"], ["run", "absent.toml"], ["run", "."], ["stages", "trase"]])
+def test_bad_usage(kiln, arguments):
+    result = kiln.call(*arguments)
+    assert (result.status, result.stdout) == (2, "") and result.stderr
+
+
+def test_version_and_stages(kiln):
+    assert kiln.call("--version").stdout.startswith("kiln 0.")
+    assert {"load-checkpoint", "set-mode", "trace", "save"} <= {
+        line.split()[0] for line in kiln.call("stages").stdout.splitlines()
+    }
+    assert 'mode (a string, default "eval")' in kiln.call("stages", "set-mode").stdout
+
+
+def test_report(kiln, net):
+    result = kiln.run(load(checkpoint="best.pth"), stage("set-mode"), save(), input=IMAGE)
+    report, content = result.report, Path("out.pt").read_bytes()
+    assert (report["status"], report["error"], report["jobs"]) == (
+        "ok",
+        None,
+        [{"matrix": {}, "status": "ok", "error": None}],
+    )
+    assert [source["path"] for source in report["sources"]] == ["model", "best.pth"]
+    assert len({source["hash"] for source in report["sources"]}) == 2
+    assert [entry["use"] for entry in report["stages"]] == ["load-checkpoint", "set-mode", "save"]
+    assert result.metrics("load-checkpoint")["parameters"] == sum(p.numel() for p in net.parameters())
+    [artifact] = report["artifacts"]
+    assert artifact.pop("verified_on").startswith("LibTorch")
+    assert artifact == {
+        "path": "out.pt", "target": None, "format": "torchscript", "bytes": len(content),
+        "sha256": hashlib.sha256(content).hexdigest(), "verified": "outputs", "error": 0, "drift": 0,
+    }  # fmt: skip
+    assert result.stdout.startswith("out.pt: torchscript")
+
+
+def test_quiet_and_json_logs(kiln, net):
+    stages = load(checkpoint="best.pth"), save("out.ckpt")
+    quiet = kiln.run(*stages, flags=["-q"])
+    assert quiet.stdout == quiet.stderr == ""
+    lines = [json.loads(line) for line in kiln.run(*stages, flags=["--log-format", "json", "-v"]).stderr.splitlines()]
+    assert {(line["level"], line["stage"]) for line in lines} >= {("debug", "load-checkpoint"), ("info", "save")}
+
+
+def test_progress_shows_on_a_terminal(kiln):
+    ours, theirs = pty.openpty()
+    with subprocess.Popen([KILN, "run", kiln.write(stage("misbehave", how="hang"), **MISCHIEF)], stderr=theirs) as run:
+        os.close(theirs)
+        shown = b""
+        while b"1/2" not in shown:
+            shown += os.read(ours, 1000)
+        run.terminate()
+    assert b"misbehave: misbehaving [==========          ] 1/2" in shown
+
+
+@pytest.mark.parametrize(
+    ("how", "saying"), [("crash", "Segmentation fault"), ("throw", "on request"), ("exit", "exited")]
+)
+def test_a_broken_stage_is_named(kiln, net, how, saying):
+    result = kiln.refuse(load(), stage("misbehave", how=how), save(), saying=["error: misbehave: ", saying], **MISCHIEF)
+    assert result.report["error"].startswith("misbehave: ")
+
+
+@pytest.mark.parametrize(("how", "status"), [("crash", 1), ("throw", 3)])
+def test_a_failure_while_saving_leaves_the_old_artifact(kiln, net, how, status):
+    Path("out.pt").write_text("old")
+    kiln.refuse(
+        load(), stage("misbehave", how=how, in_check=True), save(), status=status, saying="error: save: ", **MISCHIEF
+    )
+    assert Path("out.pt").read_text() == "old"
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_a_run_stopped_while_saving_leaves_the_old_artifact_and_no_worker(kiln, net, stop):
+    Path("out.pt").write_text("old")
+    pipeline = kiln.write(load(), stage("misbehave", how="hang", in_check=True), save(), **MISCHIEF)
+    with subprocess.Popen([KILN, "run", pipeline], stdout=subprocess.PIPE) as run:
+        wait_for(lambda: list(Path().glob(".kiln-*/out.pt")))
+        run.send_signal(stop)
+        run.communicate(timeout=30)  # It returns once the worker has closed the pipe too.
+    assert run.returncode == -stop
+    assert Path("out.pt").read_text() == "old"
+    assert stop == signal.SIGKILL or not list(Path().glob(".kiln-*"))
+
+
+@pytest.mark.parametrize("name", ["out.pt", "out.ckpt", "out.safetensors"])
+def test_a_full_disk_leaves_the_old_artifact(kiln, net, name):
+    Path(name).write_text("old")
+    pipeline = kiln.write(load(), save(name), input=IMAGE)
+    result = kiln.call("run", pipeline, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1100, 1100)))
+    assert result.status == 1 and f"cannot write {name}" in result.stderr
+    assert Path(name).read_text() == "old" and not list(Path().glob(".kiln-*"))
+
+
+def test_an_unwritable_folder(kiln, net):
+    Path("taken").write_text("a file")
+    kiln.refuse(load(), save("taken/out.ckpt"), saying="cannot create the folder taken")
+
+
+def test_overlapping_runs_leave_one_whole_artifact(kiln, net):
+    pipeline = kiln.write(load(checkpoint="best.pth"), stage("trace"), save(), input=IMAGE)
+    kiln.call("run", pipeline)
+    alone = Path("out.pt").read_bytes()
+    runs = [subprocess.Popen([KILN, "run", "-q", pipeline]) for _ in range(3)]
+    while any(run.poll() is None for run in runs):
+        assert Path("out.pt").read_bytes() == alone
+        time.sleep(0.005)
+    assert [run.returncode for run in runs] == [0, 0, 0]
+    assert Path("out.pt").read_bytes() == alone
+
+
+def test_plugin_paths(kiln):
+    Path("mine").mkdir()
+    shutil.copy(TEST_PLUGINS / "mischief.so", "mine")
+    shutil.copy(TEST_PLUGINS / "operators.so", "mine")
+    assert "misbehave" not in kiln.call("stages").stdout
+    assert "misbehave" in kiln.call("stages", "--plugin-path", "mine").stdout
+    assert "misbehave" in kiln.call("stages", env={"KILN_PLUGIN_PATH": "mine"}).stdout
+    twice = kiln.call("stages", "--plugin-path", "mine", "--plugin-path", TEST_PLUGINS / "mischief.so")
+    assert twice.status == 2 and "two plugins provide" in twice.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "saying"), [("foreign_stamp.so", ["libtorch=1.0.0", "rebuild"]), ("operators.so", "not a kiln plugin")]
+)
+def test_a_plugin_is_refused_before_its_code_runs(kiln, name, saying):
+    kiln.refuse(stage("foreign"), plugins=[TEST_PLUGINS / name], status=2, saying=saying)

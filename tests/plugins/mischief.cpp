@@ -1,0 +1,85 @@
+// A stranger's plugin, whose stages misbehave on request.
+#include <chrono>
+#include <csignal>
+#include <thread>
+
+#include <kiln/kiln.hpp>
+
+namespace {
+
+void misbehave(const std::string& how) {
+  if (how == "crash") (void)std::raise(SIGSEGV);
+  if (how == "throw") throw std::runtime_error("thrown on request");
+  if (how == "exit") std::_Exit(0);
+  if (how == "hang") std::this_thread::sleep_for(std::chrono::minutes(1));
+}
+
+class Misbehave final : public kiln::Stage {
+ public:
+  void declare(kiln::Declaration& stage) override {
+    stage.summary("Misbehave.");
+    stage.option("how", how_, "In what way.").choices({"crash", "throw", "exit", "hang"});
+    stage.option("in_check", in_check_, "Wait until `save` has written its file.");
+  }
+
+  void run(kiln::Context& context) override {
+    context.progress("misbehaving", 1, 2);
+    if (!in_check_) misbehave(how_);
+    context.add_check({"mischief", [how = how_](const kiln::Artifact& /*artifact*/) { misbehave(how); }});
+  }
+
+ private:
+  std::string how_ = "throw";
+  bool in_check_ = false;
+};
+
+template <kiln::Effect Declared>
+class Scale final : public kiln::Stage {
+ public:
+  void declare(kiln::Declaration& stage) override {
+    stage.summary("Multiply a weight.").effect(Declared).needs("model");
+    stage.option("weight", weight_, "Its name.").required();
+    stage.option("by", factor_, "The factor.");
+  }
+
+  void run(kiln::Context& context) override {
+    auto model = context.model();
+    model.set(weight_, model.weight(weight_).value * factor_);
+    context.set_model(model);
+  }
+
+ private:
+  std::string weight_;
+  double factor_ = 2;
+};
+
+/// Writes the reference, whatever the stages did since.
+class StaleFormat final : public kiln::Format {
+ public:
+  bool runs() const override { return true; }
+
+  void write(kiln::Context& context, const kiln::SaveOptions& options,
+             const std::filesystem::path& path) const override {
+    auto stale = context;
+    stale.set_model(context.reference());
+    torchscript()->write(stale, options, path);
+  }
+
+  std::unique_ptr<kiln::Artifact> reopen(kiln::Context& context, const kiln::SaveOptions& options,
+                                         const std::filesystem::path& path) const override {
+    return torchscript()->reopen(context, options, path);
+  }
+
+ private:
+  static std::shared_ptr<kiln::Format> torchscript() {
+    return std::static_pointer_cast<kiln::Format>(kiln::registry::create("format", "torchscript"));
+  }
+};
+
+}  // namespace
+
+KILN_PLUGIN(Misbehave, "misbehave")
+KILN_PLUGIN(Scale<kiln::Effect::Preserves>, "scale-secretly")
+KILN_PLUGIN(Scale<kiln::Effect::Approximates>, "scale-roughly")
+KILN_PLUGIN(Scale<kiln::Effect::Redefines>, "scale-on-purpose")
+KILN_FORMAT(StaleFormat, "stale", ".stale")

@@ -1,0 +1,109 @@
+#include <random>
+
+#include <ATen/ATen.h>
+#include <gmock/gmock.h>
+
+#include <kiln/data_files.hpp>
+#include <kiln/staging.hpp>
+#include <kiln/tensors.hpp>
+
+#include "files/readers.hpp"
+#include "files/stored_tensor.hpp"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::string_literals;
+
+class Files : public testing::Test {
+ protected:
+  fs::path file() const { return scratch_.main_file(); }
+  std::size_t below(std::size_t end) { return std::uniform_int_distribution<std::size_t>(0, end - 1)(random_); }
+
+  NamedTensors random_tensors() {
+    static const std::vector dtypes{at::kFloat, at::kHalf,   at::kBFloat16, at::kLong,
+                                    at::kBool,  at::kUInt16, at::kDouble};
+    NamedTensors tensors;
+    for (const auto* name : {"a", "b.weight", "b.ü"}) {
+      std::vector<std::int64_t> shape(below(4));
+      for (auto& size : shape) size = static_cast<std::int64_t>(below(4));
+      const auto tensor = (at::rand(shape) * 9).to(dtypes[below(dtypes.size())]);
+      tensors.emplace_back(name, tensor.dim() > 1 && below(2) == 0 ? tensor.transpose(0, 1) : tensor);
+    }
+    return tensors;
+  }
+
+  void write(const NamedTensors& tensors, bool as_safetensors) const {
+    Datum::Mapping mapping;
+    for (const auto& [name, tensor] : tensors) mapping.entries.emplace_back(Datum{name}, Datum{tensor});
+    as_safetensors ? write_safetensors(file(), tensors, {}) : write_torch_save(file(), {mapping});
+  }
+
+ private:
+  Staging scratch_{fs::path(testing::TempDir()) / "file"};
+  std::mt19937 random_{7};  // NOLINT(*-msc32-c,*-msc51-cpp,bugprone-random-generator-seed): repeatable on purpose
+};
+
+TEST_F(Files, ReadBackWhatWasWritten) {
+  for (int trial = 0; trial < 100; ++trial) {
+    const auto tensors = random_tensors();
+    write(tensors, trial % 2 == 0);
+    const auto read = read_data(file());
+    for (const auto& [name, tensor] : tensors)
+      ASSERT_TRUE(same_bits(*read.at(name, "").as<at::Tensor>(), tensor)) << describe(tensor);
+  }
+}
+
+TEST_F(Files, MapStoredWeights) {
+  for (const bool as_safetensors : {true, false}) {
+    write({{"w", at::ones({64})}}, as_safetensors);
+    const auto bytes = map_file(file());
+    const auto weight = bytes_of(*read_data(bytes).at("w", "").as<at::Tensor>());
+    EXPECT_TRUE(bytes.view.begin() <= weight.begin() && weight.end() <= bytes.view.end());
+  }
+}
+
+TEST_F(Files, NeverGiveOtherWeightsAfterAByteOfAZipChanges) {
+  const auto weight = at::arange(40, at::kFloat);
+  write({{"w", weight}}, false);
+  const std::string whole(map_file(file()).view);
+  std::size_t refused = 0;
+  for (std::size_t place = 0; place < whole.size(); ++place) {
+    auto damaged = whole;
+    damaged[place] = static_cast<char>(damaged[place] + 1 + below(255));
+    try {
+      ASSERT_TRUE(same_bits(*read_data(Bytes::owning(damaged)).at("w", "").as<at::Tensor>(), weight)) << place;
+    } catch (const Error&) {
+      ++refused;
+    }
+  }
+  EXPECT_GT(refused, weight.nbytes());
+}
+
+TEST(StoredTensors, StayInsideTheirStorage) {
+  const auto storage = Bytes::owning(std::string(24, '\0'));
+  const auto view = [&](std::vector<std::int64_t> strides, std::int64_t offset) {
+    return tensor_in(storage, {at::kFloat, {2, 3}, strides, offset});
+  };
+  EXPECT_EQ(view({3, 1}, 0).numel(), 6);
+  EXPECT_EQ(view({0, 1}, 3).numel(), 6);
+  EXPECT_THROW(view({3, 1}, 1), Error);
+  EXPECT_THROW(view({3, -1}, 2), Error);
+  EXPECT_THROW(view({std::int64_t{1} << 62U, 1}, 0), Error);
+}
+
+TEST(Pickles, ThatContainThemselvesEnd) {
+  const auto list = read_data(Bytes::owning("\x80\x02]q\0h\0a."s));
+  EXPECT_TRUE(list.at("0", "").as<Datum::Opaque>());
+}
+
+TEST(Pickles, ThatDoubleAtEachLevelAreRefused) {
+  std::string pickle = "\x80\x02N";
+  for (int level = 0; level < 100; ++level) pickle += "2\x86";
+  EXPECT_THAT([&] { read_data(Bytes::owning(pickle + ".")); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("refer to each other")));
+}
+
+}  // namespace
+}  // namespace kiln

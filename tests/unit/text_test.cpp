@@ -1,0 +1,33 @@
+#include <gtest/gtest.h>
+
+#include <kiln/literal.hpp>
+#include <kiln/text.hpp>
+
+namespace kiln {
+namespace {
+
+TEST(Suggestions, OfferOnlyCloseNames) {
+  const Names names{"amount", "dim", "scope"};
+  EXPECT_EQ(closest("amuont", names), "amount");
+  EXPECT_EQ(closest("SCOPE", names), "scope");
+  EXPECT_EQ(closest("sparsity", names), std::nullopt);
+  EXPECT_EQ(suggest("sparsity", names), "choose from `amount`, `dim`, `scope`");
+}
+
+TEST(DottedNames, AreComparedByWholeParts) {
+  EXPECT_TRUE(is_within("encoder.0.weight", "encoder"));
+  EXPECT_TRUE(is_within("encoder", "encoder"));
+  EXPECT_TRUE(is_within("encoder", ""));
+  EXPECT_FALSE(is_within("encoder2.weight", "encoder"));
+  EXPECT_EQ(relative_name("encoder.0.weight", "encoder"), "0.weight");
+  EXPECT_EQ(relative_name("encoder", "encoder"), "");
+  for (const std::string name : {"a", "a.b", "a.b.c"}) EXPECT_EQ(child_name(parent_name(name), leaf_name(name)), name);
+}
+
+TEST(Literals, KeepAFloatApartFromAnInteger) {
+  const Literal list{Literal::List{{std::int64_t{1}}, {1.0}, {std::string("a\"b")}, {true}}};
+  EXPECT_EQ(to_string(list), R"([1, 1.0, "a\"b", true])");
+}
+
+}  // namespace
+}  // namespace kiln
