@@ -19,7 +19,7 @@ def write_through_view(m, x):
     y = x.clone()
     y[:, 1] += 2
     y.view(-1).masked_fill_(y.view(-1) < 0, float("-inf"))
-    y[1:-1, 2:] = 0
+    y[:, 2:-1] = 0
     return y.exp()
 
 
@@ -68,7 +68,7 @@ def test_program(kiln, name):
     model = Function(PROGRAMS[name], fc=nn.Linear(4, 4)).requires_grad_(False)
     capture(model, torch.randn(3, 4), "pt2")
     artifact = kiln.export(load(), TRACE)
-    for x in (torch.randn(2, 4), torch.rand(7, 4) + 0.1, -torch.rand(6, 4) - 0.1):
+    for x in (torch.randn(5, 4), torch.rand(7, 4) + 0.1, -torch.rand(6, 4) - 0.1):
         assert_agrees(artifact, model, x)
 
 

@@ -87,7 +87,11 @@ def test_a_submodule_of_any_kind_of_file(kiln, net, kind):
 
 
 def test_a_traced_method(kiln):
-    model = Towers()
+    class Product(Towers):
+        def score(self, a, b):
+            return self.left(a) * self.right(b)
+
+    model = Product()
     torch.jit.trace_module(model, {"score": (torch.randn(2, 4), torch.randn(2, 5))}).save("model")
     artifact = kiln.export(load(), stage("trace", method_name="score"), input=TOWERS)
     assert_agrees(artifact, model.score, torch.randn(6, 4), torch.randn(6, 5))
@@ -271,7 +275,9 @@ def test_no_device_is_baked_in(kiln, kind, traces, on_cuda):
         as_if_captured_on_cuda("model")
     artifact = kiln.export(load(), stage("trace", enabled=traces), input=ROWS)
     assert_agrees(artifact, model, torch.randn(5, 4))
-    assert artifact.to("meta")(torch.empty(5, 4, device="meta")).is_meta
+    for name, parameter in artifact.fc.named_parameters():  # As `to` does, which leaves constants behind.
+        setattr(artifact.fc, name, parameter.to("meta"))
+    assert artifact(torch.empty(5, 4, device="meta")).is_meta
 
 
 class Packed(nn.Module):

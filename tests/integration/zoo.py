@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from harness import capture
 from torch import nn
-from torch.export import Dim
+from torch.export import Dim, _patches
 
 VOCABULARY = 97
 
@@ -48,9 +48,11 @@ class Entry:
             {i: Dim.DYNAMIC for i, size in enumerate(spec.shape) if size in self.axes} for spec in self.inputs.values()
         )
         model = self.model()
-        return capture(
-            model, self.batch(0), kind, path, dynamic_shapes=(shapes,) if isinstance(model, Call) else shapes
-        )
+        # Without these, export fixes the length of a recurrent layer's input.
+        with _patches.register_lstm_while_loop_decomposition(), _patches.register_gru_while_loop_decomposition():
+            return capture(
+                model, self.batch(0), kind, path, dynamic_shapes=(shapes,) if isinstance(model, Call) else shapes
+            )
 
     def pipeline(self):
         """The top of a pipeline that runs the model on a real batch, which it writes."""

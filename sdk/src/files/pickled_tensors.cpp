@@ -45,6 +45,7 @@ at::Tensor storage_of(const Object& object, const Storages& storages) {
     layout.offset = id.item(5).item(1).as_int();
     layout.sizes = {id.item(5).item(2).as_int()};
   }
+  if (!storages.by_key) return at::empty(layout.sizes, layout.dtype);
   return tensor_in(storages.by_key(std::string(id.item(2).text)), layout);
 }
 

@@ -13,7 +13,7 @@ namespace kiln {
 
 /// The data that a pickle's persistent ids refer to.
 struct Storages {
-  std::function<Bytes(const std::string& key)> by_key;
+  std::function<Bytes(const std::string& key)> by_key;  ///< Empty where only shapes and types were stored.
   bool big_endian = false;
 };
 

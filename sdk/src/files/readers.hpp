@@ -31,8 +31,8 @@ FileKind identify(const Bytes& file);
 Datum read_data(const Bytes& file);
 
 Datum read_torch_save(ZipArchive archive);
-/// The entry `stem`.pkl, whose storages are in the folder `stem`.
-Datum read_pickled(const ZipArchive& archive, const std::string& stem);
+/// A pickle whose tensors were stored without their data. Only their shapes and types mean anything.
+Datum read_shapes(const Bytes& pickled);
 Datum read_legacy(const Bytes& file);
 Datum read_plain_pickle(const Bytes& file);
 Datum read_safetensors(const Bytes& file);

@@ -172,19 +172,20 @@ Datum interpret(const pickle::Pickle& pickle, Storages storages) {
 
 Datum read_torch_save(ZipArchive archive) {
   archive.enter_folder_of("data.pkl");
-  return read_pickled(archive, "data");
-}
-
-Datum read_pickled(const ZipArchive& archive, const std::string& stem) {
-  const auto bytes = archive.read(stem + ".pkl");
+  const auto bytes = archive.read("data.pkl");
   Cursor cursor(bytes.view);
   std::map<std::string, Bytes> checked;
   const auto by_key = [&](const std::string& key) {
-    if (!checked.contains(key)) checked[key] = archive.read(stem + "/" + key);
+    if (!checked.contains(key)) checked[key] = archive.read("data/" + key);
     return checked[key];
   };
   const bool big_endian = archive.contains("byteorder") && archive.read("byteorder").view == "big";
   return interpret(pickle::Pickle(cursor), {by_key, big_endian});
+}
+
+Datum read_shapes(const Bytes& pickled) {
+  Cursor cursor(pickled.view);
+  return interpret(pickle::Pickle(cursor), {});
 }
 
 Datum read_legacy(const Bytes& file) {

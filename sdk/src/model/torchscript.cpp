@@ -5,6 +5,8 @@
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/serialization/import.h>
 
+#include <kiln/tensors.hpp>
+
 #include "core/pattern.hpp"
 #include "files/readers.hpp"
 #include "model/architecture.hpp"
@@ -70,7 +72,8 @@ class TorchScriptFile final : public Architecture {
     std::vector<RecordedInput> inputs;
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       for (const auto& [leaf, sample] : tensors_in(*values->members()[i].second, arguments[i].name())) {
-        inputs.push_back({.spec = {.name = leaf}, .sample = sample, .sizes = sample.sizes().vec()});
+        inputs.push_back(
+            {.spec = {.name = leaf, .dtype = dtype_name(sample.scalar_type())}, .sizes = sample.sizes().vec()});
       }
     }
     return inputs;
@@ -95,8 +98,8 @@ std::shared_ptr<const Architecture> load_torchscript(const Bytes& file) {
   const bool has_traced_inputs = archive.contains("traced_inputs.pkl");
   auto tree = load_module(file);
   const auto mode = traced_mode(tree, has_traced_inputs);
-  return std::make_shared<TorchScriptFile>(std::move(tree), mode,
-                                           has_traced_inputs ? read_pickled(archive, "traced_inputs") : Datum{});
+  return std::make_shared<TorchScriptFile>(
+      std::move(tree), mode, has_traced_inputs ? read_shapes(archive.read("traced_inputs.pkl")) : Datum{});
 }
 
 }  // namespace kiln

@@ -70,9 +70,7 @@ Examples::Source::Source(InputSpec spec, const RecordedInput* recorded, std::uin
     if (!spec_.shape && !spec_.range && !has_own_data) data_ = recorded->sample;
     if (!spec_.shape && !has_own_data) given_sizes_ = recorded->sizes;
     if (!spec_.shape) spec_.shape = recorded->spec.shape;
-    if (!spec_.dtype && !spec_.file) {
-      spec_.dtype = recorded->sample.defined() ? dtype_name(recorded->sample.scalar_type()) : recorded->spec.dtype;
-    }
+    if (!spec_.dtype && !spec_.file) spec_.dtype = recorded->spec.dtype;
     if (!has_own_data) spec_.value = recorded->spec.value;
   }
   if (data_.defined() && spec_.dtype) data_ = data_.to(dtype_named(*spec_.dtype));
