@@ -23,7 +23,7 @@ std::string blanks_under(std::string_view line) {
 Diagnostics::Diagnostics(std::string file_name, std::string_view text) : file_name_(std::move(file_name)) {
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   lines_ = split(text.substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0), '\n');
-  for (auto& line : lines_) std::erase(line, '\r');
+  for (auto& line : lines_) std::erase_if(line, [](char byte) { return byte == '\r' || byte == '\0'; });
 }
 
 void Diagnostics::add(Span span, std::string message, std::string hint) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <format>
 
+#include "baked_copies.hpp"
 #include "bind.hpp"
 #include "expect.hpp"
 
@@ -84,6 +85,7 @@ class LoadCheckpoint final : public Stage {
       context.progress("reading " + display(*checkpoint_));
       *checkpoint = read_data(*checkpoint_, context.files());
       load_weights(model, *checkpoint, context);
+      refuse_baked_copies(original, model, context.entry_point());
     }
     require_usable(model, original);
     context.put(source_checkpoint, std::shared_ptr<const Datum>(checkpoint));
@@ -133,6 +135,10 @@ class LoadCheckpoint final : public Stage {
   }
 
   void load_weights(Model& model, const Datum& checkpoint, Context& context) const {
+    if (model.weights().empty()) {
+      throw Error(display(model_) + " has no weights for a checkpoint to replace, as a frozen model has none",
+                  "capture the model without freezing it");
+    }
     std::optional<Reading> overlay;
     if (overlay_) {
       const auto text = [&](std::string_view name) {

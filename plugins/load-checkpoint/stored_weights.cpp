@@ -3,34 +3,12 @@
 #include <algorithm>
 #include <format>
 
+#include <kiln/reparametrization.hpp>
+
 namespace kiln::load_checkpoint {
 namespace {
 
 using Tensors = std::vector<at::Tensor>;
-
-/// Half precision is too coarse for a norm.
-at::Tensor widened(const at::Tensor& tensor) { return tensor.to(at::promote_types(tensor.scalar_type(), at::kFloat)); }
-
-at::Tensor masked(const Tensors& parts) { return parts[0] * parts[1]; }
-
-at::Tensor weight_normed(const Tensors& parts) {
-  const auto direction = widened(parts[0]);
-  const auto magnitude = widened(parts[1]);
-  std::vector<std::int64_t> axes;
-  for (std::int64_t axis = 0; axis < direction.dim(); ++axis) {
-    if (magnitude.dim() == 0 || magnitude.size(axis) == 1) axes.push_back(axis);
-  }
-  // An empty list would mean every axis.
-  const auto norm = axes.empty() ? direction.abs() : at::linalg_vector_norm(direction, 2, axes, /*keepdim=*/true);
-  return direction * (magnitude / norm);
-}
-
-at::Tensor spectral_normed(const Tensors& parts, bool is_transposed) {
-  const auto weight = widened(parts[0]);
-  const bool has_rows_first = weight.size(0) == parts[1].numel() && !is_transposed;
-  const auto matrix = (has_rows_first ? weight : weight.transpose(0, 1)).reshape({parts[1].numel(), -1});
-  return weight / at::dot(widened(parts[1]), at::mv(matrix, widened(parts[2])));
-}
 
 /// Other names for the same tensor, in other releases of PyTorch or of a model.
 Names respellings(const std::string& name) {
@@ -56,22 +34,15 @@ Names respellings(const std::string& name) {
 
 std::optional<Recipe> find_recipe(const std::string& name, const StoredWeights& stored, std::string_view layer_type) {
   if (stored.contains(name)) return Recipe{{name}, {}};
-  const auto spectral = [is_transposed = layer_type.starts_with("ConvTranspose")](const Tensors& parts) {
-    return spectral_normed(parts, is_transposed);
-  };
-  const auto parametrized = child_name(parent_name(name), "parametrizations." + leaf_name(name));
-  std::vector<Recipe> recipes{
-      {{name + "_orig", name + "_mask"}, masked},
-      {{name + "_orig", name + "_u", name + "_v"}, spectral},
-      {{name + "_v", name + "_g"}, weight_normed},
-      {{parametrized + ".original1", parametrized + ".original0"}, weight_normed},
-      {{parametrized + ".original", parametrized + ".0._u", parametrized + ".0._v"}, spectral},
-  };
-  for (const auto& other : respellings(name)) recipes.push_back({{other}, {}});
-  const auto found = std::ranges::find_if(recipes, [&](const Recipe& recipe) {
-    return std::ranges::all_of(recipe.keys, [&](const auto& key) { return stored.contains(key); });
-  });
-  return found == recipes.end() ? std::nullopt : std::optional(*found);
+  const auto is_stored = [&](const std::string& key) { return stored.contains(key); };
+  if (const auto computed = find_reparametrization(name, is_stored)) {
+    return Recipe{computed->parts, [form = *computed, type = std::string(layer_type)](const Tensors& parts) {
+                    return form.compute(parts, type);
+                  }};
+  }
+  const auto others = respellings(name);
+  const auto other = std::ranges::find_if(others, is_stored);
+  return other == others.end() ? std::nullopt : std::optional(Recipe{{*other}, {}});
 }
 
 at::Tensor follow(const Recipe& recipe, const StoredWeights& stored) {

@@ -84,6 +84,10 @@ class Pt2 final : public Format {
  public:
   bool runs() const override { return true; }
   Names options() const override { return {"metadata"}; }
+  std::map<std::string, std::string> obstacles() const override {
+    return {{"quantized weights", "keeps its graph unchanged, so it cannot be quantized"},
+            {"mixed precision", "keeps its graph unchanged, so it cannot hold casts"}};
+  }
 
   void write(Context& context, const SaveOptions& options, const fs::path& path) const override {
     write_pt2(path, context.model(), options.metadata);

@@ -23,9 +23,16 @@ class StoredWeights final : public Artifact {
   NamedTensors weights_;
 };
 
-class Safetensors final : public Format {
+class WeightFormat : public Format {
  public:
   bool runs() const override { return false; }
+  std::map<std::string, std::string> obstacles() const override {
+    return {{"quantized weights", "has no form for quantized weights"}};
+  }
+};
+
+class Safetensors final : public WeightFormat {
+ public:
   Names options() const override { return {"metadata"}; }
 
   void write(Context& context, const SaveOptions& options, const fs::path& path) const override {
@@ -38,9 +45,8 @@ class Safetensors final : public Format {
   }
 };
 
-class Checkpoint final : public Format {
+class Checkpoint final : public WeightFormat {
  public:
-  bool runs() const override { return false; }
   Names options() const override { return {"key", "keep", "extra"}; }
 
   void write(Context& context, const SaveOptions& options, const fs::path& path) const override {

@@ -215,6 +215,20 @@ def test_any_other_parametrization_is_refused(kiln, net):
     refused(kiln, net.state_dict(), ["conv.parametrizations.weight.original", "Python code"])
 
 
+def test_a_weight_that_the_trace_baked_in(kiln):
+    def make():
+        return Function(lambda m, x: x @ m.fc.weight.data.t() + m.fc.bias, fc=nn.Linear(4, 4))
+
+    capture(make(), torch.randn(2, 4), "traced")
+    refused(kiln, make().state_dict(), ["baked `fc.weight` in", "test_checkpoint_keys.py:"])
+
+
+def test_a_frozen_model_takes_no_checkpoint(kiln, net):
+    torch.jit.freeze(torch.jit.load("model")).save("model")
+    refused(kiln, net.state_dict(), "frozen")
+    kiln.run(load(), stage("set-mode"), stage("trace"), save(), input=IMAGE)
+
+
 @pytest.mark.parametrize("place", ["expect.pt", "check"])
 def test_expect_sees_an_outdated_architecture(kiln, net, kind, place):
     x = images(3)

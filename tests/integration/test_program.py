@@ -29,14 +29,16 @@ def wait_for(condition):
         time.sleep(0.02)
 
 
-def test_quickstart_classifies_real_digits(kiln):
+@pytest.mark.parametrize(("name", "artifacts"), [("quickstart", 1), ("compress", 3)])
+def test_the_examples_classify_real_digits(kiln, name, artifacts):
     from sklearn.datasets import load_digits
 
-    done = subprocess.run([KILN, "run", ROOT / "pipelines/quickstart.toml", "--set", "out=here"], env={})
+    done = subprocess.run([KILN, "run", ROOT / f"pipelines/{name}.toml", "--set", "out=here"], env={})
     assert done.returncode == 0
     digits = load_digits()
-    predictions = torch.jit.load("here/digits.pt")(torch.tensor(digits.images, dtype=torch.float32)[:, None] / 16)
-    assert (predictions.argmax(1).numpy() == digits.target).mean() > 0.97
+    images = torch.tensor(digits.images, dtype=torch.float32)[:, None] / 16
+    predictions = [torch.jit.load(path)(images).argmax(1).numpy() for path in Path("here").iterdir()]
+    assert [(each == digits.target).mean() > 0.97 for each in predictions] == [True] * artifacts
 
 
 def test_nothing_links_python_and_the_supervisor_links_no_libtorch():
@@ -83,9 +85,15 @@ def test_report(kiln, net):
     [artifact] = report["artifacts"]
     assert artifact.pop("verified_on").startswith("LibTorch")
     assert artifact == {
-        "path": "out.pt", "target": None, "format": "torchscript", "bytes": len(content),
-        "sha256": hashlib.sha256(content).hexdigest(), "verified": "outputs", "error": 0, "drift": 0,
-    }  # fmt: skip
+        "path": "out.pt",
+        "target": None,
+        "format": "torchscript",
+        "bytes": len(content),
+        "sha256": hashlib.sha256(content).hexdigest(),
+        "verified": "outputs",
+        "error": 0,
+        "drift": 0,
+    }
     assert result.stdout.startswith("out.pt: torchscript")
 
 

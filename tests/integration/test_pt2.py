@@ -44,23 +44,78 @@ def by_data(m, x):
 
 
 PROGRAMS = {
-    "numbers for tensors": lambda m, x: (x + 1, 2 - x, 2 / x, x // 2, x % 2, 2**x, x.long() * 0.5, x.long() / 2, torch.div(x, 3, rounding_mode="trunc"), torch.where(x > 0, x, 0), torch.add(2, x)),
-    "flags for numbers": lambda m, x: (torch.full((x.size(0),), True), (x > 0).masked_fill(x > 1, False), (x > 0) == True, (x > 0) & True, (x > 0) + True, torch.where(x > 0, True, False), (x > 0).clone().fill_(True)),  # noqa: E712
-    "size arithmetic": lambda m, x: (x.reshape(x.size(0) * 2, -1), x.new_ones((x.size(0) + 1) // 2), x / x.size(0) ** 0.5, x * (-x.size(0) % 3), x.new_ones(torch.sym_max(x.size(0), 4)), x.size(0) ** 2, x.size(0) / 4, x.numel(), x.new_ones(torch.sym_int(x.size(0) * 1.5))),
-    "lists and tuples": lambda m, x: (x.chunk(2, 1), x.split([1, 3], 1), x.unbind(1)[2], x.topk(2)[1], x.max(1)[0], torch.cat([x, x]), x[:, torch.tensor([3, 0])], torch.einsum("ab,cb->ac", x, x)),
-    "defaults and options": lambda m, x: (x.std(1, correction=0), x.sum(), x.mean(None), x.softmax(1, torch.float64), x.round(decimals=1), functional.gelu(x, approximate="tanh"), functional.pad(x, (1, 2), value=3), x.to(torch.int8), x.view(torch.int32), x.clamp(min=0), torch.linalg.norm(x, dim=1), x.T, functional.interpolate(x[None], scale_factor=2)),
+    "numbers for tensors": lambda m, x: (
+        x + 1,
+        2 - x,
+        2 / x,
+        x // 2,
+        x % 2,
+        2**x,
+        x.long() * 0.5,
+        x.long() / 2,
+        torch.div(x, 3, rounding_mode="trunc"),
+        torch.where(x > 0, x, 0),
+        torch.add(2, x),
+    ),
+    "flags for numbers": lambda m, x: (
+        torch.full((x.size(0),), True),
+        (x > 0).masked_fill(x > 1, False),
+        (x > 0) == True,
+        (x > 0) & True,
+        (x > 0) + True,
+        torch.where(x > 0, True, False),
+        (x > 0).clone().fill_(True),
+    ),  # noqa: E712
+    "size arithmetic": lambda m, x: (
+        x.reshape(x.size(0) * 2, -1),
+        x.new_ones((x.size(0) + 1) // 2),
+        x / x.size(0) ** 0.5,
+        x * (-x.size(0) % 3),
+        x.new_ones(torch.sym_max(x.size(0), 4)),
+        x.size(0) ** 2,
+        x.size(0) / 4,
+        x.numel(),
+        x.new_ones(torch.sym_int(x.size(0) * 1.5)),
+    ),
+    "lists and tuples": lambda m, x: (
+        x.chunk(2, 1),
+        x.split([1, 3], 1),
+        x.unbind(1)[2],
+        x.topk(2)[1],
+        x.max(1)[0],
+        torch.cat([x, x]),
+        x[:, torch.tensor([3, 0])],
+        torch.einsum("ab,cb->ac", x, x),
+    ),
+    "defaults and options": lambda m, x: (
+        x.std(1, correction=0),
+        x.sum(),
+        x.mean(None),
+        x.softmax(1, torch.float64),
+        x.round(decimals=1),
+        functional.gelu(x, approximate="tanh"),
+        functional.pad(x, (1, 2), value=3),
+        x.to(torch.int8),
+        x.view(torch.int32),
+        x.clamp(min=0),
+        torch.linalg.norm(x, dim=1),
+        x.T,
+        functional.interpolate(x[None], scale_factor=2),
+    ),
     "complex": lambda m, x: torch.view_as_real(torch.fft.rfft(x) * 2j),
     "writes through views": write_through_view,
     "sizes from data": by_data,
     "cond": lambda m, x: torch.cond(x.sum() > 0, lambda t: m.fc(t), lambda t: t.cos(), (x,)),
     "cond on a size": lambda m, x: torch.cond(x.size(0) > 4, lambda t: (t + 1, t * 2), lambda t: (t - 1, t / 2), (x,)),
-    "while_loop": lambda m, x: while_loop(lambda i, t: t.abs().sum() < 99, lambda i, t: (i + 1, t * 2 + m.fc.bias / 99), (torch.tensor(0), x)),
+    "while_loop": lambda m, x: while_loop(
+        lambda i, t: t.abs().sum() < 99, lambda i, t: (i + 1, t * 2 + m.fc.bias / 99), (torch.tensor(0), x)
+    ),
     "map": lambda m, x: map_rows(lambda row, bias: row.softmax(0) + bias, x, m.fc.bias),
     "scan": lambda m, x: scan(lambda carry, row: (carry / 2 + row, carry * row), torch.zeros(4), x),
     "grad mode": without_grad,
     "autocast": under_autocast,
     "nested outputs": lambda m, x: {"list": [x + 1, x + 2], "pair": (x + 3, None), "deep": {"n": 7, "x": x + 4}},
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

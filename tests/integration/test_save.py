@@ -48,10 +48,14 @@ def test_a_checkpoint_resumes_training(kiln, net):
     step(net, optimizer, images(2))
     scheduler.step()
     source = {
-        "net": net.state_dict(), "optimizer_state_dict": optimizer.state_dict(), "scheduler": scheduler.state_dict(),
-        "epoch": 3, "loss": np.float32(0.5), "misc": [b"\xff\x80a", {1}, torch.float16, torch.Size([2]), -(2**40), None],
+        "net": net.state_dict(),
+        "optimizer_state_dict": optimizer.state_dict(),
+        "scheduler": scheduler.state_dict(),
+        "epoch": 3,
+        "loss": np.float32(0.5),
+        "misc": [b"\xff\x80a", {1}, torch.float16, torch.Size([2]), -(2**40), None],
         "args": argparse.Namespace(model=nn.ReLU),
-    }  # fmt: skip
+    }
     torch.save(source, "full.pth")
     keep = ["optimizer_*", "scheduler", "epoch", "loss", "misc"]
     result = kiln.run(load(checkpoint="full.pth"), save("out.ckpt", keep=keep, extra={"tags": {"by": ["kiln", 1.5]}}))

@@ -2,19 +2,18 @@
 
 import pytest
 import torch
-from harness import assert_agrees, distance, load, stage
+from harness import assert_agrees, distance, load, save, stage, target
+from torch.nn.utils import prune
 from zoo import QUICK, ZOO
 
 NAMES = [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in ZOO]
 
 
-def export(kiln, entry, kind, *stages):
+def export(kiln, entry, kind):
     entry.capture(kind)
     trained = entry.model()
     torch.save(trained.state_dict(), "best.pth")
-    return kiln.export(
-        load(checkpoint="best.pth"), stage("set-mode"), stage("trace"), *stages, **entry.pipeline()
-    ), trained
+    return kiln.export(load(checkpoint="best.pth"), stage("set-mode"), stage("trace"), **entry.pipeline()), trained
 
 
 @pytest.mark.parametrize("kind", ["traced", "pt2"])
@@ -47,3 +46,37 @@ def test_a_broken_layer_would_show(name):
         matrix.copy_(matrix.flip(-1, 0))
         assert distance(model(*batch), expected) > 1e-3
         matrix.copy_(matrix.flip(-1, 0))
+
+
+COMPRESSIONS = {
+    "pruned": [stage("prune", pruning_fn="l1_unstructured", amount=0.3), stage("remove-reparam")],
+    "int8": [stage("quantize")],
+    "bfloat16": [stage("amp-init", opt_level="O2", dtype="bfloat16")],
+}
+WITHOUT_LINEAR_LAYERS = ["deeplabv3_mobilenet_v3_large", "unet"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["traced", "pt2"])
+@pytest.mark.parametrize("name", ZOO)
+def test_compress(kiln, name, kind, record_property):
+    entry = ZOO[name]
+    entry.capture(kind)
+    trained, batch = entry.model(), entry.batch(2)
+    torch.save(trained.state_dict(), "best.pth")
+    targets = [target(how, *stages, stage("trace"), save(f"{how}.pt")) for how, stages in COMPRESSIONS.items()]
+    result = kiln.attempt(load(checkpoint="best.pth"), stage("set-mode"), target=targets, **entry.pipeline())
+    published = [artifact["target"] for artifact in result.report["artifacts"]]
+    assert published == [how for how in COMPRESSIONS if how != "int8" or name not in WITHOUT_LINEAR_LAYERS], (
+        result.stderr
+    )
+
+    with torch.no_grad():
+        expected = trained(*batch)
+        for how in published[1:]:
+            drift = distance(torch.jit.load(f"{how}.pt")(*batch), expected)
+            record_property(how, drift)
+            assert 0 < drift < 0.25
+        for weight in (weight for key, weight in trained.named_parameters() if key.rpartition(".")[2] == "weight"):
+            weight.mul_(prune.L1Unstructured(0.3).compute_mask(weight, torch.ones_like(weight)))
+    assert_agrees(torch.jit.load("pruned.pt"), trained, *batch)

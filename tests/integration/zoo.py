@@ -83,7 +83,9 @@ def enliven(model, batch):
     if norms:
         model(*batch)
     for norm in norms:
-        norm.running_var.add_(0.05)  # A channel that is nearly constant would amplify rounding.
+        norm.running_var.add_(
+            0.05 * norm.running_var.mean()
+        )  # A channel that is nearly constant would amplify rounding.
     return model.eval()
 
 
@@ -227,14 +229,30 @@ class Bags(nn.Module):
 
 IDS = {"ids": Input(("batch", "tokens"), "ids")}
 WHISPER = {
-    "vocab_size": VOCABULARY, "num_mel_bins": 16, "d_model": 32, "max_source_positions": 20, "max_target_positions": 32,
-    "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 1,
-    **{f"{side}_{key}": value for side in ("encoder", "decoder") for key, value in [("layers", 2), ("attention_heads", 4), ("ffn_dim", 64)]},
-}  # fmt: skip
+    "vocab_size": VOCABULARY,
+    "num_mel_bins": 16,
+    "d_model": 32,
+    "max_source_positions": 20,
+    "max_target_positions": 32,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "decoder_start_token_id": 1,
+    **{
+        f"{side}_{key}": value
+        for side in ("encoder", "decoder")
+        for key, value in [("layers", 2), ("attention_heads", 4), ("ffn_dim", 64)]
+    },
+}
 WAV2VEC2 = {
-    **SMALL_TEXT, "conv_dim": (16, 16), "conv_kernel": (10, 3), "conv_stride": (5, 2), "feat_extract_norm": "layer",
-    "num_conv_pos_embeddings": 8, "num_conv_pos_embedding_groups": 2,
-}  # fmt: skip
+    **SMALL_TEXT,
+    "conv_dim": (16, 16),
+    "conv_kernel": (10, 3),
+    "conv_stride": (5, 2),
+    "feat_extract_norm": "layer",
+    "num_conv_pos_embeddings": 8,
+    "num_conv_pos_embedding_groups": 2,
+}
 
 ZOO = {
     "resnet18": vision(torchvision("resnet18")),
@@ -246,22 +264,53 @@ ZOO = {
     "swin_t": vision(small_swin, 64),
     "shufflenet_v2_x0_5": vision(torchvision("shufflenet_v2_x0_5")),
     "deeplabv3_mobilenet_v3_large": vision(torchvision("deeplabv3_mobilenet_v3_large", weights_backbone=None)),
-    "r3d_18": Entry(small_r3d, {"x": Input(("batch", 3, "frames", "height", "width"))}, {"frames": (12, 10, 14), "height": (32, 24, 40), "width": (36, 28, 44)}),
+    "r3d_18": Entry(
+        small_r3d,
+        {"x": Input(("batch", 3, "frames", "height", "width"))},
+        {"frames": (12, 10, 14), "height": (32, 24, 40), "width": (36, 28, 44)},
+    ),
     "bert": transformer("BertForMaskedLM", SMALL_TEXT),
-    "distilbert": transformer("DistilBertForSequenceClassification", {"vocab_size": VOCABULARY, "dim": 32, "n_layers": 2, "n_heads": 4, "hidden_dim": 64}),
+    "distilbert": transformer(
+        "DistilBertForSequenceClassification",
+        {"vocab_size": VOCABULARY, "dim": 32, "n_layers": 2, "n_heads": 4, "hidden_dim": 64},
+    ),
     "roberta": transformer("RobertaForTokenClassification", SMALL_TEXT),
-    "gpt2": transformer("GPT2LMHeadModel", {"vocab_size": VOCABULARY, "n_embd": 32, "n_layer": 2, "n_head": 4}, use_cache=False),
+    "gpt2": transformer(
+        "GPT2LMHeadModel", {"vocab_size": VOCABULARY, "n_embd": 32, "n_layer": 2, "n_head": 4}, use_cache=False
+    ),
     "llama": transformer("LlamaForCausalLM", {**SMALL_TEXT, "num_key_value_heads": 2}, use_cache=False),
-    "t5": transformer("T5ForConditionalGeneration", {"vocab_size": VOCABULARY, "d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 4}, TEXT | DECODER, TOKENS | TARGETS, use_cache=False),
-    "whisper": transformer("WhisperForConditionalGeneration", WHISPER, {"input_features": Input(("batch", 16, 40))} | DECODER, TARGETS, use_cache=False),
-    "wav2vec2": transformer("Wav2Vec2ForCTC", WAV2VEC2, {"input_values": Input(("batch", "samples")), "attention_mask": Input(("batch", "samples"), "mask")}, {"samples": (400, 320, 555)}),
-    "clip": transformer("CLIPModel", {"text_config": SMALL_TEXT | {"eos_token_id": 2}, "vision_config": SMALL_VISION, "projection_dim": 16}, TEXT | PIXELS, outputs=("logits_per_image", "text_embeds", "image_embeds")),
+    "t5": transformer(
+        "T5ForConditionalGeneration",
+        {"vocab_size": VOCABULARY, "d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 4},
+        TEXT | DECODER,
+        TOKENS | TARGETS,
+        use_cache=False,
+    ),
+    "whisper": transformer(
+        "WhisperForConditionalGeneration",
+        WHISPER,
+        {"input_features": Input(("batch", 16, 40))} | DECODER,
+        TARGETS,
+        use_cache=False,
+    ),
+    "wav2vec2": transformer(
+        "Wav2Vec2ForCTC",
+        WAV2VEC2,
+        {"input_values": Input(("batch", "samples")), "attention_mask": Input(("batch", "samples"), "mask")},
+        {"samples": (400, 320, 555)},
+    ),
+    "clip": transformer(
+        "CLIPModel",
+        {"text_config": SMALL_TEXT | {"eos_token_id": 2}, "vision_config": SMALL_VISION, "projection_dim": 16},
+        TEXT | PIXELS,
+        outputs=("logits_per_image", "text_embeds", "image_embeds"),
+    ),
     "vit": transformer("ViTForImageClassification", SMALL_VISION, PIXELS, {}),
     "lstm_tagger": Entry(lambda: Tagger(nn.LSTM), IDS, TOKENS),
     "gru_tagger": Entry(lambda: Tagger(nn.GRU), IDS, TOKENS),
     "transformer_encoder": Entry(Encoder, TEXT, TOKENS),
     "unet": vision(UNet, sizes=(32, 16, 48)),
     "embedding_bag": Entry(Bags, IDS, TOKENS),
-}  # fmt: skip
+}
 
 QUICK = ["resnet18", "swin_t", "bert", "llama", "lstm_tagger", "unet"]

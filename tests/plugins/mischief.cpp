@@ -3,6 +3,7 @@
 #include <csignal>
 #include <thread>
 
+#include <kiln/compression.hpp>
 #include <kiln/kiln.hpp>
 
 namespace {
@@ -53,6 +54,12 @@ class Scale final : public kiln::Stage {
   double factor_ = 2;
 };
 
+class MostNegative final : public kiln::PruningFunction {
+  at::Tensor importance(const at::Tensor& weight, const kiln::PruningRequest& /*request*/) const override {
+    return weight;
+  }
+};
+
 /// Writes the reference, whatever the stages did since.
 class StaleFormat final : public kiln::Format {
  public:
@@ -82,4 +89,5 @@ KILN_PLUGIN(Misbehave, "misbehave")
 KILN_PLUGIN(Scale<kiln::Effect::Preserves>, "scale-secretly")
 KILN_PLUGIN(Scale<kiln::Effect::Approximates>, "scale-roughly")
 KILN_PLUGIN(Scale<kiln::Effect::Redefines>, "scale-on-purpose")
+KILN_PRUNING_FUNCTION(MostNegative, "most_negative")
 KILN_FORMAT(StaleFormat, "stale", ".stale")

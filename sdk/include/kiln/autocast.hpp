@@ -21,7 +21,7 @@ Precision autocast_precision(const Node* node);
 /// Puts casts around a node. They leave integers and float64 alone.
 void compute_in(Node* node, Precision precision, at::ScalarType reduced);
 
-/// A float32 tensor in the reduced type, or a reduced one in float32. Lists and optionals of tensors work too.
+/// A float32 tensor in the reduced type, or a reduced one in float32. Tensors in containers are cast too.
 Value* insert_cast(Value* value, at::ScalarType dtype);
 
 /// Whether the model's own code chose the node's precision, in an autocast region.

@@ -61,6 +61,8 @@ class Context {
   bool is_approximate() const;
   /// How far the approximations so far have moved the outputs on the examples.
   Distance drift() const;
+  /// Logs it, and adds it to the stage's metrics. The engine does so after each stage that approximates.
+  void report_drift() const;
 
   const EntryPoint& entry_point() const { return entry_; }
   /// Whether the pipeline or the model file says enough to run the entry point.
@@ -102,7 +104,6 @@ class Context {
   };
 
   Model redefined_reference(Stage& stage) const;
-  void report_drift() const;
 
   std::shared_ptr<Job> job_;
   bool is_silent_ = false;

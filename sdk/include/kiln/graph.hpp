@@ -24,6 +24,9 @@ using torch::jit::Value;
 /// A copy of an entry point's graph, with calls inlined and rewrites applied. Its first input is the whole model.
 std::shared_ptr<Graph> of(const Model& model, const EntryPoint& entry);
 
+/// The same for the entry point and the model's other methods, and for the layers whose weights those do not read.
+std::vector<std::shared_ptr<Graph>> methods_of(const Model& model, const EntryPoint& entry);
+
 /// The model as a TorchScript module that shares its weights and bakes no device in.
 torch::jit::Module to_module(const Model& model, const EntryPoint& entry);
 
@@ -60,6 +63,12 @@ Value* argument(const Node* node, std::string_view name);
 /// The same, if it is a constant.
 std::optional<c10::IValue> constant_argument(const Node* node, std::string_view name);
 void set_argument(Node* node, std::string_view name, Value* value);
+
+/// The items of a list of integers, where they are constants.
+std::vector<std::optional<std::int64_t>> constant_ints(const Value* list);
+
+/// A value as it was before any casts between floating-point types.
+Value* before_casts(Value* value);
 
 /// While it lives, new nodes go beside a node and belong to its layer.
 class Beside {

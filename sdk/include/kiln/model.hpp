@@ -76,7 +76,7 @@ class Model {
   const Weight* find_weight(const std::string& name) const;
   const Weight& weight(const std::string& name) const;
 
-  /// Gives a weight, and those tied to it, a value of the same shape.
+  /// Gives a weight, and those tied to it, a value of the same shape. A mask stays, and quantization is redone.
   void set(const std::string& name, const at::Tensor& value);
   /// Edits the record of a weight, and of those tied to it.
   void edit(const std::string& name, const std::function<void(Weight&)>& change);

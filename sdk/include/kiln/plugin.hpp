@@ -39,4 +39,7 @@
 /// Makes a kiln::Format available to `save`. `extensions` is a list such as ".pt .pth".
 #define KILN_FORMAT(Type, name, extensions) KILN_EXTENSION(::kiln::Format, Type, "format", name, extensions)
 
+/// Makes a kiln::PruningFunction available as `pruning_fn = name`.
+#define KILN_PRUNING_FUNCTION(Type, name) KILN_EXTENSION(::kiln::PruningFunction, Type, "pruning function", name, "")
+
 // NOLINTEND(cppcoreguidelines-macro-usage,bugprone-macro-parentheses)

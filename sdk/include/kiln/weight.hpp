@@ -1,12 +1,35 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 
 #include <ATen/core/Tensor.h>
 
 namespace kiln {
 
-/// A parameter or buffer.
+/// How a matrix is quantized. The numbers are those of PyTorch's default observers for `quantize_dynamic`.
+struct QuantizationScheme {
+  enum class Kind : std::uint8_t { Int8, Int8PerChannel, UInt8Rows, Float16 };
+
+  Kind kind = Kind::Int8;
+  std::int64_t channel_axis = 0;
+  std::string engine;  ///< LibTorch's name for the kernels that verify it.
+};
+
+/// A matrix as plain numbers that stand for `(values - zero_points) * scales`.
+struct Quantized {
+  Quantized(const at::Tensor& matrix, QuantizationScheme how);
+
+  at::Tensor dequantized() const;
+
+  QuantizationScheme scheme;
+  at::Tensor values;
+  at::Tensor scales;  ///< Shaped to broadcast, as are the zero points.
+  at::Tensor zero_points;
+};
+
+/// A parameter or buffer. Masks and quantized values are records here, and become operators only in a run or a file.
 struct Weight {
   std::string name;
   std::string tie;  ///< The first name of the tensor; equal for weights that are tied.
@@ -14,8 +37,22 @@ struct Weight {
   bool is_parameter = true;
   bool is_persistent = true;  ///< Whether `state_dict` has it.
   bool requires_grad = false;
+  at::Tensor mask;  ///< Boolean, false where pruned. Undefined if it is not pruned.
+  std::optional<Quantized> quantized;
 
   bool is_first_of_tie() const { return name == tie; }
+
+  /// What the model computes with: the value, masked, and as quantization left it.
+  at::Tensor effective() const;
+
+  // These keep the quantized form in step.
+  void set_value(at::Tensor new_value);
+  void set_mask(at::Tensor new_mask);
+  /// Makes the mask permanent, and drops it.
+  void fold_mask();
+
+  /// The bytes that it takes in a TorchScript file, mask and scales included.
+  std::uint64_t stored_bytes() const;
 };
 
 }  // namespace kiln

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <map>
 #include <set>
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -31,23 +33,53 @@ c10::Symbol chosen_precision() { return c10::Symbol::attr("chosen_precision"); }
 
 bool is_tensor(const c10::TypePtr& type) { return type->cast<c10::TensorType>() != nullptr; }
 
+bool holds_tensors(const c10::TypePtr& type) {
+  return is_tensor(type) || std::ranges::any_of(type->containedTypes(), holds_tensors);
+}
+
+/// A list, tuple or dictionary with tensors whose members are just those that it was made with.
+bool is_literal_container(const Value* value) {
+  const auto kind = value->node()->kind();
+  const auto may_change = [](const torch::jit::Use& use) {
+    if (const auto* schema = use.user->maybeSchema()) return schema->is_mutable();
+    const auto user = use.user->kind();
+    return user != c10::prim::Return && user != c10::prim::TupleConstruct && user != c10::prim::DictConstruct;
+  };
+  const auto has_tensors = [](const Value* member) {
+    return holds_tensors(member->type()) || is_literal_container(member);
+  };
+  const bool is_unchanged = (kind == c10::prim::ListConstruct || kind == c10::prim::DictConstruct) &&
+                            std::ranges::none_of(value->uses(), may_change);
+  return (kind == c10::prim::TupleConstruct || is_unchanged) &&
+         std::ranges::any_of(value->node()->inputs(), has_tensors);
+}
+
+/// Runs a body for each item of a list.
+void insert_for_each(Value* list, const std::function<void(Value*)>& body) {
+  Graph& graph = *list->owningGraph();
+  Value* always = graph.insertConstant(true);
+  Block* block =
+      graph.insertNode(graph.create(c10::prim::Loop, {insert(graph, "aten::len", {list}), always}, 0))->addBlock();
+  const torch::jit::WithInsertPoint inside(block);
+  body(insert(graph, "aten::__getitem__", {list, block->addInput()->setType(c10::IntType::get())}));
+  block->registerOutput(always);
+}
+
+Value* insert_dict_map(Value* dict, const std::function<Value*(Value*)>& function) {
+  Graph& graph = *dict->owningGraph();
+  Value* result = insert(graph, "aten::copy", {dict});
+  insert_for_each(insert(graph, "aten::keys", {dict}), [&](Value* key) {
+    insert(graph, "aten::_set_item", {result, key, function(insert(graph, "aten::__getitem__", {dict, key}))});
+  });
+  return result;
+}
+
 /// Makes a list like `list` from a function of each item.
 Value* insert_map(Value* list, const std::function<Value*(Value*)>& function) {
   Graph& graph = *list->owningGraph();
   const auto item_type = list->type()->containedType(0);
-  if (list->node()->kind() == c10::prim::ListConstruct && list->uses().size() == 1) {
-    std::vector<Value*> items;
-    for (Value* item : list->node()->inputs()) items.push_back(function(item));
-    return graph.insertNode(graph.createList(item_type, items))->output();
-  }
   Value* result = graph.insertNode(graph.createList(item_type, {}))->output();
-  Value* always = graph.insertConstant(true);
-  Block* body =
-      graph.insertNode(graph.create(c10::prim::Loop, {insert(graph, "aten::len", {list}), always}, 0))->addBlock();
-  const torch::jit::WithInsertPoint in_body(body);
-  Value* index = body->addInput()->setType(c10::IntType::get());
-  insert(graph, "aten::append", {result, function(insert(graph, "aten::__getitem__", {list, index}))});
-  body->registerOutput(always);
+  insert_for_each(list, [&](Value* item) { insert(graph, "aten::append", {result, function(item)}); });
   return result;
 }
 
@@ -89,9 +121,21 @@ Value* insert_cast(Value* value, at::ScalarType dtype) {
                : insert(graph, "aten::_autocast_to_reduced_precision", {value, true, true, dtype, dtype});
   }
   const auto cast = [dtype](Value* item) { return insert_cast(item, dtype); };
-  if (type->containedTypes().empty() || !is_tensor(type->containedType(0))) return value;
+  if (is_literal_container(value)) {
+    std::map<Value*, Value*> members;
+    for (Value* member : value->node()->inputs()) members[member] = cast(member);
+    return graph.insertNode(graph.createClone(value->node(), [&](Value* member) { return members.at(member); }))
+        ->output();
+  }
+  if (!holds_tensors(type)) return value;
   if (type->cast<c10::ListType>()) return insert_map(value, cast);
-  return type->cast<c10::OptionalType>() ? insert_if_present(value, cast) : value;
+  if (type->cast<c10::OptionalType>()) return insert_if_present(value, cast);
+  if (type->cast<c10::DictType>()) return insert_dict_map(value, cast);
+  const auto tuple = type->cast<c10::TupleType>();
+  if (!tuple) return value;
+  std::vector<Value*> members;
+  for (Value* member : torch::jit::createTupleUnpack(value).vec()) members.push_back(cast(member));
+  return graph.insertNode(graph.createTuple(members, tuple->name() ? tuple : nullptr))->output();
 }
 
 void compute_in(Node* node, Precision precision, at::ScalarType reduced) {

@@ -113,6 +113,24 @@ std::optional<c10::IValue> constant_argument(const Node* node, std::string_view 
   return value ? torch::jit::toIValue(value) : std::nullopt;
 }
 
+std::vector<std::optional<std::int64_t>> constant_ints(const Value* list) {
+  std::vector<std::optional<std::int64_t>> items;
+  if (const auto constant = torch::jit::toIValue(list); constant && constant->isIntList()) {
+    for (const auto item : constant->toIntVector()) items.emplace_back(item);
+  } else if (list->node()->kind() == prim::ListConstruct && list->type()->containedType(0)->cast<c10::IntType>()) {
+    for (const Value* item : list->node()->inputs()) items.push_back(torch::jit::constant_as<std::int64_t>(item));
+  }
+  return items;
+}
+
+Value* before_casts(Value* value) {
+  const Node* node = value->node();
+  const auto dtype = aten_name(node) == "to" ? constant_argument(node, "dtype") : std::nullopt;
+  const bool is_cast = aten_name(node).starts_with("_autocast_to_") || node->kind() == prim::unchecked_cast ||
+                       (dtype && dtype->isInt() && at::isFloatingType(dtype->toScalarType()));
+  return is_cast ? before_casts(node->input(0)) : value;
+}
+
 void set_argument(Node* node, std::string_view name, Value* value) {
   node->replaceInput(argument_index(node, name).value(), value);
 }

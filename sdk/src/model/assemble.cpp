@@ -8,6 +8,8 @@
 
 #include <kiln/tensors.hpp>
 
+#include "model/records.hpp"
+
 namespace kiln {
 namespace {
 
@@ -51,6 +53,10 @@ class Bindings {
   std::map<TensorIdentity, at::Tensor> tensors_;
 };
 
+bool has_record(const Weight& weight) { return weight.mask.defined() || weight.quantized; }
+
+bool has_records(const Model& model) { return std::ranges::any_of(model.weights(), has_record); }
+
 struct Attribute {
   std::string name;
   c10::IValue value;
@@ -64,11 +70,19 @@ class Rebuilder {
  public:
   Rebuilder(const Model& model, std::vector<PlacedMethod> methods)
       : model_(model), bindings_(model), methods_(std::move(methods)) {
-    for (const auto& weight : model.weights()) {
+    RecordLowering records(model);
+    for (const auto& placed : methods_) {
+      if (has_records(model)) records.lower(*placed.method.graph);
+      note_uses(*placed.method.graph);
+    }
+    for (const auto& weight : plain_weights(model)) {
       added_[parent_name(weight.name)].push_back({leaf_name(weight.name), bindings_.tensor_for(weight),
                                                   c10::TensorType::get(), weight.is_parameter, !weight.is_parameter});
     }
-    for (const auto& placed : methods_) note_uses(*placed.method.graph);
+    for (const auto& [name, value] : records.packed()) {
+      added_[parent_name(name)].push_back(
+          {leaf_name(name), value, value.isTensor() ? c10::TensorType::get() : value.type()});
+    }
   }
 
   jit::Module build() {
@@ -93,7 +107,15 @@ class Rebuilder {
 
   c10::IValue build_layer(const std::string& name, const jit::Module& original) {
     // A layer that is chosen at run time, as from a list by a computed index, is called by its own methods.
-    if (kept_whole_.contains(name)) return bindings_.rebound(original._ivalue());
+    if (kept_whole_.contains(name)) {
+      for (const auto& weight : model_.weights()) {
+        if (!is_within(weight.name, name) || !has_record(weight)) continue;
+        throw Error(std::format("`{}` cannot stay masked or be quantized: its layer is chosen at run time, from `{}`",
+                                weight.name, name),
+                    "leave that layer out, or make its mask permanent with `remove-reparam`");
+      }
+      return bindings_.rebound(original._ivalue());
+    }
 
     auto attributes = std::move(added_[name]);
     const auto type = original.type();
@@ -230,7 +252,7 @@ graph::Method rewritten_method(const Model& model, const std::string& layer, con
 jit::Module assemble(const Model& model, std::vector<PlacedMethod> methods, std::optional<c10::Device> spared) {
   // In a script, the CPU is named on purpose.
   if (model.capture() == Capture::Scripted && model.device().is_cpu()) spared = c10::kCPU;
-  bool is_untouched = model.architecture().is_native() && model.rewrites().empty();
+  bool is_untouched = model.architecture().is_native() && model.rewrites().empty() && !has_records(model);
   for (const auto& placed : methods) {
     if (graph::free_devices(*placed.method.graph, spared)) is_untouched = false;
   }
@@ -246,6 +268,29 @@ jit::Module assemble(const Model& model, std::vector<PlacedMethod> methods, std:
 std::shared_ptr<graph::Graph> graph::of(const Model& model, const EntryPoint& entry) {
   const auto located = model.locate(entry);
   return rewritten_method(model, located.layer, located.method).graph;
+}
+
+std::vector<std::shared_ptr<graph::Graph>> graph::methods_of(const Model& model, const EntryPoint& entry) {
+  std::vector<std::shared_ptr<Graph>> graphs;
+  std::set<std::string> unread;
+  for (const auto& weight : model.weights()) {
+    if (weight.is_parameter) unread.insert(weight.name);
+  }
+  const auto add = [&](const std::string& layer, const std::string& name) {
+    for (const Node* node : nodes(*graphs.emplace_back(rewritten_method(model, layer, name).graph))) {
+      if (node->kind() == prim::GetAttr) unread.erase(attribute_name(node->output()).value_or(""));
+    }
+  };
+  const auto located = model.locate(entry);
+  add(located.layer, located.method);
+  for (const auto& layer : model.layers()) {
+    const auto is_inside = [&](const std::string& name) { return is_within(name, layer.name); };
+    if (!layer.name.empty() && (!model.architecture().is_native() || std::ranges::none_of(unread, is_inside))) continue;
+    for (const auto& name : model.architecture().methods(layer.name)) {
+      if (!name.starts_with('_') && (layer.name != located.layer || name != located.method)) add(layer.name, name);
+    }
+  }
+  return graphs;
 }
 
 jit::Module graph::to_module(const Model& model, const EntryPoint& entry) {

@@ -9,6 +9,7 @@
 
 #include "files/readers.hpp"
 #include "model/assemble.hpp"
+#include "model/records.hpp"
 #include "model/values.hpp"
 
 namespace kiln {
@@ -103,13 +104,19 @@ void Model::set(const std::string& name, const at::Tensor& value) {
   }
   // Captured graphs rely on the type and the memory order that they were captured with.
   const auto conformed = laid_out_like(value.detach().cpu(), old);
-  edit(name, [&](Weight& tied) { tied.value = conformed; });
+  edit(name, [&](Weight& tied) { tied.set_value(conformed); });
 }
 
 void Model::edit(const std::string& name, const std::function<void(Weight&)>& change) {
   const auto tie = weight(name).tie;
+  // Tied weights share the tensors that the change makes. Quantized forms are each one's own.
+  const Weight* first = nullptr;
   for (auto& each : weights_) {
-    if (each.tie == tie) change(each);
+    if (each.tie != tie) continue;
+    change(each);
+    if (!first) first = &each;
+    each.value = first->value;
+    each.mask = first->mask;
   }
   forget();
 }
@@ -222,6 +229,10 @@ bool Model::is_random(const Example& example) const { return outcome(example).is
 NamedTensors state_dict(const Model& model) {
   NamedTensors tensors;
   for (const auto& weight : model.weights()) {
+    if (weight.quantized)
+      throw Error(std::format("`{}` is quantized, and a plain state_dict cannot hold that", weight.name));
+  }
+  for (const auto& weight : plain_weights(model)) {
     if (weight.is_persistent) tensors.emplace_back(weight.name, weight.value);
   }
   return tensors;

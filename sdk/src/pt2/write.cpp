@@ -1,4 +1,5 @@
 // Writes a .pt2 with its graph unchanged and new weights. An older layout comes out in the current one.
+#include <algorithm>
 #include <format>
 
 #include <kiln/format.hpp>
@@ -20,7 +21,8 @@ const pt2::Program& source_of(const Model& model) {
     throw Error("only a model that came from a .pt2 can be saved as one",
                 "capture it with torch.export, or save \"torchscript\"");
   }
-  if (!exported || !model.rewrites().empty()) {
+  const auto is_quantized = [](const Weight& weight) { return weight.quantized.has_value(); };
+  if (!exported || !model.rewrites().empty() || std::ranges::any_of(model.weights(), is_quantized)) {
     throw Error("a .pt2 is saved with its graph unchanged, but an earlier stage has changed the graph",
                 "save it before that stage, or save \"torchscript\"");
   }
@@ -87,12 +89,18 @@ void write_pt2(const std::filesystem::path& path, const Model& model, const Meta
   ZipWriter zip(path);
   zip.require_version(6);
 
+  // The graph has no place for masks, so they are made permanent.
+  std::map<std::string, at::Tensor> masked;
+  for (const auto& weight : model.weights()) {
+    if (weight.is_first_of_tie()) masked[weight.name] = weight.effective();
+  }
+
   Payloads weights(zip, "weights", "weight");
   Payloads constants(zip, "constants", "tensor");
   for (const auto& lifted : pt2::lifted_tensors(program)) {
     const Weight* weight = lifted.is_weight() ? &model.weight(lifted.name) : nullptr;
     (weight && lifted.is_persistent ? weights : constants)
-        .add(lifted.name, weight ? weight->value : program.tensors.at(lifted.name), lifted.kind == "parameter",
+        .add(lifted.name, weight ? masked.at(weight->tie) : program.tensors.at(lifted.name), lifted.kind == "parameter",
              weight && weight->requires_grad);
   }
   weights.finish();

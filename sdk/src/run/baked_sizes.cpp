@@ -20,19 +20,9 @@ struct Assumption {
   std::int64_t size;
 };
 
-std::vector<std::optional<std::int64_t>> known_items(const Value* list) {
-  std::vector<std::optional<std::int64_t>> items;
-  if (const auto constant = torch::jit::toIValue(list); constant && constant->isIntList()) {
-    for (const auto item : constant->toIntVector()) items.emplace_back(item);
-  } else if (list->node()->kind() == c10::prim::ListConstruct) {
-    for (const Value* item : list->node()->inputs()) items.push_back(torch::jit::constant_as<std::int64_t>(item));
-  }
-  return items;
-}
-
 /// `x.view(int(x.size(0)), -1)`: the -1 absorbs any other size without an error.
 void add_reshape(Node* node, std::vector<Assumption>& found) {
-  const auto target = known_items(node->input(1));
+  const auto target = graph::constant_ints(node->input(1));
   const auto inferred = std::ranges::find(target, -1);
   if (inferred == target.end()) return;
   // Only up to the first constant can the sizes be taken for the input's own.

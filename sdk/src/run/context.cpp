@@ -28,13 +28,14 @@ void Context::apply(const std::string& name, Stage& stage, const Declaration& de
 
   stage.run(*this);
 
-  if (!model_ || (before && before->is_same_state(*model_))) return;
   if (starts_afresh) {
     history_.clear();
     examples_ = std::make_shared<std::vector<std::unique_ptr<Examples>>>();
   }
-  history_.push_back({name, redefines ? Effect::Redefines : declaration.effect(), *model_});
-  if (redefines) reference_ = reference.value_or(*model_);
+  if (model_ && (starts_afresh || !before || !before->is_same_state(*model_))) {
+    history_.push_back({name, redefines ? Effect::Redefines : declaration.effect(), *model_});
+    if (redefines) reference_ = reference.value_or(*model_);
+  }
   if (!redefines && declaration.effect() == Effect::Approximates && has_examples()) report_drift();
 }
 
@@ -82,7 +83,7 @@ const Model& Context::reference() const { return reference_ ? *reference_ : mode
 bool Context::is_approximate() const { return std::ranges::count(history_, Effect::Approximates, &State::effect) > 0; }
 
 bool Context::has_examples() const {
-  if (history_.empty()) return false;
+  if (history_.empty() || !examples_) return false;
   const auto& source = history_.front().model;
   return !job_->inputs.specs.empty() || !source.recorded_inputs(entry_).empty() || source.signature(entry_).empty();
 }

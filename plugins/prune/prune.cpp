@@ -1,0 +1,189 @@
+#include <algorithm>
+#include <format>
+#include <random>
+#include <set>
+
+#include <ATen/CPUGeneratorImpl.h>
+
+#include <kiln/compression.hpp>
+#include <kiln/kiln.hpp>
+#include <kiln/reparametrization.hpp>
+
+#include "selection.hpp"
+
+namespace kiln::prune {
+namespace {
+
+at::Tensor mask_of(const Weight& weight) {
+  return weight.mask.defined() ? weight.mask : at::ones(weight.value.sizes(), at::kBool);
+}
+
+/// Each weight, and each round of pruning it, draws its own numbers, whatever else is pruned.
+at::Generator generator_for(const Weight& weight, std::uint64_t seed) {
+  std::vector<std::uint64_t> entropy(weight.name.begin(), weight.name.end());
+  const std::uint64_t kept = weight.mask.defined() ? weight.mask.sum().item<std::int64_t>() : 0;
+  entropy.insert(entropy.end(), {seed, seed >> 32U, kept});
+  std::seed_seq sequence(entropy.begin(), entropy.end());
+  return at::detail::createCPUGenerator(std::mt19937_64(sequence)());
+}
+
+class Prune final : public Stage {
+ public:
+  void declare(Declaration& stage) override {
+    stage.summary("Mask the least important weights, as torch.nn.utils.prune does.")
+        .effect(Effect::Approximates)
+        .needs("model")
+        .provides("masks");
+    stage.option("pruning_fn", function_name_, "How weights are ranked.")
+        .required()
+        .choices(registry::names("pruning function"));
+    stage.option("amount", amount_, "How much of what is left to prune: an integer is a count, a float a fraction.")
+        .required()
+        .range(0);
+    stage.option("keys_to_prune", keys_, "The parameters of each layer to prune, as globs.");
+    stage.option("layers_to_prune", layers_,
+                 "The layers to prune, as globs. Without it, every layer that has the key.");
+    stage.option("dim", dim_, "The dimension whose slices a structured method prunes.");
+    stage.option("l_norm", l_norm_, "The order of the norm that ranks slices in ln_structured.");
+    stage.option("scope", scope_, "Whether `amount` holds for each weight, or for all together.")
+        .choices({"layer", "global"});
+  }
+
+  void check(Review& review) override {
+    function_ = std::static_pointer_cast<PruningFunction>(registry::create("pruning function", function_name_));
+    if (const auto* fraction = std::get_if<double>(&amount_); fraction && *fraction > 1) {
+      review.error("amount", std::format("`amount` cannot be the fraction {}", to_string(Literal{*fraction})),
+                   "a fraction is at most 1.0, and a count has no decimal point");
+    }
+    const auto expect = [&](const char* option, bool is_needed, const char* example) {
+      if (review.is_set(option) == is_needed) return;
+      review.error(option, std::format("`{}` {} `{}`", function_name_, is_needed ? "needs" : "does not take", option),
+                   is_needed ? example : "remove it");
+    };
+    expect("dim", function_->is_structured(), "add `dim = 0` to prune output channels");
+    expect("l_norm", function_->needs_norm(), "add `l_norm = 2` for the Euclidean norm");
+    if (scope_ == "global" && function_->is_structured()) {
+      review.error("scope", "slices of different layers cannot be ranked together",
+                   "use an unstructured method, or `scope = \"layer\"`");
+    }
+    if (keys_.empty())
+      review.error("keys_to_prune", "`keys_to_prune` is empty", "name a parameter, such as \"weight\"");
+    if (layers_ && layers_->empty())
+      review.error("layers_to_prune", "`layers_to_prune` is empty", "remove it to prune every layer");
+  }
+
+  void run(Context& context) override {
+    auto model = context.model();
+    for (const auto& captured : captured_reparametrizations(model)) {
+      if (captured.kind == Reparametrization::Kind::Mask) absorb(model, captured);
+    }
+    const auto names = choose_weights(model, context);
+    if (scope_ == "global") {
+      prune_together(model, names, context.seed());
+    } else {
+      for (const auto& name : names) {
+        context.progress("pruning", &name - names.data(), names.size());
+        prune_together(model, {name}, context.seed());
+      }
+    }
+    context.info(std::format("pruned {}; zeros alone make a dense file neither smaller nor faster",
+                             count_of(names.size(), "weight")));
+    set_compressed(context, model, names);
+  }
+
+ private:
+  bool has_key(const Weight& weight) const {
+    return weight.is_parameter &&
+           std::ranges::any_of(keys_, [&](const auto& key) { return matches_glob(key, leaf_name(weight.name)); });
+  }
+
+  /// The weights of the layers that a glob names or, if those have none, of the layers within them.
+  Names weights_of(const Model& model, const std::string& glob) const {
+    const auto layers = layers_matching(model, glob, "layers_to_prune");
+    Names own;
+    Names within;
+    for (const auto& weight : model.weights()) {
+      if (!has_key(weight)) continue;
+      if (std::ranges::count(layers, parent_name(weight.name)) > 0) own.push_back(weight.name);
+      if (std::ranges::any_of(layers, [&](const auto& layer) { return is_within(weight.name, layer); }))
+        within.push_back(weight.name);
+    }
+    if (within.empty() && layers_)
+      throw Error(std::format("no layer of `{}` has a parameter {}", glob, list_names(keys_)),
+                  "change `keys_to_prune` or `layers_to_prune`");
+    return own.empty() ? within : own;
+  }
+
+  /// One name for each tensor to prune.
+  Names choose_weights(const Model& model, const Context& context) const {
+    std::set<std::string> chosen;
+    for (const auto& glob : layers_.value_or(Names{"*"}))
+      std::ranges::copy(weights_of(model, glob), std::inserter(chosen, chosen.end()));
+    require_each_key(model, chosen);
+
+    Names names;
+    Names too_flat;
+    std::set<std::string> ties;
+    for (const auto& weight : model.weights()) {
+      if (!chosen.contains(weight.name) || !ties.insert(weight.tie).second) continue;
+      const auto rank = weight.value.dim();
+      (!dim_ || (rank > 1 && *dim_ >= -rank && *dim_ < rank) ? names : too_flat).push_back(weight.name);
+    }
+    const auto is_named = [&](const std::string& name) {
+      return layers_ && std::ranges::count(*layers_, parent_name(name)) > 0 && keys_.size() == 1;
+    };
+    if (names.empty() || std::ranges::any_of(too_flat, is_named)) {
+      throw Error(std::format("{} cannot lose slices along dimension {}", list_names(too_flat), dim_.value_or(0)),
+                  "structured pruning needs that dimension, and at least two");
+    }
+    if (!too_flat.empty()) context.info("left whole, having no such slices: " + list_names(too_flat));
+    return names;
+  }
+
+  void require_each_key(const Model& model, const std::set<std::string>& chosen) const {
+    for (const auto& key : keys_) {
+      if (std::ranges::any_of(chosen, [&](const auto& name) { return matches_glob(key, leaf_name(name)); })) continue;
+      std::set<std::string> known;
+      for (const auto& weight : model.weights()) {
+        if (weight.is_parameter) known.insert(leaf_name(weight.name));
+      }
+      throw Error(std::format("no chosen layer has a parameter `{}`", key), suggest(key, {known.begin(), known.end()}));
+    }
+  }
+
+  void prune_together(Model& model, const Names& names, std::uint64_t seed) const {
+    const auto slice_dim = [&](const Weight& weight) {
+      return dim_ ? c10::maybe_wrap_dim(*dim_, weight.value.dim()) : 0;
+    };
+    std::vector<Candidates> groups;
+    for (const auto& name : names) {
+      const Weight& weight = model.weight(name);
+      const auto values = weight.effective();
+      groups.push_back({function_->importance(values.to(at::promote_types(values.scalar_type(), at::kFloat)),
+                                              {slice_dim(weight), l_norm_, generator_for(weight, seed)}),
+                        dim_ ? mask_of(weight).movedim(slice_dim(weight), 0).flatten(1).any(1) : mask_of(weight)});
+    }
+    drop_lowest(groups, amount_, std::format("{} of {}", dim_ ? "slices" : "elements", list_names(names, 3)));
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      const Weight& weight = model.weight(names[i]);
+      auto mask = groups[i].kept;
+      if (dim_) mask = (mask_of(weight).movedim(slice_dim(weight), -1) & mask).movedim(-1, slice_dim(weight));
+      model.edit(names[i], [&](Weight& edited) { edited.set_mask(mask); });
+    }
+  }
+
+  std::string function_name_;
+  std::shared_ptr<PruningFunction> function_;
+  Amount amount_;
+  Names keys_{"weight"};
+  std::optional<Names> layers_;
+  std::optional<std::int64_t> dim_;
+  std::optional<double> l_norm_;
+  std::string scope_ = "layer";
+};
+
+}  // namespace
+
+KILN_PLUGIN(Prune, "prune")
+
+}  // namespace kiln::prune

@@ -1,0 +1,175 @@
+#include <algorithm>
+#include <format>
+#include <set>
+
+#include <kiln/compression.hpp>
+#include <kiln/kernels.hpp>
+#include <kiln/kiln.hpp>
+
+#include "survey.hpp"
+
+namespace kiln::quantize {
+namespace {
+
+using Kind = QuantizationScheme::Kind;
+
+bool is_table(std::string_view type) { return type == "Embedding" || type == "EmbeddingBag"; }
+
+bool has_kernel(std::string_view type) {
+  static const std::set<std::string_view> products{"Linear", "LSTM", "GRU", "LSTMCell", "GRUCell", "RNNCell"};
+  return is_table(type) || products.contains(type);
+}
+
+bool has_engine(at::QEngine engine) { return std::ranges::count(at::Context::supportedQEngines(), engine) > 0; }
+
+/// A list of layer types, names and globs.
+class Selection {
+ public:
+  Selection(const Model& model, const Names& entries, const std::string& option) {
+    for (const auto& entry : entries) {
+      const auto type = without_package(entry);
+      types_.insert(type);
+      if (!has_kernel(type)) std::ranges::copy(layers_selected(model, entry, option), std::back_inserter(layers_));
+    }
+  }
+
+  bool names_type(const std::string& type) const { return types_.contains(type); }
+
+  bool contains(const Usage& usage) const {
+    return names_type(usage.kind) ||
+           std::ranges::any_of(layers_, [&](const auto& layer) { return is_within(usage.weight, layer); });
+  }
+
+ private:
+  std::set<std::string> types_;
+  Names layers_;
+};
+
+class Quantize final : public Stage {
+ public:
+  void declare(Declaration& stage) override {
+    stage.summary("Quantize weights for dynamic kernels, as quantize_dynamic does.")
+        .effect(Effect::Approximates)
+        .needs("model")
+        .provides("quantized weights");
+    stage.option("dtype", dtype_, "qint8 and float16 take linear and recurrent layers; quint8 takes embeddings.")
+        .choices({"qint8", "float16", "quint8"});
+    stage.option("qconfig_spec", spec_,
+                 "The layers to quantize: types, names or globs. Without it, all that `dtype` takes.");
+    stage.option("exclude", exclude_, "The layers to leave in float: types, names or globs.");
+    stage.option("per_channel", per_channel_, "qint8: a scale for each output channel, not one for the whole weight.");
+    stage
+        .option("engine", engine_,
+                "The kernels that verify the model; qnnpack where there is no x86. A loader uses its own.")
+        .choices({"x86", "fbgemm", "qnnpack"});
+    stage.option("mode", mode_, "Activations are quantized as they come.").choices({"dynamic"});
+  }
+
+  void check(Review& review) override {
+    if (engine_ != "qnnpack" && !has_engine(at::QEngine::X86)) engine_ = "qnnpack";
+    if (engine_ == "qnnpack" && !has_engine(at::QEngine::QNNPACK))
+      review.error("engine", "this LibTorch has no qnnpack", "use \"x86\", or another LibTorch");
+    if (engine_ == "qnnpack" && dtype_ == "float16")
+      review.error("dtype", "the qnnpack engine has no float16 kernels",
+                   "use \"qint8\", the x86 engine, or `amp-init`");
+    if (per_channel_ && dtype_ == "float16")
+      review.error("per_channel", "float16 has no scales", "remove `per_channel`");
+    for (const auto& entry : spec_.value_or(Names())) {
+      const auto type = without_package(entry);
+      if (!has_kernel(type) || takes(type)) continue;
+      review.error("qconfig_spec", std::format("{} cannot be quantized to {}", type, dtype_),
+                   std::format("give it a `quantize` stage of its own, with `dtype = \"{}\"`",
+                               is_table(type) ? "quint8" : "qint8"));
+    }
+  }
+
+  void run(Context& context) override {
+    if (!context.model().device().is_cpu())
+      throw Error("quantized kernels run only on the CPU",
+                  "set `device = \"cpu\"` in a `set-mode` stage before this one");
+    auto model = context.model();
+    graph::expose_kernels(model);
+    const Selection wanted(model, spec_.value_or(Names{"*"}), "qconfig_spec");
+    const Selection excluded(model, exclude_, "exclude");
+
+    std::map<std::string, std::int64_t> axes;
+    std::map<std::string, std::set<std::string>> left_in_float;
+    for (const auto& usage : survey(model, context.entry_point())) {
+      if (model.weight(usage.weight).quantized) continue;
+      const auto reason = excluded.contains(usage) ? "`exclude` has them" : obstacle(usage, model, wanted);
+      if (reason.empty()) axes[usage.weight] = usage.output_axis;
+      if (!reason.empty()) left_in_float[reason].insert(label_of(usage.weight));
+    }
+
+    Names explanations;
+    Literal::Table reasons;
+    for (const auto& [reason, layers] : left_in_float) {
+      explanations.push_back(
+          std::format("left in float, as {}: {}", reason, list_names({layers.begin(), layers.end()})));
+      for (const auto& layer : layers) reasons.emplace_back(layer, Literal{reason});
+    }
+    if (axes.empty())
+      throw Error(join({std::format("there is nothing to quantize to {}", dtype_), join(explanations, "\n    ")},
+                       explanations.empty() ? "" : ":\n    "));
+
+    const auto names = quantize(model, axes, context);
+    context.info(std::format("quantized {} to {}", count_of(names.size(), "weight"), dtype_));
+    for (const auto& explanation : explanations) context.info(explanation);
+    if (dtype_ == "float16")
+      context.info("LibTorch saves float16 kernels' weights as float32; `amp-init` O2 halves a file");
+    context.metric("quantized", {std::ssize(names)});
+    context.metric("left_in_float", {reasons});
+    set_compressed(context, model, names);
+  }
+
+ private:
+  bool takes(std::string_view type) const { return is_table(type) == (dtype_ == "quint8"); }
+
+  static std::string label_of(const std::string& weight) {
+    return parent_name(weight).empty() ? weight : parent_name(weight);
+  }
+
+  std::string obstacle(const Usage& usage, const Model& model, const Selection& wanted) const {
+    const auto layer = parent_name(usage.weight);
+    const bool is_attention =
+        model.layer(layer).type == "MultiheadAttention" || model.layer(parent_name(layer)).type == "MultiheadAttention";
+    if (is_attention && !wanted.names_type("MultiheadAttention"))
+      return "quantize_dynamic leaves MultiheadAttention, unless `qconfig_spec` has that type";
+    if (!usage.obstacle.empty()) return usage.obstacle;
+    if (!takes(usage.kind)) return std::format("{} needs another `dtype`", usage.kind);
+    if (!wanted.contains(usage)) return "`qconfig_spec` does not have them";
+    if (dtype_ == "float16" && !all_finite(model.weight(usage.weight).value.to(at::kHalf)))
+      return "their weights overflow float16";
+    return {};
+  }
+
+  Names quantize(Model& model, const std::map<std::string, std::int64_t>& axes, const Context& context) const {
+    const auto kind = dtype_ == "float16"  ? Kind::Float16
+                      : dtype_ == "quint8" ? Kind::UInt8Rows
+                      : per_channel_       ? Kind::Int8PerChannel
+                                           : Kind::Int8;
+    Names names;
+    auto weights = model.weights();
+    for (auto& weight : weights) {
+      if (!axes.contains(weight.name)) continue;
+      context.progress("quantizing", names.size(), axes.size());
+      weight.quantized = Quantized(weight.effective(), {kind, axes.at(weight.name), engine_});
+      names.push_back(weight.name);
+    }
+    model.replace_weights(std::move(weights));
+    return names;
+  }
+
+  std::string dtype_ = "qint8";
+  std::optional<Names> spec_;
+  Names exclude_;
+  bool per_channel_ = false;
+  std::string engine_ = "x86";
+  std::string mode_ = "dynamic";
+};
+
+}  // namespace
+
+KILN_PLUGIN(Quantize, "quantize")
+
+}  // namespace kiln::quantize

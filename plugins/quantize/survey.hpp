@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <kiln/model.hpp>
+
+namespace kiln::quantize {
+
+/// What a model does with one of its parameters of two or more dimensions.
+struct Usage {
+  std::string weight;
+  std::string kind;  ///< The PyTorch layer that computes the same, such as "Linear". Empty if none with a kernel does.
+  std::int64_t output_axis = 0;
+  std::string obstacle;  ///< Why it cannot be quantized, or nothing.
+};
+
+/// In the order of the weights. Those that no method reads are left out.
+std::vector<Usage> survey(const Model& model, const EntryPoint& entry);
+
+}  // namespace kiln::quantize

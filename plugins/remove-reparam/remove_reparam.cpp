@@ -1,0 +1,82 @@
+#include <algorithm>
+#include <format>
+
+#include <kiln/compression.hpp>
+#include <kiln/kiln.hpp>
+#include <kiln/reparametrization.hpp>
+
+namespace kiln {
+namespace {
+
+class RemoveReparam final : public Stage {
+ public:
+  void declare(Declaration& stage) override {
+    stage.summary("Make masks permanent, and fold weight norm and spectral norm, restoring the plain names.")
+        .needs("model");
+    stage.option("keys_to_prune", keys_, "The parameters of each layer to make plain, as globs. Without it, all.");
+    stage.option("layers_to_prune", layers_, "The layers to act on and within, as globs. Without it, all.");
+  }
+
+  void check(Review& review) override {
+    if (!keys_ && !layers_) review.withdraws("masks");
+  }
+
+  void run(Context& context) override {
+    auto model = context.model();
+    const auto captured = captured_reparametrizations(model);
+    Names candidates;
+    for (const auto& weight : model.weights()) {
+      if (weight.mask.defined()) candidates.push_back(weight.name);
+    }
+    for (const auto& each : captured) candidates.push_back(each.name);
+
+    const auto names = choose(model, candidates);
+    for (const auto& each : captured) {
+      if (std::ranges::count(names, each.name) > 0) absorb(model, each);
+    }
+    for (const auto& name : names) model.edit(name, &Weight::fold_mask);
+
+    if (names.empty()) {
+      context.warn("there is nothing to remove: no weight is pruned, weight-normed or spectral-normed at this point");
+    } else {
+      context.info(std::format("made {} plain", count_of(names.size(), "weight")));
+    }
+    set_compressed(context, model, names);
+    if (context.has_examples()) context.report_drift();
+  }
+
+ private:
+  /// The candidates that the options name. Each glob must name one.
+  Names choose(const Model& model, Names candidates) const {
+    const auto narrow = [&](const std::optional<Names>& globs, const char* option, const auto& matcher_for) {
+      if (!globs) return;
+      Names chosen;
+      for (const auto& glob : *globs) {
+        const auto before = chosen.size();
+        std::ranges::copy_if(candidates, std::back_inserter(chosen), matcher_for(glob));
+        if (chosen.size() == before)
+          throw Error(std::format("`{}` has `{}`, which has nothing to remove", option, glob),
+                      "the weights that do are " + list_names(candidates));
+      }
+      std::erase_if(candidates, [&](const auto& name) { return std::ranges::count(chosen, name) == 0; });
+    };
+    narrow(layers_, "layers_to_prune", [&](const std::string& glob) {
+      return [layers = layers_matching(model, glob, "layers_to_prune")](const std::string& name) {
+        return std::ranges::any_of(layers, [&](const auto& layer) { return is_within(name, layer); });
+      };
+    });
+    narrow(keys_, "keys_to_prune", [](const std::string& glob) {
+      return [glob](const std::string& name) { return matches_glob(glob, leaf_name(name)); };
+    });
+    return candidates;
+  }
+
+  std::optional<Names> keys_;
+  std::optional<Names> layers_;
+};
+
+}  // namespace
+
+KILN_PLUGIN(RemoveReparam, "remove-reparam")
+
+}  // namespace kiln

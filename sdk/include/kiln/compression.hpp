@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include <ATen/core/Generator.h>
+
+#include <kiln/context.hpp>
+
+namespace kiln {
+
+struct PruningRequest {
+  std::int64_t dim = 0;  ///< Counted from the front. Only for a structured function.
+  std::optional<double> l_norm;
+  at::Generator generator;  ///< Follows the pipeline's seed.
+};
+
+/// A way to rank what `prune` removes. Register one with KILN_PRUNING_FUNCTION.
+class PruningFunction {
+ public:
+  virtual ~PruningFunction() = default;
+
+  /// Whether it removes whole slices along `dim`.
+  virtual bool is_structured() const { return false; }
+  virtual bool needs_norm() const { return false; }
+
+  /// A score for each element or, if structured, for each slice. The lowest go first.
+  virtual at::Tensor importance(const at::Tensor& weight, const PruningRequest& request) const = 0;
+};
+
+/// The names of the layers that a glob matches. None is an error that names `option`.
+Names layers_matching(const Model& model, const std::string& glob, const std::string& option);
+
+/// The same, unless the entry is the type of some layers, as "LayerNorm" or "torch.nn.LayerNorm" is.
+Names layers_selected(const Model& model, const std::string& entry, const std::string& option);
+
+/// "Linear" for "torch.nn.Linear" and "nn.Linear".
+std::string without_package(const std::string& type);
+
+/// Makes `after` the model, and reports the bytes before and after, and the sparsity of `touched` and of the whole.
+void set_compressed(Context& context, const Model& after, const Names& touched);
+
+}  // namespace kiln

@@ -1,0 +1,212 @@
+// The only code that touches quantized tensors and the `quantized::` operators, which are deprecated upstream.
+#include "model/quantized_kernels.hpp"
+
+#include <algorithm>
+#include <format>
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <kiln/autocast.hpp>
+
+namespace kiln {
+namespace {
+
+using graph::insert;
+using graph::KernelCall;
+using graph::Value;
+using Scheme = QuantizationScheme::Kind;
+using Values = std::vector<Value*>;
+
+c10::IValue call_operator(const char* name, std::vector<c10::IValue> stack) {
+  c10::Dispatcher::singleton().findSchemaOrThrow(name, "").callBoxed(stack);
+  return stack.front();
+}
+
+class Lowering {
+ public:
+  Lowering(const KernelCall& call, const Model& model, std::map<std::string, c10::IValue>& packed)
+      : call_(call), model_(model), packed_(packed), graph_(*call.node->owningGraph()) {}
+
+  void run() {
+    at::globalContext().setQEngine(scheme().engine == "qnnpack" ? at::QEngine::QNNPACK : at::QEngine::X86);
+    const graph::Beside beside(call_.node);
+    const auto results = compute();
+    for (std::size_t i = 0; i < results.size(); ++i) call_.node->output(i)->replaceAllUsesWith(restored(results[i]));
+    call_.node->destroy();
+  }
+
+ private:
+  const Weight& weight(std::size_t index = 0) const { return model_.weight(call_.matrices[index].weight); }
+  const Quantized& quantized(std::size_t index = 0) const { return weight(index).quantized.value(); }
+  const QuantizationScheme& scheme() const { return quantized().scheme; }
+  Value* argument(const char* name) const { return graph::argument(call_.node, name); }
+  bool is_table() const {
+    return call_.kind == KernelCall::Kind::Embedding || call_.kind == KernelCall::Kind::EmbeddingBag;
+  }
+
+  // The kernels take and give float32, whatever the graph around them computes in.
+  bool is_mixed() const { return call_.has_casts || weight().value.scalar_type() != at::kFloat; }
+  Value* full(Value* value) const { return is_mixed() ? graph::insert_cast(value, at::kFloat) : value; }
+  Value* restored(Value* result) const {
+    if (!is_mixed()) return result;
+    return is_table() ? insert(graph_, "aten::to", {result, weight().value.scalar_type()})
+                      : insert(graph_, "aten::type_as", {result, call_.input});
+  }
+
+  Values compute() {
+    switch (call_.kind) {
+      case KernelCall::Kind::Linear: return {linear()};
+      case KernelCall::Kind::Recurrent: return recurrent();
+      case KernelCall::Kind::Cell: return cell();
+      case KernelCall::Kind::Embedding: return {embedding()};
+      case KernelCall::Kind::EmbeddingBag: break;
+    }
+    return {embedding_bag()};
+  }
+
+  at::Tensor bias(std::size_t index) const {
+    const auto& matrix = call_.matrices[index];
+    return matrix.bias.empty() ? at::zeros({weight(index).value.size(matrix.output_axis)})
+                               : model_.weight(matrix.bias).effective().to(at::kFloat).contiguous();
+  }
+
+  c10::IValue pack_matrix(std::size_t index) const {
+    const auto& matrix = quantized(index);
+    const auto axis = call_.matrices[index].output_axis;
+    const auto values = matrix.values.transpose(0, axis).contiguous();
+    if (matrix.scheme.kind == Scheme::Float16)
+      return call_operator("quantized::linear_prepack_fp16", {values.to(at::kFloat), bias(index)});
+    const auto tensor = matrix.scheme.kind == Scheme::Int8
+                            ? at::_make_per_tensor_quantized_tensor(values, matrix.scales.item<double>(), 0)
+                            : at::_make_per_channel_quantized_tensor(values, matrix.scales.flatten().to(at::kDouble),
+                                                                     matrix.zero_points.flatten().to(at::kLong), 0);
+    return call_operator("quantized::linear_prepack", {tensor, bias(index)});
+  }
+
+  /// Reads the packed form of a matrix, made on first use. A matrix that is used in several ways has one for each.
+  Value* read_packed(std::size_t index, const std::function<c10::IValue()>& pack) {
+    const auto& matrix = call_.matrices[index];
+    auto name = matrix.weight + "_packed" + (matrix.output_axis == 0 ? "" : "_t");
+    if (!matrix.bias.empty())
+      name +=
+          "_" +
+          join(split(is_within(matrix.bias, parent_name(matrix.weight)) ? leaf_name(matrix.bias) : matrix.bias, '.'),
+               "_");
+    if (!packed_.contains(name)) packed_[name] = pack();
+    return graph::insert_attribute(graph_, name, packed_[name].type());
+  }
+
+  Value* read_matrix(std::size_t index) {
+    return read_packed(index, [&] { return pack_matrix(index); });
+  }
+
+  Value* linear() {
+    // The kernel needs two dimensions at least.
+    Value* rows = insert(graph_, "aten::unsqueeze", {full(call_.input), 0});
+    // Activations get 7 bits, so that sums of pairs cannot saturate on a CPU without VNNI.
+    constexpr bool reduces_range = true;
+    Value* product = scheme().kind == Scheme::Float16
+                         ? insert(graph_, "quantized::linear_dynamic_fp16", {rows, read_matrix(0)})
+                         : insert(graph_, "quantized::linear_dynamic", {rows, read_matrix(0), reduces_range});
+    product = insert(graph_, "aten::squeeze", {product, 0});
+    return call_.addend ? insert(graph_, "aten::add", {product, call_.addend}) : product;
+  }
+
+  Values recurrent() {
+    Values cells;
+    for (std::size_t i = 0; i < call_.matrices.size(); i += 2) {
+      cells.push_back(read_packed(i, [&] {
+        return scheme().kind == Scheme::Float16
+                   ? call_operator("quantized::make_quantized_cell_params_fp16", {pack_matrix(i), pack_matrix(i + 1)})
+                   : call_operator("quantized::make_quantized_cell_params_dynamic",
+                                   {pack_matrix(i), pack_matrix(i + 1), bias(i), bias(i + 1), true});
+      }));
+    }
+    graph::set_argument(call_.node, "has_biases", graph_.insertConstant(true));  // They are zeros if it had none.
+    std::vector<torch::jit::NamedValue> arguments;
+    for (Value* input : call_.node->inputs()) {
+      arguments.emplace_back(input == argument("params")
+                                 ? graph_.insertNode(graph_.createList(cells.front()->type(), cells))->output()
+                                 : full(input));
+    }
+    if (graph::aten_name(call_.node) == "gru") return unpacked(insert(graph_, "aten::quantized_gru", arguments));
+    const auto dtype = scheme().kind == Scheme::Float16 ? at::kHalf : at::kQInt8;
+    return unpacked(insert(graph_, "aten::quantized_lstm", arguments,
+                           {{"dtype", c10::IValue(dtype)}, {"use_dynamic", c10::IValue(true)}}));
+  }
+
+  Values cell() {
+    const auto name = std::format("quantized::quantized_{}_dynamic", graph::aten_name(call_.node));
+    return unpacked(insert(graph_, name.c_str(),
+                           {full(call_.input), full(argument("hx")), read_matrix(0), read_matrix(1),
+                            c10::IValue(bias(0)), c10::IValue(bias(1))}));
+  }
+
+  static Values unpacked(Value* result) {
+    return result->type()->cast<c10::TupleType>() ? torch::jit::createTupleUnpack(result).vec() : Values{result};
+  }
+
+  Value* read_table() {
+    return read_packed(0, [&] {
+      const auto& table = quantized();
+      return call_operator("quantized::embedding_bag_prepack",
+                           {at::_make_per_channel_quantized_tensor(table.values.contiguous(), table.scales.flatten(),
+                                                                   table.zero_points.flatten(), 0)});
+    });
+  }
+
+  Value* rows_of(Value* indices) {
+    return insert(graph_, "quantized::embedding_byte",
+                  {read_table(), insert(graph_, "aten::contiguous", {insert(graph_, "aten::flatten", {indices})})});
+  }
+
+  Value* embedding() {
+    Value* width =
+        graph_.insertNode(graph_.createList(c10::IntType::get(), {graph_.insertConstant(weight().value.size(1))}))
+            ->output();
+    return insert(
+        graph_, "aten::reshape",
+        {rows_of(call_.input), insert(graph_, "aten::add", {insert(graph_, "aten::size", {call_.input}), width})});
+  }
+
+  /// LibTorch's quantized bag always sums, whatever its mode says. So this looks the rows up, and bags those in float.
+  Value* embedding_bag() {
+    Value* rows = rows_of(call_.input);
+    Value* indices = insert(graph_, "aten::flatten", {call_.input});
+    Value* places = insert(graph_, "aten::type_as",
+                           {insert(graph_, "aten::arange", {insert(graph_, "aten::numel", {indices})}), indices});
+    graph::Node* bag = graph_.insertNode(graph_.createClone(call_.node, [](Value* value) { return value; }));
+    const graph::Beside beside(bag);
+    if (const auto padding = graph::constant_argument(bag, "padding_idx");
+        padding && padding->isInt() && padding->toInt() >= 0) {
+      // Every padding index goes to one added row in front, which the bag then skips.
+      places = insert(graph_, "aten::masked_fill",
+                      {insert(graph_, "aten::add", {places, 1}), insert(graph_, "aten::eq", {indices, *padding}), 0});
+      rows = insert(graph_, "aten::constant_pad_nd", {rows, c10::IValue(std::vector<std::int64_t>{0, 0, 1, 0})});
+      graph::set_argument(bag, "padding_idx", graph_.insertConstant(0));
+    }
+    graph::set_argument(bag, "weight", rows);
+    graph::set_argument(bag, "indices", insert(graph_, "aten::reshape_as", {places, call_.input}));
+    graph::set_argument(bag, "per_sample_weights", full(argument("per_sample_weights")));
+    return bag->output(0);
+  }
+
+  const KernelCall& call_;
+  const Model& model_;
+  std::map<std::string, c10::IValue>& packed_;
+  graph::Graph& graph_;
+};
+
+}  // namespace
+
+void lower_if_quantized(const KernelCall& call, const Model& model, std::map<std::string, c10::IValue>& packed) {
+  const bool is_table = call.kind == KernelCall::Kind::Embedding || call.kind == KernelCall::Kind::EmbeddingBag;
+  const auto fits = [&](const KernelCall::Matrix& matrix) {
+    const auto& quantized = model.weight(matrix.weight).quantized;
+    if (!quantized || is_table != (quantized->scheme.kind == Scheme::UInt8Rows)) return false;
+    return quantized->scheme.kind != Scheme::Int8PerChannel || quantized->scheme.channel_axis == matrix.output_axis;
+  };
+  if (std::ranges::all_of(call.matrices, fits)) Lowering(call, model, packed).run();
+}
+
+}  // namespace kiln

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include <kiln/kernels.hpp>
+
+namespace kiln {
+
+/// Replaces a call whose matrices are all quantized by LibTorch's dynamic kernel, and adds its packed weights.
+void lower_if_quantized(const graph::KernelCall& call, const Model& model, std::map<std::string, c10::IValue>& packed);
+
+}  // namespace kiln

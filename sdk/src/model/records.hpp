@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include <kiln/graph.hpp>
+
+namespace kiln {
+
+/// Turns the masks and quantized values of a model's weights into TorchScript operators.
+class RecordLowering {
+ public:
+  explicit RecordLowering(const Model& model) : model_(model) {}
+
+  void lower(graph::Graph& graph);
+
+  /// The attributes that the lowered graphs read in place of quantized weights. Packing happens here, not per call.
+  const std::map<std::string, c10::IValue>& packed() const { return packed_; }
+
+ private:
+  void lower_read(graph::Value* read, const Weight& weight);
+
+  const Model& model_;
+  std::map<std::string, c10::IValue> packed_;
+};
+
+/// A weight's tensors under the names that PyTorch gives them: `weight_orig` and `weight_mask` if it is pruned.
+std::vector<Weight> plain_weights(const Model& model);
+
+}  // namespace kiln
