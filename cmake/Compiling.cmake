@@ -1,3 +1,9 @@
+include(CheckIncludeFileCXX)
+check_include_file_cxx(format KILN_HAS_STD_FORMAT)
+if(NOT KILN_HAS_STD_FORMAT)
+  message(FATAL_ERROR "torchkiln needs C++20's <format>: use GCC 13 or later, or let ./dev bring a compiler.")
+endif()
+
 # Designated initialisers leave fields to their defaults on purpose.
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)
 

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <kiln/model.hpp>
+#include <kiln/context.hpp>
 
 namespace kiln::load_checkpoint {
 
 /// Throws if the model file's graph holds a weight as a constant, so that the checkpoint's value would have no effect.
-/// Tracing does that to `weight.data`, and to a tensor that was derived from a weight beforehand.
-void refuse_baked_copies(const Model& original, const Model& loaded, const EntryPoint& entry);
+/// A capture does that to `weight.data`, and to what a layer has cached from its weights in an earlier run.
+void refuse_baked_copies(const Model& original, const Model& loaded, const Context& context);
 
 }  // namespace kiln::load_checkpoint

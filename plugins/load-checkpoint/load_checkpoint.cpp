@@ -85,7 +85,7 @@ class LoadCheckpoint final : public Stage {
       context.progress("reading " + display(*checkpoint_));
       *checkpoint = read_data(*checkpoint_, context.files());
       load_weights(model, *checkpoint, context);
-      refuse_baked_copies(original, model, context.entry_point());
+      refuse_baked_copies(original, model, context);
     }
     require_usable(model, original);
     context.put(source_checkpoint, std::shared_ptr<const Datum>(checkpoint));
@@ -148,8 +148,8 @@ class LoadCheckpoint final : public Stage {
                              {.key = text("key"), .prefix = text("prefix"), .renames = rename_, .is_partial = true});
       overlay->missing.clear();
     }
-    const auto reading = find_reading(
-        checkpoint, model, {key_, prefix_, rename_, overlay && !key_ && !prefix_ ? &*overlay : nullptr, !strict_});
+    const auto reading =
+        find_reading(checkpoint, model, {key_, prefix_, rename_, overlay ? &*overlay : nullptr, !strict_});
     judge(reading, strict_, context);
     bind_weights(model, reading);
     context.metric("weights_loaded", {std::ssize(reading.recipes)});

@@ -29,7 +29,8 @@ void add_places(const Datum& datum, const std::string& key, std::vector<Place>& 
 }
 
 /// Replaces whole parts of names: "head" matches in "head.weight" and "net.head.bias", but not in "heads.0".
-void apply_renames(std::vector<Place>& places, const Literal::Table& renames) {
+/// Returns the rules that matched nothing.
+Names apply_renames(std::vector<Place>& places, const Literal::Table& renames) {
   const auto dotted = [](const std::string& name) {
     auto parts = split(name, '.');
     std::erase(parts, "");
@@ -47,10 +48,11 @@ void apply_renames(std::vector<Place>& places, const Literal::Table& renames) {
       used.insert(rule->first);
     }
   }
+  Names unused;
   for (const auto& [from, to] : renames) {
-    if (!used.contains(from))
-      throw Error(std::format("`rename` has `{}`, which matches no key of the checkpoint", from));
+    if (!used.contains(from)) unused.push_back(from);
   }
+  return unused;
 }
 
 /// Tries every reading, for one idea of which name parts are mere wrappers.
@@ -59,7 +61,10 @@ class Finder {
   /// `module` is DataParallel's wrapper, but can also be a real layer's name.
   Finder(const Model& model, bool drops_module) : model_(model), drops_module_(drops_module) {
     for (const auto& layer : model.layers()) layer_types_[layer.name] = layer.type;
-    for (const auto& weight : model.weights()) names_.push_back(unwrapped(weight.name));
+    for (const auto& weight : model.weights()) {
+      names_.push_back(unwrapped(weight.name));
+      stems_.insert(stem_of(weight.name));
+    }
     const auto prefixes = prefixes_of(names_.empty() ? "" : names_.front());
     std::ranges::copy_if(prefixes, std::back_inserter(model_prefixes_), [&](const auto& prefix) {
       return std::ranges::all_of(names_, [&](const auto& name) { return name.starts_with(prefix); });
@@ -68,6 +73,9 @@ class Finder {
 
   void add_readings(const Place& place, const std::optional<std::string>& chosen_prefix,
                     std::vector<Reading>& readings) const {
+    // An optimizer's state has a dictionary for each weight, and trying them all would take quadratic time.
+    if (std::ranges::none_of(place.entries, [&](const auto& entry) { return stems_.contains(stem_of(entry.first)); }))
+      return;
     for (const auto& model_prefix : model_prefixes_) {
       const auto chosen = chosen_prefix ? unwrapped(*chosen_prefix) : "";
       for (const auto& prefix :
@@ -87,6 +95,9 @@ class Finder {
     });
     return join(parts, ".");
   }
+
+  /// What a weight's name has in common with those of its parts: "weight" for "fc.weight_orig".
+  static std::string stem_of(const std::string& name) { return leaf_name(name).substr(0, leaf_name(name).find('_')); }
 
   /// "", "a." and "a.b." for "a.b.c"
   static Names prefixes_of(const std::string& name) {
@@ -160,6 +171,7 @@ class Finder {
   bool drops_module_;
   Names names_;
   Names model_prefixes_;
+  std::set<std::string> stems_{"weight", "gamma", "beta", "original", "original0"};
   std::map<std::string, std::string> layer_types_;
 };
 
@@ -199,15 +211,13 @@ std::vector<Reading> best_readings(const std::vector<Place>& places, const Model
   return distinct;
 }
 
-/// With `prefix = ""`, a second copy of the weights under a prefix of its own is no surprise.
-void ignore_other_copies(Reading& reading, const std::vector<Place>& places, const Model& model) {
-  for (const auto& other : best_readings(places, model, {.taken = &reading})) {
-    if (other.key != reading.key || other.prefix.size() <= reading.prefix.size()) continue;
-    const auto moved = std::ranges::stable_partition(reading.unexpected,
-                                                     [&](const auto& name) { return !name.starts_with(other.prefix); });
-    reading.ignored.insert(reading.ignored.end(), moved.begin(), moved.end());
-    reading.unexpected.erase(moved.begin(), moved.end());
-  }
+/// Another set of weights under a prefix of its own is no surprise, once the pipeline has chosen between them.
+void ignore_other_set(Reading& reading, const Reading& other) {
+  if (other.key != reading.key || other.prefix.size() <= reading.prefix.size()) return;
+  const auto moved = std::ranges::stable_partition(reading.unexpected,
+                                                   [&](const auto& name) { return !name.starts_with(other.prefix); });
+  reading.ignored.insert(reading.ignored.end(), moved.begin(), moved.end());
+  reading.unexpected.erase(moved.begin(), moved.end());
 }
 
 }  // namespace
@@ -231,7 +241,9 @@ Reading find_reading(const Datum& checkpoint, const Model& model, const Search& 
   if (places.empty())
     throw Error(std::format("{} holds no dictionary of tensors", key.empty() ? "the checkpoint" : "`" + key + "`"));
   if (search.key && places.back().key == key) places.erase(places.begin(), places.end() - 1);
-  apply_renames(places, search.renames);
+  if (const auto unused = apply_renames(places, search.renames); !unused.empty() && !search.is_partial) {
+    throw Error(std::format("`rename` has {}, which matches no key of the checkpoint", list_names(unused)));
+  }
 
   auto readings = best_readings(places, model, search);
   if (readings.empty()) {
@@ -251,8 +263,14 @@ Reading find_reading(const Datum& checkpoint, const Model& model, const Search& 
                             join(choices, "")),
                 "choose one with `key` or `prefix`");
   }
-  if (search.prefix && !readings.front().unexpected.empty()) ignore_other_copies(readings.front(), places, model);
-  return readings.front();
+  Reading& chosen = readings.front();
+  if (search.taken) ignore_other_set(chosen, *search.taken);
+  if (search.prefix && !chosen.unexpected.empty()) {
+    for (const auto& other : best_readings(places, model, {.taken = &chosen})) {
+      if (is_whole(other)) ignore_other_set(chosen, other);
+    }
+  }
+  return chosen;
 }
 
 }  // namespace kiln::load_checkpoint

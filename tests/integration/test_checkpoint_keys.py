@@ -84,6 +84,12 @@ def test_overlay(kiln, net):
     assert_same_weights(weights, {**net.state_dict(), **average})
 
 
+def test_overlay_from_the_same_dictionary(kiln, net):
+    average = {"conv.bias": torch.randn(4)}
+    weights = bound(kiln, {**net.state_dict(), "ema.conv.bias": average["conv.bias"]}, overlay={"prefix": "ema."})
+    assert_same_weights(weights, {**net.state_dict(), **average})
+
+
 def test_rename(kiln, net):
     stored = {name.replace("head.", "classifier.layers."): tensor for name, tensor in net.state_dict().items()}
     assert_same_weights(bound(kiln, stored, rename={"classifier.layers": "head"}), net.state_dict())
@@ -221,6 +227,22 @@ def test_a_weight_that_the_trace_baked_in(kiln):
 
     capture(make(), torch.randn(2, 4), "traced")
     refused(kiln, make().state_dict(), ["baked `fc.weight` in", "test_checkpoint_keys.py:"])
+
+
+@pytest.mark.parametrize("kind", ["traced", "pt2"])
+@pytest.mark.parametrize("table", [torch.zeros, torch.randn])
+def test_a_table_that_a_layer_cached_before_the_capture(kiln, kind, table):
+    def make(biases, derive):
+        model = Function(lambda m, x: x + m.cache["bias"], biases=nn.Parameter(biases))
+        model.cache = {"bias": derive(biases)}
+        return model
+
+    trained = {"biases": torch.randn(3)}
+    capture(make(table(3), lambda biases: biases[[0, 1, 1, 2]]), torch.randn(2, 4), kind)
+    refused(kiln, trained, "baked `biases` in")
+    capture(make(table(3), lambda biases: biases.exp()), torch.randn(2, 3), kind)
+    bound(kiln, trained)
+    assert "never reads `biases`" in kiln.last.stderr
 
 
 def test_a_frozen_model_takes_no_checkpoint(kiln, net):

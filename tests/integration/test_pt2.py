@@ -60,12 +60,12 @@ PROGRAMS = {
     "flags for numbers": lambda m, x: (
         torch.full((x.size(0),), True),
         (x > 0).masked_fill(x > 1, False),
-        (x > 0) == True,
+        (x > 0).eq(True),
         (x > 0) & True,
         (x > 0) + True,
         torch.where(x > 0, True, False),
         (x > 0).clone().fill_(True),
-    ),  # noqa: E712
+    ),
     "size arithmetic": lambda m, x: (
         x.reshape(x.size(0) * 2, -1),
         x.new_ones((x.size(0) + 1) // 2),

@@ -94,6 +94,7 @@ def test_a_traced_method(kiln):
     model = Product()
     torch.jit.trace_module(model, {"score": (torch.randn(2, 4), torch.randn(2, 5))}).save("model")
     artifact = kiln.export(load(), stage("trace", method_name="score"), input=TOWERS)
+    kiln.run(load(checkpoint="model"), stage("set-mode"), stage("remove-reparam"), save("weights.safetensors"))
     assert_agrees(artifact, model.score, torch.randn(6, 4), torch.randn(6, 5))
 
 

@@ -38,7 +38,7 @@ def test_export_scripted(kiln, name):
 @pytest.mark.parametrize("name", NAMES)
 @torch.no_grad()
 def test_a_broken_layer_would_show(name):
-    """Transposing the order of any one of several weights, from first to last, moves the outputs far past the tolerance."""
+    """Flipping any one of several weights, from first to last, moves the outputs far past the tolerance."""
     model, batch = ZOO[name].model(), ZOO[name].batch(2)
     expected = model(*batch)
     matrices = [parameter for parameter in model.parameters() if parameter.squeeze().dim() > 1]

@@ -97,6 +97,7 @@ class Model {
   /// The model that has only this call, as its `forward`. Arguments other than `kept` become constants.
   Model specialised(const EntryPoint& entry, const Names& kept) const;
   bool is_specialised() const;
+  bool has_entry_point(const EntryPoint& entry) const;
   /// Where the plan's entry point is in this model, which may have been specialised to it.
   EntryPoint locate(const EntryPoint& entry) const;
 

@@ -281,8 +281,8 @@ std::vector<std::shared_ptr<graph::Graph>> graph::methods_of(const Model& model,
       if (node->kind() == prim::GetAttr) unread.erase(attribute_name(node->output()).value_or(""));
     }
   };
-  const auto located = model.locate(entry);
-  add(located.layer, located.method);
+  const auto located = model.is_specialised() ? EntryPoint{} : entry;
+  if (model.has_entry_point(entry)) add(located.layer, located.method);
   for (const auto& layer : model.layers()) {
     const auto is_inside = [&](const std::string& name) { return is_within(name, layer.name); };
     if (!layer.name.empty() && (!model.architecture().is_native() || std::ranges::none_of(unread, is_inside))) continue;

@@ -1,4 +1,6 @@
 
+#include <algorithm>
+
 #include <kiln/mode.hpp>
 
 #include "model/architecture.hpp"
@@ -50,10 +52,13 @@ bool counts_batches(const Node* node) {
 std::optional<std::string> other_mode_evidence(const Model& model, const EntryPoint& entry, Mode mode) {
   if (model.capture() == Capture::Scripted) return std::nullopt;
   const auto recorded = model.architecture().captured_mode();
-  const auto method = graph::of(model, entry);
+  const auto methods =
+      model.has_entry_point(entry) ? std::vector{graph::of(model, entry)} : graph::methods_of(model, entry);
+  std::vector<Node*> all;
+  for (const auto& method : methods) std::ranges::copy(graph::nodes(*method), std::back_inserter(all));
   const Node* doubtful = nullptr;
   bool has_agreeing_flag = false;
-  for (const Node* node : graph::nodes(*method)) {
+  for (const Node* node : all) {
     const auto flag = mode_flag(node);
     if (!flag) continue;
     if (flag->mode == mode) {

@@ -158,6 +158,10 @@ void Model::forget() { memo_ = std::make_shared<Memo>(); }
 
 bool Model::is_specialised() const { return architecture_->is_specialised(); }
 
+bool Model::has_entry_point(const EntryPoint& entry) const {
+  return is_specialised() || std::ranges::count(architecture_->methods(layer(entry.layer).name), entry.method) > 0;
+}
+
 EntryPoint Model::locate(const EntryPoint& entry) const {
   auto located = architecture_->is_specialised() ? EntryPoint{} : entry;
   require_method(*this, located);

@@ -103,7 +103,7 @@ CallSpec inferred(const Program& program, const std::string& layer, const std::v
     add_tensor_names(node.at("inputs"), inside.contains(&node) ? taken : used_outside);
   }
   add_tensor_names(program.graph().at("outputs"), used_outside);
-  for (const auto& lifted : lifted_tensors(program)) std::erase(taken, lifted.value);
+  for (const auto& lifted : program.lifted) std::erase(taken, lifted.value);
   std::erase_if(taken, [&](const auto& name) { return std::ranges::count(made, name) > 0; });
   std::erase_if(made, [&](const auto& name) { return std::ranges::count(used_outside, name) == 0; });
 

@@ -45,10 +45,10 @@ jit::Module build_tree(const Program& program) {
     if (!name.empty()) layer_named(parent_name(name)).register_module(leaf_name(name), layer);
     return layer;
   };
-  for (const auto& lifted : lifted_tensors(program)) {
+  for (const auto& lifted : program.lifted) {
     if (!lifted.is_weight()) continue;
     auto owner = layer_named(parent_name(lifted.name));
-    owner.register_parameter(leaf_name(lifted.name), program.tensors.at(lifted.name),
+    owner.register_parameter(leaf_name(lifted.name), lifted.tensor,
                              /*is_buffer=*/lifted.kind == "buffer");
   }
   for (const auto& name : called) layer_named(name);
@@ -65,7 +65,7 @@ class MethodImporter {
         leaves_(leaves_of(call_.arguments)),
         importer_(*method_.graph, program.graph(), [this](const std::string& name) { return from_outside(name); }) {
     method_.graph->addInput("self")->setType(tree.type());
-    for (auto& lifted : lifted_tensors(program)) lifted_.emplace(lifted.value, lifted);
+    for (const auto& lifted : program.lifted) lifted_.emplace(lifted.value, lifted);
   }
 
   graph::Method run() {
@@ -114,9 +114,8 @@ class MethodImporter {
     if (const auto found = lifted_.find(name); found != lifted_.end()) {
       const auto& lifted = found->second;
       if (lifted.is_weight()) return graph::insert_attribute(graph, lifted.name);
-      if (program_.tensors.at(lifted.name).is_meta())
-        throw Error(std::format("its constant `{}` was captured without data", lifted.name));
-      return graph.insertConstant(program_.tensors.at(lifted.name));
+      if (lifted.tensor.is_meta()) throw Error(std::format("its constant `{}` was captured without data", lifted.name));
+      return graph.insertConstant(lifted.tensor);
     }
     const json& sizes = program_.graph().at("sym_int_values");
     if (sizes.contains(name)) {
@@ -216,16 +215,12 @@ std::vector<RecordedInput> Exported::recorded_inputs(const std::string& layer, c
 }
 
 std::vector<Weight> Exported::weights() const {
-  std::map<std::string, bool> is_persistent;
-  std::map<std::string, bool> requires_grad;
-  for (const auto& lifted : lifted_tensors(program_)) {
-    is_persistent[lifted.name] = lifted.is_persistent;
-    requires_grad[lifted.name] = program_.graph().at("tensor_values").at(lifted.value).at("requires_grad");
-  }
+  std::map<std::string, const LiftedTensor*> by_name;
+  for (const auto& lifted : program_.lifted) by_name[lifted.name] = &lifted;
   auto found = Architecture::weights();
   for (auto& weight : found) {
-    weight.is_persistent = is_persistent.at(weight.name);
-    weight.requires_grad = weight.is_parameter && requires_grad.at(weight.name);
+    weight.is_persistent = by_name.at(weight.name)->is_persistent;
+    weight.requires_grad = by_name.at(weight.name)->requires_grad;
   }
   return found;
 }

@@ -1,8 +1,11 @@
 #include "pt2/program.hpp"
 
+#include <algorithm>
 #include <format>
 
 #include <ATen/ATen.h>
+
+#include <kiln/tensors.hpp>
 
 #include "files/readers.hpp"
 #include "files/stored_tensor.hpp"
@@ -66,19 +69,19 @@ at::Tensor without_data(const TensorLayout& layout) {
   return at::empty_strided(layout.sizes, layout.strides.value(), at::device(at::kMeta).dtype(layout.dtype));
 }
 
+using Tensors = std::map<std::string, at::Tensor>;
+
 /// Up to torch 2.8: a dictionary in a nested torch.save.
-void add_pickled(const Bytes& file, std::map<std::string, at::Tensor>& tensors) {
-  if (file.view.empty()) return;
-  for (auto& [name, tensor] : tensors_in(read_data(file))) tensors[name] = std::move(tensor);
+Tensors read_pickled(const Bytes& file) {
+  const auto found = file.view.empty() ? NamedTensors() : tensors_in(read_data(file));
+  return {found.begin(), found.end()};
 }
 
 /// From torch 2.9: raw storages, and a table of the tensors in them.
-void add_payloads(const ZipArchive& archive, const std::string& kind, std::map<std::string, at::Tensor>& tensors) {
+Tensors read_payloads(const ZipArchive& archive, const std::string& kind) {
   const auto folder = "data/" + kind + "/";
-  if (archive.contains(folder + "model.pt")) {
-    add_pickled(archive.read(folder + "model.pt"), tensors);
-    return;
-  }
+  if (archive.contains(folder + "model.pt")) return read_pickled(archive.read(folder + "model.pt"));
+  Tensors tensors;
   const auto config = json::parse(archive.read(folder + "model_" + kind + "_config.json").view);
   std::map<std::string, Bytes> storages;
   for (const auto& [name, payload] : config.at("config").items()) {
@@ -94,36 +97,10 @@ void add_payloads(const ZipArchive& archive, const std::string& kind, std::map<s
       tensors[name] = *pickled.as<at::Tensor>();
     }
   }
+  return tensors;
 }
 
-}  // namespace
-
-Program::Program(const Bytes& file) : archive(file) {
-  if (archive.enter_folder_of("serialized_exported_program.json")) {
-    model = json::parse(quote_non_finite(archive.read("serialized_exported_program.json").view));
-    check_schema(model);
-    add_pickled(archive.read("serialized_state_dict.pt"), tensors);
-    add_pickled(archive.read("serialized_constants.pt"), tensors);
-    sample_inputs = archive.read("serialized_example_inputs.pt");
-  } else {
-    archive.enter_folder_of("archive_format");
-    if (!archive.contains("models/model.json")) {
-      throw Error("it holds no exported program named `model`, as a package of compiled code does not",
-                  "save the program with torch.export.save");
-    }
-    model = json::parse(archive.read("models/model.json").view);
-    check_schema(model);
-    add_payloads(archive, "weights", tensors);
-    add_payloads(archive, "constants", tensors);
-    if (archive.contains("data/sample_inputs/model.pt")) sample_inputs = archive.read("data/sample_inputs/model.pt");
-  }
-  for (const auto& lifted : lifted_tensors(*this)) {
-    if (!tensors.contains(lifted.name))
-      tensors[lifted.name] = without_data(layout_of(graph().at("tensor_values").at(lifted.value)));
-  }
-}
-
-std::vector<LiftedTensor> lifted_tensors(const Program& program) {
+std::vector<LiftedTensor> lift(const Program& program, Tensors weights, Tensors constants) {
   std::vector<LiftedTensor> found;
   for (const auto& spec : program.input_specs()) {
     const auto& kind = tag_of(spec);
@@ -133,10 +110,43 @@ std::vector<LiftedTensor> lifted_tensors(const Program& program) {
                   "trace or script the model instead");
     }
     const json& content = content_of(spec);
-    found.push_back(
-        {content.at("arg").at("name"), content.at(kind + "_name"), kind, content.value("persistent", true)});
+    const std::string value = content.at("arg").at("name");
+    const std::string name = content.at(kind + "_name");
+    const json& meta = program.graph().at("tensor_values").at(value);
+    const auto stored = weights.contains(name) ? weights.extract(name).mapped() : constants[name];
+    found.push_back({value, name, kind, content.value("persistent", true),
+                     kind == "parameter" && meta.at("requires_grad"),
+                     stored.defined() ? stored : without_data(layout_of(meta))});
+  }
+  // torch 2.6 gives a tied weight only one input, though it stores every name.
+  for (const auto& [name, tensor] : weights) {
+    const auto tied =
+        std::ranges::find(found, identity_of(tensor), [](const auto& each) { return identity_of(each.tensor); });
+    if (tied != found.end()) found.push_back({"", name, tied->kind, true, tied->requires_grad, tensor});
   }
   return found;
+}
+
+}  // namespace
+
+Program::Program(const Bytes& file) : archive(file) {
+  if (archive.enter_folder_of("serialized_exported_program.json")) {
+    model = json::parse(quote_non_finite(archive.read("serialized_exported_program.json").view));
+    check_schema(model);
+    lifted = lift(*this, read_pickled(archive.read("serialized_state_dict.pt")),
+                  read_pickled(archive.read("serialized_constants.pt")));
+    sample_inputs = archive.read("serialized_example_inputs.pt");
+    return;
+  }
+  archive.enter_folder_of("archive_format");
+  if (!archive.contains("models/model.json")) {
+    throw Error("it holds no exported program named `model`, as a package of compiled code does not",
+                "save the program with torch.export.save");
+  }
+  model = json::parse(archive.read("models/model.json").view);
+  check_schema(model);
+  lifted = lift(*this, read_payloads(archive, "weights"), read_payloads(archive, "constants"));
+  if (archive.contains("data/sample_inputs/model.pt")) sample_inputs = archive.read("data/sample_inputs/model.pt");
 }
 
 std::vector<LayerCall> layer_calls(const json& node) {

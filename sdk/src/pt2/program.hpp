@@ -16,6 +16,18 @@ namespace kiln::pt2 {
 
 using nlohmann::json;
 
+/// A parameter, buffer or constant.
+struct LiftedTensor {
+  std::string value;  ///< The input of the graph that stands for it, if one does.
+  std::string name;
+  std::string kind;
+  bool is_persistent = true;
+  bool requires_grad = false;
+  at::Tensor tensor;  ///< A meta tensor if it was captured without data.
+
+  bool is_weight() const { return kind == "parameter" || kind == "buffer"; }
+};
+
 /// The content of a .pt2, whichever release laid it out.
 struct Program {
   explicit Program(const Bytes& file);
@@ -26,8 +38,7 @@ struct Program {
 
   ZipArchive archive;
   json model;
-  /// Parameters, buffers and constants by name. One that was captured without data is a meta tensor.
-  std::map<std::string, at::Tensor> tensors;
+  std::vector<LiftedTensor> lifted;
   /// A torch.save of `(args, kwargs)`, or nothing.
   Bytes sample_inputs;
 };
@@ -49,17 +60,6 @@ std::int64_t size_hint(const json& size);
 
 /// A size as a function of at most one symbol, if it is one of the form `a * s + b`.
 std::optional<Dimension> affine_size(const json& size);
-
-/// An input of the graph that stands for a parameter, buffer or constant.
-struct LiftedTensor {
-  std::string value;
-  std::string name;
-  std::string kind;
-  bool is_persistent = true;
-
-  bool is_weight() const { return kind == "parameter" || kind == "buffer"; }
-};
-std::vector<LiftedTensor> lifted_tensors(const Program& program);
 
 /// One layer on the Python stack of a node.
 struct LayerCall {

@@ -97,10 +97,10 @@ void write_pt2(const std::filesystem::path& path, const Model& model, const Meta
 
   Payloads weights(zip, "weights", "weight");
   Payloads constants(zip, "constants", "tensor");
-  for (const auto& lifted : pt2::lifted_tensors(program)) {
+  for (const auto& lifted : program.lifted) {
     const Weight* weight = lifted.is_weight() ? &model.weight(lifted.name) : nullptr;
     (weight && lifted.is_persistent ? weights : constants)
-        .add(lifted.name, weight ? masked.at(weight->tie) : program.tensors.at(lifted.name), lifted.kind == "parameter",
+        .add(lifted.name, weight ? masked.at(weight->tie) : lifted.tensor, lifted.kind == "parameter",
              weight && weight->requires_grad);
   }
   weights.finish();

@@ -85,6 +85,7 @@ bool Context::is_approximate() const { return std::ranges::count(history_, Effec
 bool Context::has_examples() const {
   if (history_.empty() || !examples_) return false;
   const auto& source = history_.front().model;
+  if (!source.has_entry_point(entry_)) return false;
   return !job_->inputs.specs.empty() || !source.recorded_inputs(entry_).empty() || source.signature(entry_).empty();
 }
 
