@@ -11,15 +11,36 @@ find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # These settings let precompiled headers, and other checkouts, hit the cache.
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM} base_dir=${PROJECT_SOURCE_DIR} depend_mode=true
+      pch_external_checksum=true
       sloppiness=pch_defines,time_macros,include_file_mtime,include_file_ctime)
 endif()
+
+# The files of a folder instantiate the same templates, so they compile, and are linted, as one unit.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+set(CMAKE_UNITY_BUILD_RELOCATABLE ON)
+
+# Adds folders of sources to a target that is too large to be one unit.
+function(kiln_add_folders target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  foreach(folder IN LISTS ARGN)
+    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+    target_sources(${target} PRIVATE ${sources})
+  endforeach()
+endfunction()
 
 # LibTorch's headers are most of the compile time, so one precompiled copy serves every target that includes them.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/precompiled.cpp CONTENT "")
 add_library(kiln_precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cpp)
 target_link_libraries(kiln_precompiled PRIVATE torch)
-target_precompile_headers(kiln_precompiled PRIVATE
+set(kiln_precompiled_headers
   <filesystem> <format> <ranges> <ATen/ATen.h> <torch/csrc/jit/api/module.h> <torch/csrc/jit/ir/ir.h>)
+target_precompile_headers(kiln_precompiled PRIVATE ${kiln_precompiled_headers})
+# No two builds of it have the same bytes, so ccache goes by what it is made from.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/CMakeFiles/kiln_precompiled.dir/cmake_pch.hxx.gch.sum
+  CONTENT "${kiln_precompiled_headers} ${Torch_DIR} ${Torch_VERSION}")
 
 function(kiln_use_precompiled_headers target)
   set_target_properties(${target} PROPERTIES DEFINE_SYMBOL "")

@@ -1,6 +1,6 @@
-"""Runs clang-tidy on C++ sources, skipping those that have passed with the same content.
+"""Runs clang-tidy on the units that C++ sources compile in, skipping those that have passed with the same content.
 
-A verdict is keyed by the file, the project headers that it reaches, its compile command, the configuration and the
+A verdict is keyed by the unit, the project files that it reaches, its compile command, the configuration and the
 tool. Other headers belong to an environment whose pins are in the compile command.
 """
 
@@ -57,7 +57,7 @@ def passes(source: Source, tool: str, cache: Path) -> bool:
     verdict = cache / source.fingerprint(tool)
     if verdict.exists():
         return True
-    result = subprocess.run([tool, "--quiet", str(source.path), "--", *source.flags], capture_output=True, text=True)
+    result = subprocess.run([tool, "--quiet", f"--config-file={ROOT / '.clang-tidy'}", str(source.path), "--", *source.flags], capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
         return False
@@ -74,11 +74,15 @@ def main() -> int:
     arguments.cache.mkdir(parents=True, exist_ok=True)
 
     database = json.loads((ROOT / "build" / "compile_commands.json").read_text())
-    commands = {Path(entry["file"]).resolve(): entry["command"] for entry in database}
-    sources = [Source(file.resolve(), clang_flags(commands[file.resolve()])) for file in arguments.files]
+    units = [Source(Path(entry["file"]).resolve(), clang_flags(entry["command"])) for entry in database]
+    wanted = {file.resolve() for file in arguments.files}
+    if unbuilt := wanted.difference(*(unit.reached_files() for unit in units)):
+        print("no target builds", *sorted(unbuilt))
+        return 1
+    sources = [unit for unit in units if wanted & unit.reached_files()]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         verdicts = list(pool.map(lambda source: passes(source, arguments.clang_tidy, arguments.cache), sources))
-    print(f"clang-tidy: {sum(verdicts)} of {len(verdicts)} files are clean")
+    print(f"clang-tidy: {sum(verdicts)} of {len(verdicts)} units are clean")
     return 0 if all(verdicts) else 1
 
 

@@ -7,8 +7,8 @@ file(GLOB core_sources CONFIGURE_DEPENDS src/core/*.cpp)
 add_library(kiln_core OBJECT ${core_sources})
 target_link_libraries(kiln_core PUBLIC kiln_headers PRIVATE OpenSSL::Crypto xxhash::headers)
 
-file(GLOB sources CONFIGURE_DEPENDS src/files/*.cpp src/graph/*.cpp src/model/*.cpp src/pt2/*.cpp src/run/*.cpp)
-add_library(kiln_sdk SHARED ${sources})
+add_library(kiln_sdk SHARED)
+kiln_add_folders(kiln_sdk src/files src/graph src/model src/pt2 src/run)
 add_library(kiln::sdk ALIAS kiln_sdk)
 target_include_directories(kiln_sdk PRIVATE src)
 target_link_libraries(kiln_sdk

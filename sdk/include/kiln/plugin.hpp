@@ -28,9 +28,9 @@
 
 /// Stamps the library and registers one extension. The last three arguments are string literals.
 #define KILN_EXTENSION(Interface, Type, kind, name, aliases)                                                           \
-  [[gnu::used, gnu::retain, gnu::section(KILN_STAMP_SECTION)]] static const char KILN_PASTE(kiln_stamp_, __LINE__)[] = \
+  [[gnu::used, gnu::retain, gnu::section(KILN_STAMP_SECTION)]] static const char KILN_PASTE(kiln_stamp_, __COUNTER__)[] = \
       KILN_BUILD_STAMP ";kind=" kind ";name=" name ";aliases=" aliases;                                                \
-  [[maybe_unused]] static const bool KILN_PASTE(kiln_registered_, __LINE__) = ::kiln::registry::add(                   \
+  [[maybe_unused]] static const bool KILN_PASTE(kiln_registered_, __COUNTER__) = ::kiln::registry::add(                   \
       kind, name, []() -> std::shared_ptr<void> { return std::shared_ptr<Interface>(std::make_shared<Type>()); });
 
 /// Makes a kiln::Stage available as `use = name`.

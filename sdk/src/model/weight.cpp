@@ -8,7 +8,7 @@
 namespace kiln {
 namespace {
 
-using Kind = QuantizationScheme::Kind;
+using Scheme = QuantizationScheme::Kind;
 
 constexpr float least_scale = std::numeric_limits<float>::epsilon();
 
@@ -32,14 +32,14 @@ std::pair<at::Tensor, at::Tensor> row_parameters(const at::Tensor& matrix) {
 Quantized::Quantized(const at::Tensor& matrix, QuantizationScheme how)
     : scheme(std::move(how)), scales(at::ones({1, 1})), zero_points(at::zeros({1, 1})) {
   const auto floats = matrix.to(at::kFloat);
-  if (scheme.kind == Kind::Float16) {
+  if (scheme.kind == Scheme::Float16) {
     values = floats.to(at::kHalf);
-  } else if (scheme.kind == Kind::UInt8Rows) {
+  } else if (scheme.kind == Scheme::UInt8Rows) {
     std::tie(scales, zero_points) = row_parameters(floats);
     values = (floats * scales.reciprocal()).add_(zero_points).round_().clamp_(0, 255).to(at::kByte);
   } else {
     const auto across =
-        scheme.kind == Kind::Int8 ? std::vector<std::int64_t>{0, 1} : std::vector{1 - scheme.channel_axis};
+        scheme.kind == Scheme::Int8 ? std::vector<std::int64_t>{0, 1} : std::vector{1 - scheme.channel_axis};
     scales = (at::maximum(floats.amax(across, true), -floats.amin(across, true)) / 127.5).clamp_min(least_scale);
     zero_points = at::zeros_like(scales);
     values = (floats * scales.reciprocal()).round_().clamp_(-128, 127).to(at::kChar);
@@ -59,7 +59,7 @@ void Weight::set_mask(at::Tensor new_mask) {
   mask = std::move(new_mask);
   if (!quantized) return;
   // Where zero is a value of its own, the weights that stay keep their numbers.
-  if (quantized->scheme.kind == Kind::UInt8Rows) {
+  if (quantized->scheme.kind == Scheme::UInt8Rows) {
     set_value(value);
   } else {
     quantized->values = masked(quantized->values, mask);
@@ -71,7 +71,7 @@ void Weight::fold_mask() { value = masked(value, std::exchange(mask, {})); }
 std::uint64_t Weight::stored_bytes() const {
   if (!quantized) return value.nbytes() * (mask.defined() ? 2 : 1);
   // LibTorch saves its float16 kernels' weights as float32.
-  if (quantized->scheme.kind == Kind::Float16) return value.numel() * sizeof(float);
+  if (quantized->scheme.kind == Scheme::Float16) return value.numel() * sizeof(float);
   return quantized->values.nbytes() + quantized->scales.nbytes() + quantized->zero_points.nbytes();
 }
 
