@@ -7,6 +7,9 @@ endif()
 # Designated initialisers leave fields to their defaults on purpose.
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)
 
+# GCC reports the temporaries of nested braced lists as dangling.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-dangling-pointer>)
+
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # These settings let precompiled headers, and other checkouts, hit the cache.

@@ -57,7 +57,11 @@ def passes(source: Source, tool: str, cache: Path) -> bool:
     verdict = cache / source.fingerprint(tool)
     if verdict.exists():
         return True
-    result = subprocess.run([tool, "--quiet", f"--config-file={ROOT / '.clang-tidy'}", str(source.path), "--", *source.flags], capture_output=True, text=True)
+    result = subprocess.run(
+        [tool, "--quiet", f"--config-file={ROOT / '.clang-tidy'}", str(source.path), "--", *source.flags],
+        capture_output=True,
+        text=True,
+    )
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
         return False

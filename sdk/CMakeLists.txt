@@ -7,12 +7,17 @@ file(GLOB core_sources CONFIGURE_DEPENDS src/core/*.cpp)
 add_library(kiln_core OBJECT ${core_sources})
 target_link_libraries(kiln_core PUBLIC kiln_headers PRIVATE OpenSSL::Crypto xxhash::headers)
 
+# What ONNX lowerings are written with. It needs no LibTorch either.
+file(GLOB onnx_sources CONFIGURE_DEPENDS src/onnx/*.cpp)
+add_library(kiln_lowering OBJECT ${onnx_sources})
+target_link_libraries(kiln_lowering PRIVATE kiln_headers)
+
 add_library(kiln_sdk SHARED)
 kiln_add_folders(kiln_sdk src/files src/graph src/model src/pt2 src/run)
 add_library(kiln::sdk ALIAS kiln_sdk)
 target_include_directories(kiln_sdk PRIVATE src)
 target_link_libraries(kiln_sdk
   PUBLIC kiln_headers torch
-  PRIVATE kiln_core libdeflate::libdeflate_shared nlohmann_json::nlohmann_json)
+  PRIVATE kiln_core kiln_lowering libdeflate::libdeflate_shared nlohmann_json::nlohmann_json)
 target_link_options(kiln_sdk PRIVATE LINKER:--no-undefined)
 kiln_use_precompiled_headers(kiln_sdk)

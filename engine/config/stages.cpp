@@ -52,6 +52,14 @@ class StageChecker::StageReview final : public Review {
   std::filesystem::path as_path(std::string_view option) const override {
     return is_set(option) ? checker_.reader_.resolve(*table_.find(option)) : std::filesystem::path();
   }
+  std::vector<std::filesystem::path> as_paths(std::string_view option) const override {
+    std::vector<std::filesystem::path> paths;
+    if (!is_set(option)) return paths;
+    const Setting& setting = *table_.find(option);
+    if (setting.as<std::string>()) return {as_path(option)};
+    for (const auto& item : setting.members) paths.push_back(checker_.reader_.resolve(item));
+    return paths;
+  }
   void provides(const std::string& what) override { checker_.provided_.insert(what); }
   void withdraws(const std::string& what) override { checker_.provided_.erase(what); }
 
@@ -63,6 +71,12 @@ class StageChecker::StageReview final : public Review {
   void needs(const std::string& what) override {
     if (has(what) || checker_.follows_unknown_stage_) return;
     const auto providers = providers_of(what);
+    if (const auto stale = checker_.derived_.find(what); stale != checker_.derived_.end()) {
+      error("",
+            std::format("stage `{}` needs `{}`, but `{}` has changed the model since", step_.use, what, stale->second),
+            std::format("put {} after `{}`", list_names(providers), stale->second));
+      return;
+    }
     error("", std::format("stage `{}` needs `{}`, which no earlier stage provides", step_.use, what),
           providers.empty() ? "no installed stage provides it" : "put " + list_names(providers) + " before it");
   }
@@ -121,10 +135,15 @@ void StageChecker::review(const Setting& table, const Step& step, bool has_valid
   for (const auto& what : step.declaration->needed()) review.needs(what);
   if (step.declaration->provides_model()) {
     provided_.clear();
+    derived_.clear();
     entry_.reset();
   }
   if (has_valid_options) step.stage->check(review);
+  for (auto& [what, changer] : derived_) {
+    if (step.declaration->effect() != Effect::Preserves && provided_.erase(what) > 0) changer = step.use;
+  }
   for (const auto& what : step.declaration->provided()) review.provides(what);
+  for (const auto& what : step.declaration->derived()) derived_[what].clear();
 
   const auto entry = has_valid_options ? step.stage->entry_point() : std::nullopt;
   if (entry && !entry_) {

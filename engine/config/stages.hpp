@@ -26,6 +26,8 @@ class StageChecker {
   OptionReader& reader_;
   const Inputs& inputs_;
   std::set<std::string, std::less<>> provided_;
+  /// What was made from the model, each with the stage that has changed the model since, if one has.
+  std::map<std::string, std::string> derived_;
   std::optional<std::pair<EntryPoint, Span>> entry_;
   bool follows_unknown_stage_ = false;
 };

@@ -23,9 +23,7 @@ Names labels_of(const std::set<std::string>& layers) {
 class AmpInit final : public Stage {
  public:
   void declare(Declaration& stage) override {
-    stage.summary("Compute in mixed or half precision, at one of Apex's levels.")
-        .effect(Effect::Approximates)
-        .needs("model");
+    stage.summary("Compute in mixed or half precision, at one of Apex's levels.").reduces_precision().needs("model");
     stage
         .option("opt_level", level_,
                 "O0: float32. O1: casts per operator. O2: half weights, batch norm in float32. O3: all half.")

@@ -49,7 +49,7 @@ class Quantize final : public Stage {
  public:
   void declare(Declaration& stage) override {
     stage.summary("Quantize weights for dynamic kernels, as quantize_dynamic does.")
-        .effect(Effect::Approximates)
+        .reduces_precision()
         .needs("model")
         .provides("quantized weights");
     stage.option("dtype", dtype_, "qint8 and float16 take linear and recurrent layers; quint8 takes embeddings.")

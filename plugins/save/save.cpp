@@ -30,7 +30,8 @@ class Save final : public Stage {
     stage.option("pack", options_.pack,
                  "TorchScript: call each layer's `_pack` for writing, and `_unpack` after the verifying load.");
     stage.option("metadata", metadata_,
-                 "Text to store with the model: extra files in TorchScript and .pt2, the header in safetensors.");
+                 "Text to store with the model: extra files in TorchScript and .pt2, the header in safetensors, "
+                 "properties in ONNX.");
     stage.option("key", options_.key, "Checkpoint: the entry that holds the weights.");
     stage.option("keep", options_.keep, "Checkpoint: the entries of the source checkpoint to carry over, as globs.");
     stage.option("extra", options_.extra, "Checkpoint: more entries.");
@@ -89,7 +90,7 @@ class Save final : public Stage {
       if (verify_) verify(context, *artifact, result);
       for (const auto& check : context.checks()) run_check(check, *artifact);
     }
-    result.bytes = fs::file_size(staging.main_file());
+    for (const auto& file : fs::directory_iterator(staging.folder())) result.bytes += file.file_size();
     result.sha256 = sha256(staging.main_file());
     staging.publish();
     context.metric("bytes", {static_cast<std::int64_t>(result.bytes)});
@@ -108,16 +109,26 @@ class Save final : public Stage {
   void verify(const Context& context, const Artifact& artifact, event::ArtifactPublished& result) const {
     result.verified = format_->runs() ? "outputs" : "weights";
     result.verified_on = artifact.runtime();
+    Distance drift;
     if (format_->runs()) {
-      result.measures.emplace_back("error", verify_outputs(context, artifact, bounds_.tolerance));
+      const auto verdict = verify_outputs(context, artifact, bounds_.tolerance);
+      if (verdict.distance) {
+        result.measures.emplace_back("error", verdict.distance->error);
+      } else {
+        result.verified = "structure";
+        context.warn(
+            "the model is random, so only the shapes, types and finiteness of the file's outputs were verified");
+      }
+      drift = verdict.drift;
       warn_of_odd_outputs(context);
     } else {
       verify_weights(context, artifact);
       result.measures.emplace_back("error", 0);
       if (!context.has_examples() && !bounds_.max_error && !bounds_.min_agreement) return;
       verify_history(context, bounds_.tolerance);
+      drift = context.drift();
     }
-    const auto drift = gate_drift(context, bounds_);
+    gate_drift(context, drift, bounds_);
     result.measures.emplace_back("drift", drift.error);
     if (drift.agreement) result.measures.emplace_back("agreement", *drift.agreement);
   }

@@ -67,31 +67,75 @@ bool differ_in_overlap(const Leaves& first, const Leaves& second) {
   return false;
 }
 
+/// The error that the stages which reduce precision added, each measured from the state before it.
+std::optional<double> rounding_error(const std::vector<State>& history, const Examples& examples) {
+  std::optional<double> total;
+  for (std::size_t i = 1; i < history.size(); ++i) {
+    if (!history[i].reduces_precision) continue;
+    Distance added;
+    for (const auto& example : examples.all())
+      added.include(measure(history[i].model.run(example), history[i - 1].model.run(example)));
+    total = total.value_or(0) + (added.mismatch.empty() ? added.error : 0);
+  }
+  return total;
+}
+
+/// Outputs with only their shapes, their types and the places of their NaNs and infinities left.
+Leaves structure_of(const c10::IValue& outputs) {
+  auto leaves = flatten(outputs);
+  for (auto& [name, value] : leaves)
+    value =
+        value.isTensor() ? c10::IValue(value.toTensor().masked_fill(value.toTensor().isfinite(), 0)) : value.tagKind();
+  return leaves;
+}
+
+std::string first_difference(const Artifact& artifact, const Example& example, double bound) {
+  try {
+    const auto place = artifact.first_difference(example, bound);
+    return place.empty() ? "" : "\n  the first value that differs is that of " + place;
+  } catch (const std::exception&) {
+    return "";  // The file fails to run, and its runtime has said where.
+  }
+}
+
 }  // namespace
 
-double verify_outputs(const Context& context, const Artifact& artifact, double tolerance) {
+Verdict verify_outputs(const Context& context, const Artifact& artifact, double tolerance) {
   const auto all = stretches(context.history());
   for (const auto& earlier : all | std::views::take(all.size() - 1)) verify_stretch(context, earlier, tolerance);
 
-  double worst = 0;
-  const auto& examples = context.examples().all();
-  for (const auto& example : examples) {
-    context.progress("verifying " + example.where(), &example - examples.data(), examples.size());
-    const auto expected = all.back().front().model.run(example);
+  const Model& model = all.back().front().model;
+  const Examples& examples = artifact.examples() ? *artifact.examples() : context.examples();
+  const auto rounding = artifact.computes_as_libtorch() ? std::nullopt : rounding_error(context.history(), examples);
+  const auto bound = std::max(tolerance, 2 * rounding.value_or(0));
+  const auto is_random = [&](const Example& example) { return model.is_random(example); };
+  const bool is_comparable = artifact.computes_as_libtorch() || std::ranges::none_of(examples.all(), is_random);
+
+  Distance worst;
+  Distance own_drift;
+  for (const auto& example : examples.all()) {
+    context.progress("verifying " + example.where(), &example - examples.all().data(), examples.all().size());
+    const auto expected = model.run(example);
+    c10::IValue actual;
     Distance distance;
     try {
-      distance = measure(artifact.run(context.model().arguments(example)), expected);
+      actual = artifact.run(context.model().arguments(example));
+      distance = is_comparable ? measure(actual, expected) : measure(structure_of(actual), structure_of(expected));
     } catch (const std::exception& error) {
       distance = {.error = std::numeric_limits<double>::infinity(), .mismatch = "it fails: " + explain(error)};
     }
-    if (!distance.within(tolerance)) {
+    // Other rounding may tip an integer output, so the gates judge those.
+    if (rounding ? distance.error > bound : !distance.within(bound)) {
       blame_a_stage(all.back(), example, tolerance);
-      throw VerificationError(
-          std::format("the written file differs from the model {}: {}", example.where(), distance.describe(tolerance)));
+      throw VerificationError(std::format("the written file differs from the model {}: {}{}", example.where(),
+                                          distance.describe(bound),
+                                          is_comparable ? first_difference(artifact, example, bound) : ""));
     }
-    worst = std::max(worst, distance.error);
+    worst.include(distance);
+    if (rounding && is_comparable) own_drift.include(measure(actual, context.reference().run(example)));
   }
-  return worst;
+  if (!is_comparable) return {std::nullopt, context.drift()};
+  return {worst, rounding ? own_drift : context.drift()};
 }
 
 void verify_weights(const Context& context, const Artifact& artifact) {
@@ -112,8 +156,7 @@ void verify_history(const Context& context, double tolerance) {
   }
 }
 
-Distance gate_drift(const Context& context, const Bounds& bounds) {
-  const auto drift = context.drift();
+void gate_drift(const Context& context, const Distance& drift, const Bounds& bounds) {
   if (bounds.max_error && drift.error > *bounds.max_error) {
     throw VerificationError(drift.mismatch.empty()
                                 ? std::format("the drift from the reference is {:.3g}, and `max_error` is {:g}",
@@ -140,7 +183,6 @@ Distance gate_drift(const Context& context, const Bounds& bounds) {
         "only {:.3g}% of the integer outputs agree with the reference, and nothing gates that: set `min_agreement`",
         100 * agreement));
   }
-  return drift;
 }
 
 void warn_of_odd_outputs(const Context& context) {
@@ -148,7 +190,7 @@ void warn_of_odd_outputs(const Context& context) {
   const auto& examples = context.examples().all();
   const auto outputs = flatten(model.run(examples.front()));
   if (model.mode() == Mode::Eval && model.is_random(examples.front())) {
-    context.warn("the model is still random in eval mode; it was verified from one seed");
+    context.warn("the model is still random in eval mode");
   }
   for (const auto& [name, value] : outputs) {
     if (value.isTensor() && value.toTensor().layout() == at::kStrided && !value.toTensor().is_nested() &&

@@ -35,6 +35,7 @@ struct State {
   std::string stage;
   Effect effect{};
   Model model;
+  bool reduces_precision = false;  ///< Whether the stage made it compute in int8 or a 16-bit type.
 };
 
 /// Run by each later `save` on the reopened artifact, before it is published. It throws to object.

@@ -98,10 +98,14 @@ class Declaration {
  public:
   Declaration& summary(std::string text);
   Declaration& effect(Effect effect);
+  /// Approximates, by computing in int8 or a 16-bit type. Runtimes differ in how they round those.
+  Declaration& reduces_precision();
   /// Something that an earlier stage must provide, such as "model".
   Declaration& needs(std::string what);
   /// Providing "model" starts afresh, with a new reference and a new entry point.
   Declaration& provides(std::string what);
+  /// Provides something that is made from the model, and so is gone once a stage changes its outputs.
+  Declaration& derives(std::string what);
 
   /// Binds an option to a member of the stage. The member's present value is the default.
   template <class T>
@@ -119,8 +123,10 @@ class Declaration {
 
   const std::string& summary() const { return summary_; }
   Effect effect() const { return effect_; }
+  bool is_precision_reduced() const { return reduces_precision_; }
   const Names& needed() const { return needed_; }
   const Names& provided() const { return provided_; }
+  const Names& derived() const { return derived_; }
   const std::deque<Option>& options() const { return options_; }
   bool provides_model() const;
 
@@ -135,8 +141,10 @@ class Declaration {
 
   std::string summary_;
   Effect effect_ = Effect::Preserves;
+  bool reduces_precision_ = false;
   Names needed_;
   Names provided_;
+  Names derived_;
   std::deque<Option> options_;
 };
 

@@ -22,17 +22,27 @@ struct NamedInput {
 /// Binds inputs to an entry point's arguments: by name when all names match, otherwise in order.
 Example bind_inputs(const Model& model, const EntryPoint& entry, const std::vector<NamedInput>& inputs);
 
+struct InputShape {
+  std::string name;
+  std::vector<Dimension> shape;
+};
+
 /// The calls on which an entry point is verified.
 class Examples {
  public:
   /// Runs `source` to find sizes that it accepts. A dynamic axis that it has fixed is a VerificationError.
   Examples(Model source, EntryPoint entry, const Inputs& inputs, std::uint64_t seed, const FileOpener& open);
+  /// The same inputs with other dynamic axes. A new axis starts at the size that its dimension has in `original`.
+  Examples(const Examples& original, const std::vector<InputShape>& shapes);
   ~Examples();
   Examples(const Examples&) = delete;
   Examples& operator=(const Examples&) = delete;
 
   /// At the example sizes first, then at second sizes.
   const std::vector<Example>& all() const { return examples_; }
+
+  /// The inputs in the pipeline's order.
+  std::vector<InputShape> shapes() const;
 
   /// The example sizes with other values. Nothing if the inputs have no other values to take.
   std::optional<Example> with_other_values() const;
@@ -41,10 +51,11 @@ class Examples {
   using Sizes = std::map<std::string, std::int64_t>;
   class Source;
 
+  void make_all();
   Example make(const Sizes& sizes, bool other_values = false) const;
   Sizes captured_sizes() const;
   [[noreturn]] void blame_rejected_example(const std::string& cause) const;
-  void add_second_sizes(const std::map<std::string, AxisSpec>& axes);
+  void add_second_sizes();
   Example second_size_of(const std::string& axis, const std::vector<std::int64_t>& candidates) const;
   void refuse_baked_sizes() const;
   std::string describe_axis(const std::string& axis) const;
@@ -52,6 +63,7 @@ class Examples {
   Model source_;
   EntryPoint entry_;
   std::vector<Source> inputs_;
+  std::map<std::string, AxisSpec> axes_;
   Sizes sizes_;
   std::vector<Example> examples_;
 };

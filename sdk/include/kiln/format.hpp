@@ -11,6 +11,7 @@
 namespace kiln {
 
 class Context;
+class Examples;
 
 /// What `save` was asked to write, beyond the model.
 struct SaveOptions {
@@ -32,6 +33,13 @@ class Artifact {
   /// The entry point's outputs, given a value for each argument of the saved model's signature.
   virtual c10::IValue run(const std::vector<c10::IValue>& arguments) const = 0;
   virtual NamedTensors weights() const = 0;
+
+  /// The calls to verify it on, if its dynamic axes are not the pipeline's.
+  virtual const Examples* examples() const { return nullptr; }
+  /// Whether its runtime rounds reduced types and draws random numbers as LibTorch does.
+  virtual bool computes_as_libtorch() const { return true; }
+  /// Where its values first leave the model's by more than `tolerance`, if it can tell. Asked only after a failure.
+  virtual std::string first_difference(const Example& /*example*/, double /*tolerance*/) const { return {}; }
 };
 
 /// A kind of file that `save` can publish. Register one with KILN_FORMAT.

@@ -51,6 +51,9 @@ std::string describe(const Node* node);
 /// The dotted name of the weight, layer or other attribute that a value reads.
 std::optional<std::string> attribute_name(const Value* value);
 
+/// The value of an attribute that is no weight, by its dotted name. None if there is no such attribute.
+c10::IValue attribute_of(const Model& model, const std::string& name);
+
 /// Reads a weight or other attribute at the insertion point.
 Value* insert_attribute(Graph& graph, const std::string& name, const c10::TypePtr& type = c10::TensorType::get());
 

@@ -27,10 +27,10 @@
 #define KILN_PASTE(a, b) KILN_PASTE_TOKENS(a, b)
 
 /// Stamps the library and registers one extension. The last three arguments are string literals.
-#define KILN_EXTENSION(Interface, Type, kind, name, aliases)                                                           \
-  [[gnu::used, gnu::retain, gnu::section(KILN_STAMP_SECTION)]] static const char KILN_PASTE(kiln_stamp_, __COUNTER__)[] = \
-      KILN_BUILD_STAMP ";kind=" kind ";name=" name ";aliases=" aliases;                                                \
-  [[maybe_unused]] static const bool KILN_PASTE(kiln_registered_, __COUNTER__) = ::kiln::registry::add(                   \
+#define KILN_EXTENSION(Interface, Type, kind, name, aliases)                                            \
+  [[gnu::used, gnu::retain, gnu::section(KILN_STAMP_SECTION)]] static const char KILN_PASTE(            \
+      kiln_stamp_, __COUNTER__)[] = KILN_BUILD_STAMP ";kind=" kind ";name=" name ";aliases=" aliases;   \
+  [[maybe_unused]] static const bool KILN_PASTE(kiln_registered_, __COUNTER__) = ::kiln::registry::add( \
       kind, name, []() -> std::shared_ptr<void> { return std::shared_ptr<Interface>(std::make_shared<Type>()); });
 
 /// Makes a kiln::Stage available as `use = name`.
@@ -41,5 +41,8 @@
 
 /// Makes a kiln::PruningFunction available as `pruning_fn = name`.
 #define KILN_PRUNING_FUNCTION(Type, name) KILN_EXTENSION(::kiln::PruningFunction, Type, "pruning function", name, "")
+
+/// Gives the `onnx` stage the operators of a kiln::onnx::Lowerings.
+#define KILN_ONNX_LOWERINGS(Type, name) KILN_EXTENSION(::kiln::onnx::Lowerings, Type, "ONNX lowerings", name, "")
 
 // NOLINTEND(cppcoreguidelines-macro-usage,bugprone-macro-parentheses)

@@ -23,6 +23,8 @@ class Review {
   virtual const Inputs& inputs() const = 0;
   /// Where a string option points if it is taken for a path.
   virtual std::filesystem::path as_path(std::string_view option) const = 0;
+  /// The same for each item of a list.
+  virtual std::vector<std::filesystem::path> as_paths(std::string_view option) const = 0;
 
   /// Reports a mistake at an option, or at the stage if the pipeline does not set that option.
   virtual void error(std::string_view option, std::string message, std::string hint) = 0;

@@ -75,6 +75,16 @@ Declaration& Declaration::needs(std::string what) {
   return *this;
 }
 
+Declaration& Declaration::reduces_precision() {
+  reduces_precision_ = true;
+  return effect(Effect::Approximates);
+}
+
+Declaration& Declaration::derives(std::string what) {
+  derived_.push_back(what);
+  return provides(std::move(what));
+}
+
 Declaration& Declaration::provides(std::string what) {
   provided_.push_back(std::move(what));
   return *this;

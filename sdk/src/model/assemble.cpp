@@ -270,6 +270,12 @@ std::shared_ptr<graph::Graph> graph::of(const Model& model, const EntryPoint& en
   return rewritten_method(model, located.layer, located.method).graph;
 }
 
+c10::IValue graph::attribute_of(const Model& model, const std::string& name) {
+  const auto value = attribute_of(model.architecture().tree(), name);
+  if (model.chosen_mode() && leaf_name(name) == "training") return model.mode() == Mode::Train;
+  return value.isModule() ? value : Bindings(model).rebound(value);
+}
+
 std::vector<std::shared_ptr<graph::Graph>> graph::methods_of(const Model& model, const EntryPoint& entry) {
   std::vector<std::shared_ptr<Graph>> graphs;
   std::set<std::string> unread;

@@ -33,7 +33,8 @@ void Context::apply(const std::string& name, Stage& stage, const Declaration& de
     examples_ = std::make_shared<std::vector<std::unique_ptr<Examples>>>();
   }
   if (model_ && (starts_afresh || !before || !before->is_same_state(*model_))) {
-    history_.push_back({name, redefines ? Effect::Redefines : declaration.effect(), *model_});
+    history_.push_back(
+        {name, redefines ? Effect::Redefines : declaration.effect(), *model_, declaration.is_precision_reduced()});
     if (redefines) reference_ = reference.value_or(*model_);
   }
   if (!redefines && declaration.effect() == Effect::Approximates && has_examples()) report_drift();

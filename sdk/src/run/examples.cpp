@@ -82,7 +82,7 @@ VerificationError fixed_axis(const std::string& axis, const std::string& evidenc
 }  // namespace
 
 Examples::Examples(Model source, EntryPoint entry, const Inputs& inputs, std::uint64_t seed, const FileOpener& open)
-    : source_(std::move(source)), entry_(std::move(entry)) {
+    : source_(std::move(source)), entry_(std::move(entry)), axes_(inputs.axes) {
   const auto recorded = source_.recorded_inputs(entry_);
   const auto specs = completed(source_, entry_, inputs, recorded);
   const auto records = paired(specs, recorded);
@@ -107,14 +107,34 @@ Examples::Examples(Model source, EntryPoint entry, const Inputs& inputs, std::ui
           "name the axes yourself, in the `shape` of an [[input]]");
     }
   }
+  make_all();
+}
 
+Examples::Examples(const Examples& original, const std::vector<InputShape>& shapes)
+    : source_(original.source_), entry_(original.entry_), inputs_(original.inputs_), axes_(original.axes_) {
+  for (auto& input : inputs_) {
+    const auto sizes = input.sizes_at(original.sizes_);
+    const auto changed = std::ranges::find(shapes, input.name(), &InputShape::name);
+    if (changed != shapes.end()) input.set_shape(changed->shape);
+    sizes_.merge(input.axes_at(sizes));
+  }
+  make_all();
+}
+
+void Examples::make_all() {
   examples_.push_back(make(sizes_));
   if (const auto cause = rejection(source_, examples_.front())) blame_rejected_example(*cause);
-  if (!sizes_.empty()) add_second_sizes(inputs.axes);
+  if (!sizes_.empty()) add_second_sizes();
   if (source_.capture() == Capture::Traced) refuse_baked_sizes();
 }
 
 Examples::~Examples() = default;
+
+std::vector<InputShape> Examples::shapes() const {
+  std::vector<InputShape> all;
+  for (const auto& input : inputs_) all.push_back({input.name(), input.shape()});
+  return all;
+}
 
 Example Examples::make(const Sizes& sizes, bool other_values) const {
   std::vector<NamedInput> named;
@@ -152,17 +172,17 @@ void Examples::blame_rejected_example(const std::string& cause) const {
   throw Error(failure, "check the `shape`, `dtype` and `range` of each [[input]], and the sizes in [axes]");
 }
 
-void Examples::add_second_sizes(const std::map<std::string, AxisSpec>& axes) {
+void Examples::add_second_sizes() {
   // No two axes get one size, so that a graph that confuses them shows.
   std::set<std::int64_t> taken;
   for (const auto& [axis, size] : sizes_) taken.insert(size);
-  for (const auto& [axis, spec] : axes) taken.insert(spec.second.value_or(0));
+  for (const auto& [axis, spec] : axes_) taken.insert(spec.second.value_or(0));
   std::map<std::string, std::vector<std::int64_t>> candidates;
   Sizes second;
   for (const auto& [axis, size] : sizes_) {
     auto next = size + 1;
     while (!taken.insert(next).second) ++next;
-    const auto chosen = axes.contains(axis) ? axes.at(axis).second : std::nullopt;
+    const auto chosen = axes_.contains(axis) ? axes_.at(axis).second : std::nullopt;
     candidates[axis] = chosen ? std::vector{*chosen} : std::vector{next, 2 * size, size / 2, size - 1};
     second[axis] = candidates[axis].front();
   }

@@ -100,6 +100,13 @@ void Examples::Source::check_shape() const {
                           describe(data_)));
 }
 
+std::vector<std::int64_t> Examples::Source::sizes_at(const Sizes& axes) const {
+  std::vector<std::int64_t> sizes;
+  for (const auto& size : shape_)
+    sizes.push_back(size.offset + (size.axis.empty() ? 0 : size.scale * axes.at(size.axis)));
+  return sizes;
+}
+
 Examples::Sizes Examples::Source::axes_at(const std::vector<std::int64_t>& sizes) const {
   Sizes axes;
   for (std::size_t i = 0; i < std::min(shape_.size(), sizes.size()); ++i) {
@@ -120,12 +127,9 @@ at::Tensor Examples::Source::generated(at::IntArrayRef sizes, const at::Generato
 }
 
 c10::IValue Examples::Source::make(const Sizes& axes, const c10::TypePtr& type, bool other_values) const {
-  std::vector<std::int64_t> sizes;
+  const auto sizes = sizes_at(axes);
   std::uint64_t seed = seed_ * 2 + (other_values ? 1 : 0);
-  for (const auto& size : shape_) {
-    sizes.push_back(size.offset + (size.axis.empty() ? 0 : size.scale * axes.at(size.axis)));
-    seed = seed * 1'000'003 + sizes.back();
-  }
+  for (const auto size : sizes) seed = seed * 1'000'003 + size;
   const auto generator = at::detail::createCPUGenerator(seed);
   const bool takes_tensor = unwrap_optional(type)->kind() == c10::TypeKind::TensorType;
   if (spec_.value && !takes_tensor) return typed_value(resized(*spec_.value, sizes), type, name());

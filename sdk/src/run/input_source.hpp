@@ -17,6 +17,10 @@ class Examples::Source {
 
   const std::string& name() const { return spec_.name; }
   const std::vector<Dimension>& shape() const { return shape_; }
+  void set_shape(std::vector<Dimension> shape) { shape_ = std::move(shape); }
+
+  std::vector<std::int64_t> sizes_at(const Sizes& axes) const;
+  Sizes axes_at(const std::vector<std::int64_t>& sizes) const;
 
   /// The sizes of its axes in the data that it was given.
   Sizes given_sizes() const { return axes_at(given_sizes_); }
@@ -26,7 +30,6 @@ class Examples::Source {
   c10::IValue make(const Sizes& axes, const c10::TypePtr& type, bool other_values) const;
 
  private:
-  Sizes axes_at(const std::vector<std::int64_t>& sizes) const;
   void check_shape() const;
   at::Tensor generated(at::IntArrayRef sizes, const at::Generator& generator) const;
 

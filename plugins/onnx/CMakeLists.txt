@@ -1,0 +1,16 @@
+# The lowerings see neither LibTorch nor protobuf, and the code that sees one does not see the other.
+add_library(kiln_onnx_ops OBJECT)
+kiln_add_folders(kiln_onnx_ops ops/math ops/layers ops/tensors)
+target_sources(kiln_onnx_ops PRIVATE ops/families.cpp)
+target_include_directories(kiln_onnx_ops PRIVATE .)
+target_link_libraries(kiln_onnx_ops PRIVATE kiln_headers)
+
+add_library(kiln_onnx_emit OBJECT)
+kiln_add_folders(kiln_onnx_emit emit)
+target_include_directories(kiln_onnx_emit PRIVATE .)
+target_link_libraries(kiln_onnx_emit PRIVATE kiln_headers ONNX::onnx ONNX::onnx_proto onnxruntime::onnxruntime)
+
+kiln_add_plugin(onnx)
+kiln_add_folders(onnx . prepare)
+target_include_directories(onnx PRIVATE .)
+target_link_libraries(onnx PRIVATE kiln_onnx_ops kiln_onnx_emit)

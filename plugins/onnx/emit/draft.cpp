@@ -1,0 +1,104 @@
+#include "emit/draft.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+#include <onnx/checker.h>
+
+#include <kiln/error.hpp>
+#include <kiln/text.hpp>
+
+#include "emit/proto.hpp"
+
+namespace kiln::onnx {
+namespace {
+
+template <class Items, class Predicate>
+void keep_if(Items& items, Predicate is_kept) {
+  Items kept;
+  for (auto& item : items) {
+    if (is_kept(item)) *kept.Add() = std::move(item);
+  }
+  items.Swap(&kept);
+}
+
+/// Names are unique across subgraphs, so one set serves them all.
+void sweep(proto::GraphProto& graph, std::set<std::string>& live) {
+  for (const auto& output : graph.output()) live.insert(output.name());
+  const auto is_live = [&](const proto::NodeProto& node) {
+    return std::ranges::any_of(node.output(), [&](const auto& name) { return live.contains(name); });
+  };
+  for (int i = graph.node_size(); i-- > 0;) {
+    auto& node = *graph.mutable_node(i);
+    if (!is_live(node)) continue;
+    live.insert(node.input().begin(), node.input().end());
+    for (auto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) sweep(*attribute.mutable_g(), live);
+    }
+  }
+  keep_if(*graph.mutable_node(), is_live);
+  keep_if(*graph.mutable_value_info(), [&](const auto& info) { return live.contains(info.name()); });
+}
+
+void count_operators(const proto::GraphProto& graph, std::map<std::string, std::int64_t>& counts) {
+  for (const auto& node : graph.node()) {
+    ++counts[child_name(node.domain(), node.op_type())];
+    for (const auto& attribute : node.attribute()) count_operators(attribute.g(), counts);
+  }
+}
+
+}  // namespace
+
+Draft::Draft(proto::ModelProto model, std::vector<std::pair<std::string, Value>> initializers,
+             std::set<std::string> checks)
+    : model_(std::make_shared<const proto::ModelProto>(std::move(model))),
+      initializers_(std::move(initializers)),
+      checks_(std::move(checks)) {}
+
+void Draft::drop_dead_code() {
+  auto model = *model_;
+  auto live = checks_;
+  sweep(*model.mutable_graph(), live);
+  std::erase_if(initializers_, [&](const auto& named) { return !live.contains(named.first); });
+  model_ = std::make_shared<const proto::ModelProto>(std::move(model));
+}
+
+void Draft::check() const {
+  auto model = *model_;
+  // As inputs, the weights need not be copied.
+  for (const auto& [name, value] : initializers_) *model.mutable_graph()->add_input() = value_info(name, value.facts());
+  try {
+    proto::checker::check_model(model);
+  } catch (const std::exception& error) {
+    throw Error(std::string("the ONNX checker rejects the exported graph: ") + error.what());
+  }
+}
+
+std::set<std::string> Draft::computed() const {
+  std::set<std::string> names;
+  for (const auto& info : model_->graph().value_info()) names.insert(info.name());
+  return names;
+}
+
+Draft Draft::exposing(const std::vector<std::string>& names) const {
+  auto model = *model_;
+  for (const auto& name : names) model.mutable_graph()->add_output()->set_name(name);
+  return {std::move(model), initializers_, checks_};
+}
+
+std::map<std::string, std::int64_t> Draft::operators() const {
+  std::map<std::string, std::int64_t> counts;
+  count_operators(model_->graph(), counts);
+  return counts;
+}
+
+std::vector<std::string> Draft::listing() const {
+  Names lines;
+  for (const auto& node : model_->graph().node()) {
+    lines.push_back(join({node.output().begin(), node.output().end()}, ", ") + " = " + node.op_type() + "(" +
+                    join({node.input().begin(), node.input().end()}, ", ") + ")");
+  }
+  return lines;
+}
+
+}  // namespace kiln::onnx

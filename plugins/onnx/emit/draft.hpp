@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <kiln/onnx/value.hpp>
+
+namespace onnx {
+class ModelProto;
+}
+
+namespace kiln::onnx {
+
+/// An ONNX model whose weights still lie where the model has them, and go from there straight to the file.
+class Draft {
+ public:
+  /// `initializers` are constants by their names in the graph. `checks` are the values that `Builder::assume` made.
+  Draft(::onnx::ModelProto model, std::vector<std::pair<std::string, Value>> initializers,
+        std::set<std::string> checks);
+
+  /// Drops the nodes, weights and types that neither an output nor a check needs.
+  void drop_dead_code();
+  /// Runs the ONNX library's checker.
+  void check() const;
+
+  /// The values that the main graph computes.
+  std::set<std::string> computed() const;
+  /// The same model, giving these computed values after its outputs.
+  Draft exposing(const std::vector<std::string>& names) const;
+
+  std::map<std::string, std::int64_t> operators() const;
+  /// One line for each node of the main graph.
+  std::vector<std::string> listing() const;
+
+  /// Weights that would take the file past protobuf's limit go beside it, in a file named by its content.
+  void write(const std::filesystem::path& path, const std::map<std::string, std::string>& metadata) const;
+
+ private:
+  std::shared_ptr<const ::onnx::ModelProto> model_;
+  std::vector<std::pair<std::string, Value>> initializers_;
+  std::set<std::string> checks_;
+};
+
+/// The initializers of a file that a draft wrote.
+std::vector<std::pair<std::string, Value>> read_initializers(const std::filesystem::path& path);
+
+}  // namespace kiln::onnx

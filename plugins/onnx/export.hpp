@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <kiln/onnx/exported.hpp>
+
+#include "emit/draft.hpp"
+#include "ports.hpp"
+#include "prepare/evaluator.hpp"
+
+namespace kiln::onnx {
+
+struct ExportOptions {
+  std::int64_t opset = 18;
+  Names input_names;
+  Names output_names;
+  std::optional<DynamicAxes> dynamic_axes;
+  bool folds_constants = true;
+  std::map<std::string, std::int64_t> custom_opsets;
+  std::vector<std::filesystem::path> runtime_libraries;
+};
+
+/// The context's model in ONNX, with what it takes to call that as the model is called.
+struct Export final : Exported {
+  Export(const Context& context, ExportOptions how);
+
+  std::int64_t opset() const override { return options.opset; }
+  Names input_names() const override;
+  Names output_names() const override;
+  std::map<std::string, std::int64_t> operators() const override { return draft->operators(); }
+  void write(const std::filesystem::path& path, const Metadata& metadata) const override {
+    draft->write(path, metadata);
+  }
+
+  ExportOptions options;
+  Model model;  ///< As it was exported: traced, and with its operators numbered.
+  Ports inputs;
+  Ports outputs;
+  IValue output_structure;
+  std::shared_ptr<const Examples> examples;  ///< Null if the pipeline's examples fit the file.
+  std::vector<Landmark> landmarks;
+  std::set<std::string> lowerings;  ///< The keys of those that were used.
+  std::optional<Draft> draft;
+};
+
+}  // namespace kiln::onnx

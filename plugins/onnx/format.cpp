@@ -1,0 +1,136 @@
+// The "onnx" format of `save`, verified in ONNX Runtime.
+#include <algorithm>
+#include <format>
+
+#include <ATen/Parallel.h>
+
+#include <kiln/staging.hpp>
+
+#include "emit/session.hpp"
+#include "export.hpp"
+
+namespace kiln::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::shared_ptr<const Export> export_in(const Context& context) {
+  const auto* slot = context.find(exported_model);
+  if (!slot)
+    throw Error("the model has changed since it was translated to ONNX", "put the `onnx` stage last before `save`");
+  return std::static_pointer_cast<const Export>(*slot);
+}
+
+/// A tensor or number with its elements in memory, even if it has no dimensions.
+Value as_feed(const IValue& leaf) {
+  return constant_of(leaf.isTensor() ? leaf.toTensor() : tensor_of(to_value(leaf)), "input");
+}
+
+/// An output of the runtime as the kind of value that the model gives there.
+IValue as_result(const Values& tensors, const IValue& place) {
+  const auto facts = to_value(place).facts();
+  if (facts.is_number) return tensor_of(tensors.front()).item();
+  if (!facts.is_sequence) return tensor_of(tensors.front());
+  c10::List<at::Tensor> items;
+  for (const auto& tensor : tensors) items.push_back(tensor_of(tensor));
+  return items;
+}
+
+class ReopenedOnnx final : public Artifact {
+ public:
+  ReopenedOnnx(const Context& context, fs::path path)
+      : export_(export_in(context)),
+        signature_(context.model().signature(context.entry_point())),
+        path_(std::move(path)),
+        session_(path_, export_->options.runtime_libraries, at::get_num_threads()) {}
+
+  std::string runtime() const override { return "ONNX Runtime " + runtime_version() + " on cpu"; }
+  const Examples* examples() const override { return export_->examples.get(); }
+  bool computes_as_libtorch() const override { return false; }
+
+  IValue run(const IValues& arguments) const override {
+    IValues taken;
+    for (const auto& argument : export_->model.signature({}))
+      taken.push_back(
+          arguments.at(std::ranges::find(signature_, argument.name(), &c10::Argument::name) - signature_.begin()));
+    const auto results = session_.run(feeds(taken), export_->output_names());
+    std::size_t position = 0;
+    return map_leaves(export_->output_structure, [&](const IValue& place) {
+      if (place.isNone()) return place;
+      const auto output = std::ranges::find(export_->outputs, position++, &Port::position);
+      return as_result(results[output - export_->outputs.begin()], place);
+    });
+  }
+
+  NamedTensors weights() const override {
+    NamedTensors tensors;
+    for (const auto& [name, value] : read_initializers(path_)) tensors.emplace_back(name, tensor_of(value));
+    return tensors;
+  }
+
+  /// Runs a copy of the file that also gives every intermediate value, beside the model.
+  std::string first_difference(const Example& example, double tolerance) const override {
+    const auto computed = export_->draft->computed();
+    std::map<Place, const Landmark*> landmarks;
+    std::map<std::string, std::size_t> positions;
+    Names names;
+    for (const auto& landmark : export_->landmarks) {
+      if (!computed.contains(landmark.value) || !landmarks.try_emplace(landmark.place, &landmark).second) continue;
+      if (positions.try_emplace(landmark.value, names.size()).second) names.push_back(landmark.value);
+    }
+    if (names.empty()) return {};
+    const Staging scratch(path_);
+    export_->draft->exposing(names).write(scratch.main_file(), {});
+    const auto values = Session(scratch.main_file(), export_->options.runtime_libraries, at::get_num_threads())
+                            .run(feeds(export_->model.arguments(example)), names);
+
+    std::string first;
+    watch_results(export_->model, example, [&](Place place, const at::Tensor& expected) {
+      const auto landmark = landmarks.extract(place);
+      if (!first.empty() || landmark.empty() ||
+          landmark.mapped()->description.find("empty") < landmark.mapped()->description.find(' '))
+        return;
+      const auto actual = tensor_of(values[positions.at(landmark.mapped()->value)].front());
+      const auto distance = measure(Leaves{{"its value", actual}}, Leaves{{"its value", expected}});
+      if (!distance.within(tolerance)) first = landmark.mapped()->description + ": " + distance.describe(tolerance);
+    });
+    return first;
+  }
+
+ private:
+  std::map<std::string, Value> feeds(const IValues& arguments) const {
+    const auto leaves = leaves_of(tuple_of(arguments));
+    if (leaves.size() != export_->inputs.size())
+      throw Error("the number of its inputs is fixed, but a list among them has a dynamic length");
+    std::map<std::string, Value> named;
+    for (const auto& input : export_->inputs) named[input.name] = as_feed(leaves[input.position]);
+    return named;
+  }
+
+  std::shared_ptr<const Export> export_;
+  std::vector<c10::Argument> signature_;
+  fs::path path_;
+  Session session_;
+};
+
+class OnnxFormat final : public Format {
+ public:
+  bool runs() const override { return true; }
+  Names options() const override { return {"metadata"}; }
+  Names needs() const override { return {"onnx"}; }
+
+  void write(Context& context, const SaveOptions& options, const fs::path& path) const override {
+    export_in(context)->write(path, options.metadata);
+  }
+
+  std::unique_ptr<Artifact> reopen(Context& context, const SaveOptions& /*options*/,
+                                   const fs::path& path) const override {
+    return std::make_unique<ReopenedOnnx>(context, path);
+  }
+};
+
+}  // namespace
+
+KILN_FORMAT(OnnxFormat, "onnx", ".onnx")
+
+}  // namespace kiln::onnx

@@ -1,0 +1,172 @@
+#include <algorithm>
+
+#include "ops/families.hpp"
+
+namespace kiln::onnx {
+namespace {
+
+/// A sliding window. Runtimes disagree on `ceil_mode`, so it becomes the padding at the end that has the same effect.
+struct Window {
+  Window(const Call& call, std::int64_t spatial)
+      : kernel(call.per_axis("kernel_size", spatial)),
+        strides(call.list("stride").empty() ? kernel : call.per_axis("stride", spatial)),
+        dilations(call.has("dilation") ? call.per_axis("dilation", spatial) : Ints(spatial, 1)),
+        before(call.per_axis("padding", spatial)),
+        after(before) {
+    // The last window must still start inside the input or its front padding.
+    for (const auto i : counting(0, call.flag("ceil_mode") ? spatial : 0))
+      after[i] = std::min(before[i] + strides[i] - 1, dilations[i] * (kernel[i] - 1));
+  }
+
+  Attributes attributes() const {
+    auto pads = before;
+    pads.insert(pads.end(), after.begin(), after.end());
+    Attributes all{{"kernel_shape", kernel}, {"pads", pads}, {"strides", strides}};
+    if (std::ranges::max(dilations) > 1) all.push_back({"dilations", dilations});
+    return all;
+  }
+
+  /// The index of each element of each window along one axis, which may lie in the padding.
+  Value places(std::size_t i, const Value& size) const {
+    const auto count = floor_divide(size + (before[i] + after[i] - dilations[i] * (kernel[i] - 1) - 1), strides[i]) + 1;
+    return unsqueeze(arange(count) * strides[i] - before[i], {1}) + arange(kernel[i]) * dilations[i];
+  }
+
+  Ints kernel;
+  Ints strides;
+  Ints dilations;
+  Ints before;
+  Ints after;
+};
+
+/// The maximum of each window and its index in the plane, one axis at a time. `windows` gives an axis's indices, and
+/// may repeat one.
+Values gathered_maxima(Value x, std::int64_t spatial, const std::function<Value(std::int64_t, const Value&)>& windows) {
+  auto indices = expand(reshape(arange(product(x.sizes(-spatial))), x.sizes(-spatial)), x.sizes());
+  for (auto i = spatial; i-- > 0;) {
+    const auto axis = x.axis(i - spatial);
+    const auto places = windows(i, x.size(axis));
+    const auto candidates = take(x, axis, places);
+    const auto best = extreme_index(true, candidates, axis + 1, true);
+    x = squeeze(gather(candidates, axis + 1, best), {axis + 1});
+    indices = squeeze(gather(take(indices, axis, places), axis + 1, best), {axis + 1});
+  }
+  return {x, indices};
+}
+
+Argument lower_max_pool(std::int64_t spatial, const Call& call) {
+  const auto x = call.tensor("self");
+  const Window window(call, spatial);
+  // ONNX Runtime takes no padding as wide as the kernel, however far dilation spreads that.
+  const bool is_plain = std::ranges::equal(window.after, window.kernel, std::less());
+  if (is_plain && (call.result_count() == 1 || !call.is_used(1)))
+    return with_rank(emit("MaxPool", {with_rank(x, spatial + 2)}, window.attributes()), x.rank());
+  const auto results = gathered_maxima(x, spatial, [&](std::int64_t i, const Value& size) {
+    // A place in the padding repeats the nearest one of its window that is not.
+    const auto places = window.places(i, size);
+    const auto step = window.dilations[i];
+    return where(places < 0, places % step, where(places >= size, size - 1 - (size - 1 - places) % step, places));
+  });
+  return call.result_count() == 1 ? Argument(results.front()) : results;
+}
+
+Argument lower_average_pool(std::int64_t spatial, const Call& call) {
+  const auto x = with_rank(call.tensor("self"), spatial + 2);
+  const Window window(call, spatial);
+  const bool has_divisor = call.has("divisor_override");
+  const bool counts_padding = has_divisor || (call.flag("count_include_pad") && std::ranges::max(window.before) > 0);
+  auto attributes = window.attributes();
+  attributes.push_back({"count_include_pad", counts_padding});
+  auto result = emit("AveragePool", {floating(x)}, attributes);
+  if (has_divisor) {
+    result = result * (product(values_of(window.kernel)) / call.tensor("divisor_override"));
+  } else if (counts_padding && window.after != window.before) {
+    // The padding that stands for `ceil_mode` does not count.
+    for (const auto i : counting(0, spatial)) {
+      const auto counted =
+          reduce("Sum", cast(window.places(i, x.size(i + 2)) < x.size(i + 2) + window.before[i], result.type()), {1});
+      result = result * along(window.kernel[i] / counted, i + 2, x.rank());
+    }
+  }
+  return with_rank(x.is_floating() ? result : cast(result, x.type()), call.tensor("self").rank());
+}
+
+/// Adaptive windows overlap, and differ in length by one.
+struct AdaptiveWindows {
+  AdaptiveWindows(const Value& size, const Value& count)
+      : first(unsqueeze(floor_divide(arange(count) * size, count), {1})),
+        end(unsqueeze(ceil_divide((arange(count) + 1) * size, count), {1})),
+        places(first + arange(ceil_divide(size, count) + 1)) {}
+
+  Value clamped() const { return minimum(places, end - 1); }
+
+  Value first;
+  Value end;
+  Value places;
+};
+
+Values output_sizes(const Call& call, std::int64_t spatial) {
+  auto sizes = call.list("output_size");
+  sizes.resize(spatial, sizes.front());
+  return sizes;
+}
+
+Argument lower_adaptive_average(std::int64_t spatial, const Call& call) {
+  auto x = with_rank(call.tensor("self"), spatial + 2);
+  const auto sizes = output_sizes(call, spatial);
+  Ints kernel;
+  for (const auto i : counting(0, spatial)) {
+    const auto [size, count] = std::pair(x.extent(i + 2), sizes[i].as_int());
+    if (size && count > 0 && *size % *count == 0) kernel.push_back(*size / *count);
+  }
+  if (x.extent(0) != 0 && product(sizes).is_constant(1)) {
+    x = emit("GlobalAveragePool", {x});
+  } else if (std::ssize(kernel) == spatial) {
+    x = emit("AveragePool", {x}, {{"kernel_shape", kernel}, {"strides", kernel}});
+  } else {
+    for (const auto axis : counting(2, x.rank())) {
+      const AdaptiveWindows windows(x.size(axis), sizes[axis - 2]);
+      const auto spread = [&](const Value& matrix) { return unsqueeze(matrix, counting(2, x.rank() - axis + 1)); };
+      const auto members = where(spread(windows.places < windows.end), take(x, axis, windows.clamped()), 0);
+      x = squeeze(reduce("Sum", members, {axis + 1}, true) / cast(spread(windows.end - windows.first), x.type()),
+                  {axis + 1});
+    }
+  }
+  return with_rank(x, call.tensor("self").rank());
+}
+
+Argument lower_adaptive_max(std::int64_t spatial, const Call& call) {
+  const auto x = call.tensor("self");
+  const auto sizes = output_sizes(call, spatial);
+  auto results = gathered_maxima(
+      x, spatial, [&](std::int64_t i, const Value& size) { return AdaptiveWindows(size, sizes[i]).clamped(); });
+  if (product(sizes).is_constant(1)) results.front() = extreme(true, x, counting(-spatial, 0), true);
+  return results;
+}
+
+Argument lower_max_unpool(std::int64_t spatial, const Call& call) {
+  const auto x = flatten(call.tensor("self"), -spatial);
+  const auto sizes = output_sizes(call, spatial);
+  const auto blank = full(joined(x.sizes(0, -1), {product(sizes)}), 0, x.type());
+  return unflatten(scatter(blank, -1, flatten(call.tensor("indices"), -spatial), x), -1, sizes);
+}
+
+}  // namespace
+
+void add_pooling(Table& table) {
+  for (const auto spatial : counting(1, 4)) {
+    const auto add = [&](const char* stem, const char* suffix, Argument (*lowering)(std::int64_t, const Call&)) {
+      table.add(stem + std::to_string(spatial) + "d" + suffix, std::bind_front(lowering, spatial));
+    };
+    add("max_pool", "", lower_max_pool);
+    add("max_pool", "_with_indices", lower_max_pool);
+    add("avg_pool", "", lower_average_pool);
+    add("adaptive_avg_pool", "", lower_adaptive_average);
+    add("adaptive_max_pool", "", lower_adaptive_max);
+    if (spatial == 1) continue;
+    add("_adaptive_avg_pool", "", lower_adaptive_average);
+    add("max_unpool", "", lower_max_unpool);
+  }
+}
+
+}  // namespace kiln::onnx

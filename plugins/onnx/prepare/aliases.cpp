@@ -1,0 +1,99 @@
+#include "prepare/aliases.hpp"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+namespace kiln::onnx {
+namespace {
+
+bool is_tensor(const Term* term) {
+  return term && term->value.exists() && !term->value.facts().is_number && !term->value.facts().is_sequence;
+}
+
+bool is_among(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::count(names, name) > 0;
+}
+
+}  // namespace
+
+IValue Aliases::allocate(const IValue& result) {
+  return map_leaves(result, [&](const IValue& leaf) {
+    if (!is_tensor(term_in(leaf))) return leaf;
+    Term term;
+    term.value = term.viewed = to_value(leaf);
+    term.cell = cells_.size();
+    cells_.push_back(from_value(term.value));
+    return wrap(std::move(term));
+  });
+}
+
+void Aliases::allocate_uncertain(Term& term, const IValue& first, const IValue& second) {
+  term = *term_in(allocate(from_value(term.value)));
+  std::set<std::size_t> others;
+  for (const Term* source : {term_in(first), term_in(second)}) {
+    if (!source || !source->cell) continue;
+    others.insert(*source->cell);
+    for (auto [rival, end] = rivals_.equal_range(*source->cell); rival != end; ++rival) others.insert(rival->second);
+  }
+  for (const auto other : others) rivals_.insert({{*term.cell, other}, {other, *term.cell}});
+}
+
+IValue Aliases::view(const Term& base, const Value& result, std::string_view name, bool is_on_first_axis, View step) {
+  const auto source = present_value(base);
+  const bool copies = !base.is_dense && is_among(name, {"contiguous", "flatten", "ravel", "reshape", "reshape_as"});
+  if (copies || result.type() != source.type()) return allocate(from_value(result));
+
+  Term term = base;
+  term.value = result;
+  term.viewed = to_value(cells_[base.cell.value()]);
+  if (result.is(source)) return wrap(std::move(term));
+  const bool reshapes = is_among(
+      name, {"flatten", "ravel", "reshape", "reshape_as", "squeeze", "unflatten", "unsqueeze", "view", "view_as"});
+  const bool cuts = is_among(name, {"chunk", "narrow", "select", "slice", "split", "split_with_sizes", "unbind"});
+  term.is_dense = base.is_dense && (reshapes || (cuts && is_on_first_axis));
+  term.is_reshape = base.is_reshape && reshapes;
+  term.view = [first = base.view, then = std::move(step)](const Value& whole) {
+    return then(first ? first(whole) : whole);
+  };
+  return wrap(std::move(term));
+}
+
+Value Aliases::present_value(const Term& tensor) const {
+  const Term& content = *term_in(cells_[tensor.cell.value()]);
+  if (!content.why_unreadable.empty()) throw Unsupported(content.why_unreadable);
+  if (!content.value.exists() || !tensor.view) return content.value;
+  return content.value.is(tensor.viewed) ? tensor.value : tensor.view(content.value);
+}
+
+IValue Aliases::read(const IValue& value) const {
+  return map_leaves(value, [&](const IValue& leaf) {
+    const Term* term = term_in(leaf);
+    if (!term || !term->cell) return leaf;
+    const auto present = present_value(*term);
+    return present.exists() ? from_value(present) : unknown();
+  });
+}
+
+void Aliases::write(Term& tensor, const Value& content) {
+  auto& cell = cells_[tensor.cell.value()];
+  const auto before = to_value(cell);
+  if (!content.exists() || !before.exists()) {
+    cell = unknown();
+    return;
+  }
+  tensor.viewed = !tensor.view        ? content
+                  : tensor.is_reshape ? reshape(content, before.sizes())
+                                      : write_through(before, tensor.view, content);
+  tensor.value = content;
+  cell = from_value(tensor.viewed);
+
+  Term unreadable;
+  unreadable.why_unreadable =
+      "whether an earlier in-place operator changed its operand depends on a branch or a loop: `clone()` the tensor "
+      "before writing to it";
+  for (auto [rival, end] = rivals_.equal_range(*tensor.cell); rival != end; ++rival)
+    cells_[rival->second] = wrap(unreadable);
+}
+
+}  // namespace kiln::onnx

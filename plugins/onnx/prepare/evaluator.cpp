@@ -1,0 +1,187 @@
+#include "prepare/evaluator.hpp"
+
+#include <algorithm>
+#include <format>
+
+#include <kiln/onnx/arithmetic.hpp>
+
+namespace kiln::onnx {
+namespace {
+
+/// Whether an operator only moves items about, as those of lists and dictionaries do, and so works on terms.
+bool is_container_operator(const c10::FunctionSchema& schema) {
+  const auto is_generic = [](const c10::Argument& formal) {
+    return formal.type()->hasFreeVariables() || formal.type()->annotation_str() == "List[Any]" ||
+           (formal.type()->cast<c10::ListType>() && formal.alias_info() && formal.alias_info()->isWrite() &&
+            !formal.type()->containedType(0)->cast<c10::TensorType>());
+  };
+  const bool makes_tensor = !schema.returns().empty() && schema.returns().front().type()->cast<c10::TensorType>();
+  return !makes_tensor && std::ranges::any_of(schema.arguments(), is_generic);
+}
+
+}  // namespace
+
+IValue Evaluator::run(graph::Graph& graph, const IValues& arguments) {
+  // Attributes get their cells before any branch does.
+  for (graph::Node* node : graph::nodes(graph)) {
+    if (node->kind() == c10::prim::GetAttr && graph::attribute_name(node->output())) {
+      const bool is_layer = node->input()->type()->is_module() || !node->input()->type()->cast<c10::ClassType>();
+      if (is_layer) attempt(node, {IValue()});
+    }
+  }
+  IValues inputs{IValue()};
+  for (const auto& argument : arguments) inputs.push_back(aliases_.allocate(argument));
+  try {
+    auto output = aliases_.read(run_block(graph.block(), inputs).front());
+    if (const auto written = weights_.written(); !written.empty() && problems_.empty()) {
+      setting_.warn(
+          std::format("the model changes {} as it runs, but the ONNX file starts from the stored values at every call",
+                      list_names(written)));
+    }
+    return output;
+  } catch (const Raises& error) {
+    problems_.push_back(
+        {"the model", std::string("it raises for every input of these types and ranks: ") + error.what()});
+  } catch (const Unsupported& error) {
+    problems_.push_back({"an output", error.what()});
+  }
+  return unknown();
+}
+
+IValues Evaluator::values_at(c10::ArrayRef<graph::Value*> values) const {
+  IValues found;
+  for (const graph::Value* value : values) found.push_back(values_.at(value));
+  return found;
+}
+
+IValues Evaluator::run_block(graph::Block* block, const IValues& inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) values_[block->inputs()[i]] = inputs[i];
+  for (graph::Node* node : block->nodes()) {
+    builder_.set_layer(graph::layer_of(node));
+    const auto results = attempt(node, values_at(node->inputs()));
+    for (graph::Value* output : node->outputs()) {
+      const Term* term = term_in(values_[output] = results.at(output->offset()));
+      const auto place = place_of(output);
+      if (subgraph_depth_ == 0 && place && term && term->value.exists() && !term->value.facts().is_complex)
+        landmarks_.push_back({*place, term->value.facts().name, graph::describe(node)});
+    }
+  }
+  return values_at(block->outputs());
+}
+
+IValues Evaluator::attempt(graph::Node* node, const IValues& inputs) {
+  try {
+    if (node->kind() == c10::prim::If) return run_if(node, inputs.front());
+    if (node->kind() == c10::prim::Loop) return run_loop(node, inputs);
+    if (auto results = run_structural(node, inputs)) return std::move(*results);
+    if (!node->maybeSchema()) throw Missing();
+    return is_container_operator(node->schema()) ? run_container_operator(node, inputs) : run_operator(node, inputs);
+  } catch (const Raises&) {
+    throw;
+  } catch (const std::exception& error) {
+    report(node, error.what());
+    return {node->outputs().size(), unknown()};
+  }
+}
+
+void Evaluator::report(const graph::Node* node, const std::string& cause) {
+  const auto* schema = node->maybeSchema();
+  const auto name = std::format("`{}`", node->kind().toQualString());
+  const bool has_overload = schema && !schema->overload_name().empty();
+  problems_.push_back({has_overload ? std::format("`{}.{}`", schema->name(), schema->overload_name()) : name, cause,
+                       graph::describe(node).substr(name.size())});
+}
+
+IValues Evaluator::run_operator(graph::Node* node, const IValues& inputs) {
+  const Functional functional(node);
+  const auto operands = members_of(aliases_.read(tuple_of(inputs)));
+  if (any_leaf(tuple_of(operands), is_unknown)) {
+    const auto takes_tensors = std::ranges::any_of(
+        node->inputs(), [](auto* each) { return each->type()->template cast<c10::TensorType>() != nullptr; });
+    if (takes_tensors && !functional.has_lowering(setting_.table)) throw Missing();
+    return {node->outputs().size(), unknown()};
+  }
+  const auto kernel = weights_.integer_kernel(node);
+  auto results = kernel ? run_integer_kernel(*kernel)
+                        : functional.compute(operands, setting_.table, site_of(node), setting_.folds_tensors);
+
+  const auto& written = functional.written();
+  if (functional.is_view() && (written.empty() || !functional.name().ends_with("dropout"))) {
+    results.front() = as_views(node, functional, inputs, operands, results.front());
+    if (written.empty()) return results;
+    // `unsqueeze_` and its like change the tensor itself into a view.
+    *term_in(inputs.front()) = *term_in(results.front());
+    return {inputs.front()};
+  }
+  if (written.empty()) return members_of(aliases_.allocate(tuple_of(results)));
+  for (std::size_t i = 0; i < written.size(); ++i) {
+    const auto before = to_value(operands[written[i]]);
+    const auto after = cast(to_value(results.at(i)), before.type());
+    aliases_.write(*term_in(inputs[written[i]]), written[i] == 0 ? with_shape(after, before.shape()) : after);
+    results[i] = inputs[written[i]];
+  }
+  return results;
+}
+
+IValue Evaluator::as_views(graph::Node* node, const Functional& functional, const IValues& inputs,
+                           const IValues& operands, const IValue& result) {
+  const auto is_set = [&](const char* name, const IValue& value) {
+    const graph::Value* argument = graph::argument(node, name);
+    return argument && !term_in(values_.at(argument)) && values_.at(argument) == value;
+  };
+  const bool is_copy = is_set("copy", true) || is_set("train", true);
+  if (is_copy || sequence_in(result) || !term_in(inputs.front())->cell) return aliases_.allocate(result);
+
+  std::size_t count = 0;
+  return map_leaves(result, [&](const IValue& leaf) {
+    const auto step = [this, node, functional, operands, index = count++](const Value& base) {
+      auto others = operands;
+      others.front() = from_value(base);
+      const auto again = functional.compute(others, setting_.table, site_of(node), setting_.folds_tensors).front();
+      return to_value(again.isList() ? again.toListRef()[index] : again);
+    };
+    return aliases_.view(*term_in(inputs.front()), to_value(leaf), functional.name(), is_set("dim", 0), step);
+  });
+}
+
+IValues Evaluator::run_integer_kernel(const Weights::IntegerKernel& kernel) {
+  const auto present = [&](const IValue& value) { return to_value(aliases_.read(value)); };
+  const auto& matrix = kernel.call.matrices.front();
+  const bool is_linear = kernel.call.kind == graph::KernelCall::Kind::Linear;
+  const auto input = present(values_.at(kernel.call.input));
+  const auto bias = !matrix.bias.empty() ? present(weights_.attribute(matrix.bias))
+                    : kernel.call.addend ? present(values_.at(kernel.call.addend))
+                                         : Value();
+  const Call call({{"input", input},
+                   {"weight", is_linear && matrix.output_axis == 0 ? transpose(kernel.values) : kernel.values},
+                   {"scales", kernel.scales},
+                   {"zero_points", kernel.zero_points},
+                   {"bias", bias}},
+                  site_of(kernel.call.node));
+  const auto result = (*setting_.table.find(is_linear ? "kiln::int8_linear" : "kiln::int8_embedding"))(call);
+  const auto type = is_linear ? input.type() : present(weights_.attribute(matrix.weight)).type();
+  return {from_value(cast(std::get<Value>(result), type))};
+}
+
+Call::Site Evaluator::site_of(graph::Node* node) {
+  Call::Site site{.observed = [this, node] { return observed(node->output(0)); },
+                  .warn = [this, node](const std::string& text) { setting_.warn(graph::describe(node) + " " + text); }};
+  for (const graph::Value* output : node->outputs()) site.is_used.push_back(output->hasUses());
+  return site;
+}
+
+std::optional<Value::Facts> Evaluator::observed(const graph::Value* result) {
+  if (!observations_) {
+    observations_.emplace();
+    watch_results(setting_.model, setting_.example, [&](Place place, const at::Tensor& tensor) {
+      if (tensor.is_nested() || tensor.is_complex() || tensor.is_quantized()) return;
+      const auto type = from_dtype(static_cast<std::int64_t>(tensor.scalar_type()));
+      observations_->try_emplace(place,
+                                 Value::Facts{.type = type, .shape = shape_from(values_of(tensor.sizes().vec()))});
+    });
+  }
+  const auto place = place_of(result);
+  return place && observations_->contains(*place) ? std::optional(observations_->at(*place)) : std::nullopt;
+}
+
+}  // namespace kiln::onnx

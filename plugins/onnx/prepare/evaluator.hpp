@@ -1,0 +1,99 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include <kiln/graph.hpp>
+#include <kiln/onnx/call.hpp>
+
+#include "emit/graph_builder.hpp"
+#include "prepare/merge.hpp"
+#include "prepare/observer.hpp"
+#include "prepare/operators.hpp"
+#include "prepare/weights.hpp"
+
+namespace kiln::onnx {
+
+/// A tensor of the model that is also a value of the ONNX graph.
+struct Landmark {
+  Place place;
+  std::string value;
+  std::string description;
+};
+
+/// A node that could not be exported.
+struct Problem {
+  std::string operator_name;
+  std::string cause;
+  std::string place;
+};
+
+/// Walks an inlined graph once, on terms instead of tensors. For each node it reads the operands functionally, folds
+/// the node if they are constants and lowers it if not, and so learns the types and ranks that the next node needs.
+class Evaluator {
+ public:
+  struct Setting {
+    const Model& model;
+    const Example& example;
+    const Table& table;
+    bool folds_tensors = true;
+    std::function<void(const std::string&)> warn;
+  };
+
+  Evaluator(Setting setting, GraphBuilder& builder) : setting_(std::move(setting)), builder_(builder) {}
+
+  /// The graph's output on these arguments, after the model itself. Meaningless if there are problems.
+  IValue run(graph::Graph& graph, const IValues& arguments);
+
+  const std::vector<Problem>& problems() const { return problems_; }
+  const std::vector<Landmark>& landmarks() const { return landmarks_; }
+
+ private:
+  IValues run_block(graph::Block* block, const IValues& inputs);
+  IValues values_at(c10::ArrayRef<graph::Value*> values) const;
+  /// Records a failure, and gives unknown results so that the walk finds the other failures too.
+  IValues attempt(graph::Node* node, const IValues& inputs);
+  void report(const graph::Node* node, const std::string& cause);
+
+  // structure.cpp
+  std::optional<IValues> run_structural(graph::Node* node, const IValues& inputs);
+  IValues unpack_list(const IValue& list, std::size_t count);
+  IValues access_attribute(graph::Node* node, const IValues& inputs);
+  IValues run_container_operator(graph::Node* node, const IValues& inputs);
+
+  // evaluator.cpp
+  IValues run_operator(graph::Node* node, const IValues& inputs);
+  IValues run_integer_kernel(const Weights::IntegerKernel& kernel);
+  IValue as_views(graph::Node* node, const Functional& functional, const IValues& inputs, const IValues& operands,
+                  const IValue& result);
+  Call::Site site_of(graph::Node* node);
+  std::optional<Value::Facts> observed(const graph::Value* result);
+
+  // control_flow.cpp
+  IValues run_if(graph::Node* node, const IValue& condition);
+  IValues run_dynamic_if(graph::Node* node, const Value& condition);
+  IValues run_surviving_branch(graph::Node* node, const Value& condition, bool taken, const std::string& message);
+  IValues run_loop(graph::Node* node, const IValues& inputs);
+  IValues run_dynamic_loop(graph::Node* node, const Value& steps, const Value& goes_on, std::int64_t done,
+                           const IValues& carried);
+  IValues search_for_problems(graph::Node* node);
+  Effects effects_of(graph::Node* node);
+  void inside(const GraphBuilder::SubgraphPtr& subgraph, const std::function<void()>& work);
+
+  Setting setting_;
+  GraphBuilder& builder_;
+  Aliases aliases_;
+  Weights weights_{setting_.model, aliases_};
+  std::unordered_map<const graph::Value*, IValue> values_;
+  int subgraph_depth_ = 0;
+
+  std::vector<Problem> problems_;
+  std::vector<Landmark> landmarks_;
+  std::optional<std::map<Place, Value::Facts>> observations_;
+};
+
+}  // namespace kiln::onnx

@@ -1,0 +1,102 @@
+#include "prepare/terms.hpp"
+
+#include <ATen/ATen.h>
+
+#include <kiln/tensors.hpp>
+
+namespace kiln::onnx {
+
+IValue wrap(Term term) { return IValue::make_capsule(c10::make_intrusive<Term>(std::move(term))); }
+
+Term* term_in(const IValue& value) {
+  return value.isCapsule() ? dynamic_cast<Term*>(value.toCapsule().get()) : nullptr;
+}
+
+Term* sequence_in(const IValue& list) {
+  Term* only = list.isList() && list.toListRef().size() == 1 ? term_in(list.toListRef().front()) : nullptr;
+  return only && only->value.exists() && only->value.facts().is_sequence ? only : nullptr;
+}
+
+IValue unknown() { return wrap({}); }
+
+bool is_unknown(const IValue& value) { return term_in(value) && !term_in(value)->value.exists(); }
+
+IValue from_value(const Value& value) {
+  if (!value.exists()) return {};
+  if (value.facts().is_number && value.facts().scalar) {
+    if (value.type() == Type::Bool) return value.as_int() != 0;
+    return value.is_floating() ? IValue(value.as_double()) : IValue(value.as_int());
+  }
+  Term term;
+  term.value = value;
+  if (!value.facts().is_sequence) return wrap(std::move(term));
+  c10::impl::GenericList list(c10::TensorType::get());
+  list.push_back(wrap(std::move(term)));
+  return list;
+}
+
+Value to_value(const IValue& leaf) {
+  if (const Term* term = term_in(leaf)) return term->value;
+  if (leaf.isBool()) return leaf.toBool();
+  if (leaf.isInt()) return leaf.toInt();
+  if (leaf.isDouble()) return leaf.toDouble();
+  if (leaf.isNone() || leaf.isDevice()) return {};
+  throw Unsupported("ONNX has no value of the kind " + leaf.tagKind());
+}
+
+IValue map_leaves(const IValue& value, const std::function<IValue(const IValue&)>& function) {
+  if (value.isList()) {
+    c10::impl::GenericList list(value.toList().elementType());
+    for (const auto& item : value.toListRef()) list.push_back(map_leaves(item, function));
+    // A term that stood for all the items may have been replaced by them.
+    return sequence_in(value) && list.get(0).isList() ? list.get(0) : list;
+  }
+  if (value.isTuple()) {
+    IValues items;
+    for (const auto& item : value.toTupleRef().elements()) items.push_back(map_leaves(item, function));
+    return c10::ivalue::Tuple::create(std::move(items));
+  }
+  if (!value.isGenericDict()) return function(value);
+  auto dict = value.toGenericDict().copy();
+  for (const auto& entry : dict) entry.setValue(map_leaves(entry.value(), function));
+  return dict;
+}
+
+bool any_leaf(const IValue& value, const std::function<bool(const IValue&)>& predicate) {
+  bool found = false;
+  map_leaves(value, [&](const IValue& leaf) {
+    found = found || predicate(leaf);
+    return leaf;
+  });
+  return found;
+}
+
+Value constant_of(const at::Tensor& tensor, const std::string& weight) {
+  if (tensor.layout() != at::kStrided || tensor.is_nested()) throw Unsupported("ONNX has no sparse or nested tensors");
+  const auto plain = tensor.detach().cpu().resolve_conj().resolve_neg();
+  const auto owner =
+      std::make_shared<const at::Tensor>((plain.is_complex() ? at::view_as_real(plain) : plain).contiguous());
+  const auto type = from_dtype(static_cast<std::int64_t>(owner->scalar_type()));
+  if (owner->dim() == 0 && weight.empty())
+    return is_floating(type) ? scalar(type, owner->item<double>()) : scalar(type, owner->item<std::int64_t>());
+  return Value({.type = type,
+                .shape = shape_from(values_of(owner->sizes().vec())),
+                .data = std::make_shared<Data>(bytes_of(*owner), owner, weight),
+                .is_complex = tensor.is_complex()});
+}
+
+at::Tensor tensor_of(const Value& value) {
+  if (!value.exists() || (!value.facts().scalar && !value.facts().data)) return {};
+  const auto dtype = static_cast<at::ScalarType>(to_dtype(value.type()));
+  if (value.facts().scalar)
+    return std::visit([&](auto number) { return at::scalar_tensor(number, dtype); }, *value.facts().scalar);
+  Ints sizes;
+  for (const auto& dim : value.shape()) sizes.push_back(dim.size.value());
+  const auto data = value.facts().data;
+  auto* elements = const_cast<char*>(data->bytes.data());  // NOLINT(cppcoreguidelines-pro-type-const-cast): only read
+  const auto tensor =
+      data->bytes.empty() ? at::empty(sizes, dtype) : at::from_blob(elements, sizes, [data](void*) {}, dtype);
+  return value.facts().is_complex ? at::view_as_complex(tensor) : tensor;
+}
+
+}  // namespace kiln::onnx

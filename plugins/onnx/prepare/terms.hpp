@@ -1,0 +1,58 @@
+#pragma once
+
+// The exporter runs a graph on LibTorch's own values, in which a term stands for whatever only a real run would know.
+// So lists, tuples and dictionaries need no code of their own.
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <ATen/core/ivalue.h>
+
+#include <kiln/onnx/shapes.hpp>
+
+namespace kiln::onnx {
+
+using c10::IValue;
+using IValues = std::vector<IValue>;
+
+/// A tensor, or a number that is not constant. As the only item of a list, it may stand for all of that list's items.
+struct Term final : torch::CustomClassHolder {
+  Value value;                    ///< Absent where an earlier operator could not be exported.
+  std::string why_unreadable;     ///< If reading it is itself the problem.
+  bool is_uninitialised = false;  ///< TorchScript's filler for a path that has already returned.
+
+  // Where a tensor that can be written to lives: see aliases.hpp.
+  std::optional<std::size_t> cell;
+  View view;               ///< From the cell's content to this tensor. Empty if it is that content.
+  Value viewed;            ///< The content from which `value` was computed.
+  bool is_dense = true;    ///< Whether it would be contiguous.
+  bool is_reshape = true;  ///< Whether the view keeps every element, in order.
+};
+
+IValue wrap(Term term);
+/// Null for anything else.
+Term* term_in(const IValue& value);
+/// The term that stands for a list's items, or null.
+Term* sequence_in(const IValue& list);
+/// What an operator that could not be exported gives.
+IValue unknown();
+bool is_unknown(const IValue& value);
+
+/// A constant number as itself, a sequence as a list, and anything else as a term.
+IValue from_value(const Value& value);
+/// A number or a term. A tensor that can be written to must be read through `Aliases` instead.
+Value to_value(const IValue& leaf);
+
+/// A copy of nested lists, tuples and dictionaries, with everything else passed through a function.
+IValue map_leaves(const IValue& value, const std::function<IValue(const IValue&)>& function);
+bool any_leaf(const IValue& value, const std::function<bool(const IValue&)>& predicate);
+
+/// `weight` is its name, if it is one.
+Value constant_of(const at::Tensor& tensor, const std::string& weight = {});
+/// Undefined unless the value is a constant or a weight.
+at::Tensor tensor_of(const Value& value);
+
+}  // namespace kiln::onnx

@@ -1,0 +1,126 @@
+"""Exports the samples of PyTorch's own operator database with kiln and with torch.onnx, and judges both.
+
+Each sample is traced, exported at opset 18 and run in ONNX Runtime. It is right within 1e-4, refused if no file was
+written, and wrong if the file differs or does not run. Samples that cannot be traced, or have no one value, are left out.
+"""
+
+import argparse
+import contextlib
+import itertools
+import os
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import torch
+from harness import Function, Kiln
+from onnx_harness import Job, Served, error_of, export_all, leaves
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils import _pytree as pytree
+
+
+def as_model(op, sample):
+    flat, spec = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
+    places = [i for i, leaf in enumerate(flat) if torch.is_tensor(leaf)]
+
+    def call(_, *tensors):
+        given = dict(zip(places, tensors, strict=True))
+        first, rest, keywords = pytree.tree_unflatten([given.get(i, leaf) for i, leaf in enumerate(flat)], spec)
+        results = pytree.tree_leaves(op(first, *rest, **keywords))
+        return tuple(torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in results if x is not None)
+
+    return Function(call), tuple(flat[i].detach().contiguous() for i in places)
+
+
+def traced_samples(op, dtype, most):
+    """Evenly spaced samples, each as its model, its inputs and its outputs."""
+    if dtype not in op.supported_dtypes("cpu") or op.has_nondeterministic_output or "empty" in op.name:
+        return
+    samples = list(itertools.islice(op.sample_inputs("cpu", dtype), 1000))
+    for sample in samples[:: -(-len(samples) // most) or 1]:
+        with contextlib.suppress(Exception):
+            model, inputs = as_model(op, sample)
+            if not inputs or any(x.layout != torch.strided or x.is_complex() for x in inputs):
+                continue
+            traced = torch.jit.trace(model, tuple(x.clone() for x in inputs), check_trace=False)
+            expected, first, second = (run(*(x.clone() for x in inputs)) for run in (model, traced, traced))
+            if leaves(expected) and error_of(first, expected) == error_of(second, expected) == 0:
+                yield model, traced, inputs, expected
+
+
+def verdict(path, inputs, expected):
+    try:
+        served = Served(path)
+        # torch.onnx drops the inputs that it does not use.
+        taken = [inputs[int(name.rpartition("_")[2])] for name in served.inputs]
+        return "right" if error_of(served(*taken), expected) <= 1e-4 else "wrong"
+    except Exception:
+        return "wrong"
+
+
+def torch_onnx_verdict(model, inputs, expected):
+    try:
+        names = [f"x_{i}" for i in range(len(inputs))]
+        arguments = tuple(x.clone() for x in inputs)
+        torch.onnx.export(model, arguments, "peer.onnx", opset_version=18, input_names=names, dynamo=False)
+    except Exception:
+        return "refused"
+    return verdict("peer.onnx", inputs, expected)
+
+
+def judge(arguments, numbers):
+    """Returns a row of name, kiln's verdict, torch.onnx's verdict and kiln's error for each sample."""
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # torch.onnx prints each graph that it fails on.
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), torch.no_grad():
+        cases = []
+        for number, dtype in itertools.product(numbers, arguments.dtypes):
+            for model, traced, inputs, expected in traced_samples(
+                op_db[number], getattr(torch, dtype), arguments.samples
+            ):
+                with contextlib.suppress(Exception):
+                    traced.save(f"m{len(cases)}")
+                    cases.append((f"{op_db[number].full_name} {dtype}", Job(f"m{len(cases)}", inputs), model, expected))
+        if cases:
+            export_all(Kiln(Path(folder)), [job for _, job, _, _ in cases])
+        return [
+            (
+                name,
+                "refused" if job.error else verdict(job.artifact, job.inputs, expected),
+                "" if arguments.kiln_only else torch_onnx_verdict(model, job.inputs, expected),
+                f"{[list(x.shape) for x in job.inputs]} {job.error}",
+            )
+            for name, job, model, expected in cases
+        ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="only the entries whose names contain one of these")
+    parser.add_argument("--samples", type=int, default=8, help="the most samples of each entry and type")
+    parser.add_argument("--dtypes", nargs="+", default=["float32", "int64", "bool"])
+    parser.add_argument("--kiln-only", action="store_true")
+    parser.add_argument("--verbose", action="store_true", help="print why kiln refused each sample")
+    arguments = parser.parse_args()
+
+    chosen = [i for i, op in enumerate(op_db) if any(name in op.full_name for name in arguments.names or [""])]
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        batches = pool.map(partial(judge, arguments), [chosen[i : i + 8] for i in range(0, len(chosen), 8)])
+        rows = list(itertools.chain.from_iterable(batches))
+    for name, ours, _, detail in rows:
+        if ours == "wrong" or (ours == "refused" and arguments.verbose):
+            print(f"{ours}: {name}: {' '.join(detail.split())}")
+    print(f"{len(rows)} samples of {len({row[0].split()[0] for row in rows})} entries")
+    for column, exporter in enumerate(["kiln"] if arguments.kiln_only else ["kiln", "torch.onnx"], 1):
+        counts = Counter(row[column] for row in rows)
+        print(f"{exporter}: " + ", ".join(f"{counts[kind]} {kind}" for kind in ("right", "refused", "wrong")))
+    return any(row[1] == "wrong" for row in rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
