@@ -14,8 +14,22 @@ target_link_libraries(kiln_unit_tests PRIVATE kiln_engine GTest::gmock_main)
 kiln_test_only(kiln_unit_tests)
 add_test(NAME unit COMMAND kiln_unit_tests --gtest_brief=1)
 
-foreach(name IN ITEMS mischief foreign_stamp operators)
+add_executable(list_lowerings tools/list_lowerings.cpp)
+target_include_directories(list_lowerings PRIVATE ${PROJECT_SOURCE_DIR}/plugins/onnx)
+target_link_libraries(list_lowerings PRIVATE kiln_onnx_ops kiln_lowering kiln_core)
+kiln_test_only(list_lowerings)
+
+foreach(name IN ITEMS mischief foreign_stamp operators lowerings)
   kiln_add_plugin(${name} plugins/${name}.cpp)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/plugins)
+  kiln_test_only(${name})
+endforeach()
+
+# The example of docs/onnx.md: an operator, its lowering, and its kernel for ONNX Runtime.
+kiln_add_plugin(soft_clip ${PROJECT_SOURCE_DIR}/examples/custom-operator/soft_clip.cpp)
+add_library(soft_clip_kernel MODULE ${PROJECT_SOURCE_DIR}/examples/custom-operator/soft_clip_kernel.cpp)
+target_link_libraries(soft_clip_kernel PRIVATE onnxruntime::onnxruntime)
+foreach(name IN ITEMS soft_clip soft_clip_kernel)
+  set_target_properties(${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/examples)
   kiln_test_only(${name})
 endforeach()

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "onnx_harness")
 
 from harness import KINDS, Kiln, Net, capture, images  # noqa: E402
 

@@ -23,6 +23,10 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
 
+def as_numpy_holds(x):
+    return torch.view_as_real(x.resolve_conj()) if x.is_complex() else x.float() if x.dtype == torch.bfloat16 else x
+
+
 def as_model(op, sample):
     flat, spec = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
     places = [i for i, leaf in enumerate(flat) if torch.is_tensor(leaf)]
@@ -31,7 +35,7 @@ def as_model(op, sample):
         given = dict(zip(places, tensors, strict=True))
         first, rest, keywords = pytree.tree_unflatten([given.get(i, leaf) for i, leaf in enumerate(flat)], spec)
         results = pytree.tree_leaves(op(first, *rest, **keywords))
-        return tuple(torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in results if x is not None)
+        return tuple(as_numpy_holds(x) for x in results if x is not None)
 
     return Function(call), tuple(flat[i].detach().contiguous() for i in places)
 

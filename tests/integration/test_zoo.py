@@ -1,5 +1,6 @@
 """Each architecture is captured with one set of weights, exported with another, and compared at unseen sizes."""
 
+import onnx_harness
 import pytest
 import torch
 from harness import assert_agrees, distance, load, save, stage, target
@@ -29,7 +30,35 @@ def test_export(kiln, name, kind, record_property):
     assert error <= 1e-4
 
 
-@pytest.mark.parametrize("name", ["resnet18", "swin_t", "lstm_tagger", "transformer_encoder", "embedding_bag"])
+def export_onnx(kiln, entry, kind):
+    entry.capture(kind)
+    trained = entry.model()
+    torch.save(trained.state_dict(), "best.pth")
+    return onnx_harness.export(kiln, load(checkpoint="best.pth"), stage("set-mode"), **entry.pipeline()), trained
+
+
+@pytest.mark.parametrize("kind", ["traced", "pt2"])
+@pytest.mark.parametrize("name", NAMES)
+def test_export_onnx(kiln, name, kind, record_property):
+    served, trained = export_onnx(kiln, ZOO[name], kind)
+    assert kiln.last.report["warnings"] == []
+    with torch.no_grad():
+        batches = ZOO[name].batch(2), ZOO[name].batch(2, batch=1)
+        error = max(onnx_harness.error_of(served(*batch), trained(*batch)) for batch in batches)
+    record_property("error", error)
+    assert error <= 1e-4
+
+
+SCRIPTABLE = ["resnet18", "swin_t", "lstm_tagger", "transformer_encoder", "embedding_bag"]
+
+
+@pytest.mark.parametrize("name", SCRIPTABLE)
+def test_export_scripted_onnx(kiln, name):
+    served, trained = export_onnx(kiln, ZOO[name], "scripted")
+    onnx_harness.assert_serves(served, trained, *ZOO[name].batch(2))
+
+
+@pytest.mark.parametrize("name", SCRIPTABLE)
 def test_export_scripted(kiln, name):
     artifact, trained = export(kiln, ZOO[name], "scripted")
     assert_agrees(artifact, trained, *ZOO[name].batch(2))

@@ -93,7 +93,7 @@ IValues Evaluator::search_for_problems(graph::Node* node) {
       continue;
     }
   }
-  return {node->outputs().size(), unknown()};
+  return unknown_results(node);
 }
 
 IValues Evaluator::run_if(graph::Node* node, const IValue& condition) {
@@ -213,7 +213,7 @@ IValues Evaluator::run_dynamic_loop(graph::Node* node, const Value& steps, const
         results.push_back(each.value_of(change ? change->second : itself, aliases_));
       }
     });
-    if (problems_.size() > known_problems) return {node->outputs().size(), unknown()};
+    if (problems_.size() > known_problems) return unknown_results(node);
     if (results.empty()) continue;
     builder_.set_outputs(body, results);
     const auto finals = entry.differences.empty() ? Values() : builder_.add_with(operation, {{"body", body}});

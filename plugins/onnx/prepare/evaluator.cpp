@@ -40,7 +40,7 @@ IValue Evaluator::run(graph::Graph& graph, const IValues& arguments) {
     }
     return output;
   } catch (const Raises& error) {
-    problems_.push_back(
+ if (problems_.empty()) problems_.push_back(
         {"the model", std::string("it raises for every input of these types and ranks: ") + error.what()});
   } catch (const Unsupported& error) {
     problems_.push_back({"an output", error.what()});
@@ -80,7 +80,7 @@ IValues Evaluator::attempt(graph::Node* node, const IValues& inputs) {
     throw;
   } catch (const std::exception& error) {
     report(node, error.what());
-    return {node->outputs().size(), unknown()};
+    return unknown_results(node);
   }
 }
 
@@ -99,7 +99,7 @@ IValues Evaluator::run_operator(graph::Node* node, const IValues& inputs) {
     const auto takes_tensors = std::ranges::any_of(
         node->inputs(), [](auto* each) { return each->type()->template cast<c10::TensorType>() != nullptr; });
     if (takes_tensors && !functional.has_lowering(setting_.table)) throw Missing();
-    return {node->outputs().size(), unknown()};
+    return unknown_results(node);
   }
   const auto kernel = weights_.integer_kernel(node);
   auto results = kernel ? run_integer_kernel(*kernel)

@@ -95,6 +95,10 @@ IValue as_declared(const Argument& result, const c10::TypePtr& type) {
 
 }  // namespace
 
+IValues unknown_results(const graph::Node* node) {
+ IValues results(node->outputs().size(), unknown());
+ return results; }
+
 IValues run_natively(graph::Node* node, IValues arguments) { return run(node->getOperation(), std::move(arguments)); }
 
 Functional::Functional(graph::Node* node)

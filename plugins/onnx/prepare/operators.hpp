@@ -52,6 +52,8 @@ class Functional {
   std::vector<std::size_t> written_;
 };
 
+IValues unknown_results(const graph::Node* node);
+
 /// Runs a node's own operator in LibTorch.
 IValues run_natively(graph::Node* node, IValues arguments);
 

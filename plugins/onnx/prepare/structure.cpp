@@ -100,7 +100,7 @@ std::optional<IValues> Evaluator::run_structural(graph::Node* node, const IValue
                                                     prim::isinstance, prim::tolist};
   if (!of_first_input.contains(kind)) return std::nullopt;
   const auto& first = inputs.front();
-  if (is_unknown(first)) return IValues(node->outputs().size(), first);
+  if (is_unknown(first)) return unknown_results(node);
   switch (kind) {
     case prim::ListUnpack: return unpack_list(first, node->outputs().size());
     case prim::TupleUnpack: return members_of(first);
@@ -160,7 +160,7 @@ IValues Evaluator::run_container_operator(graph::Node* node, const IValues& inpu
       is_native = is_native && (type->hasFreeVariables() || !term_in(inputs[i]));
       continue;
     }
-    if (is_unknown(inputs[i])) return {node->outputs().size(), unknown()};
+    if (is_unknown(inputs[i])) return unknown_results(node);
     const bool reads_items = !type->hasFreeVariables() && schema.name() != "aten::len";
     is_native =
         is_native && !sequence_in(inputs[i]) && !term_in(inputs[i]) && !(reads_items && any_leaf(inputs[i], term_in));
@@ -168,7 +168,7 @@ IValues Evaluator::run_container_operator(graph::Node* node, const IValues& inpu
   if (is_native) return run_natively(node, inputs);
 
   const auto operands = aliases_.read(tuple_of(inputs));
-  if (any_leaf(operands, is_unknown)) return {node->outputs().size(), unknown()};
+  if (any_leaf(operands, is_unknown)) return unknown_results(node);
   auto results =
       Functional(node).lower(members_of(operands), setting_.table.find(schema.name() + ".sequence"), site_of(node));
   if (!schema.is_mutable()) return members_of(aliases_.allocate(tuple_of(results)));

@@ -53,7 +53,7 @@ Value poisson(const Call& call, const Value& x, const Value& y) {
 }
 
 Value cosine_embedding(const Call& call, const Value& a, const Value& b) {
-  const auto dot = [](const Value& x, const Value& y) { return reduce("Sum", x * y, {-1}); };
+  const auto dot = [](const Value& x, const Value& y) { return reduce("Sum", floating(x * y), {-1}); };
   const auto cosine = dot(a, b) / sqrt((dot(a, a) + 1e-12) * (dot(b, b) + 1e-12));
   const auto target = call.tensor("target");
   return where(target == 1, 1 - cosine, where(target == -1, maximum(cosine - call.tensor("margin"), 0), 0));
@@ -66,6 +66,15 @@ Value triplet_margin(const Call& call, const Value& anchor, const Value& positiv
   auto apart = distance(anchor, call.tensor("negative"));
   if (call.flag("swap")) apart = minimum(apart, distance(positive, call.tensor("negative")));
   return maximum(call.tensor("margin") + distance(anchor, positive) - apart, 0);
+}
+
+Argument lower_multi_margin(const Call& call) {
+  const auto x = with_rank(call.tensor("self"), 2);
+  const auto target = reshape(call.tensor("target"), {x.size(0), 1});
+  const auto shortfall = pow(maximum(call.tensor("margin") - gather(x, 1, target) + x, 0), call.tensor("p"));
+  const auto weight = call.has("weight") ? take(call.tensor("weight"), 0, target) : 1;
+  const auto losses = reduce("Mean", where(positions(x, 1) == target, 0, shortfall * weight), {1});
+  return reduced(call, with_rank(losses, call.tensor("target").rank()));
 }
 
 }  // namespace
@@ -94,7 +103,8 @@ void add_losses(Table& table) {
   table.add("margin_ranking_loss", loss([](const Call& call, const Value& a, const Value& b) {
               return maximum(call.tensor("margin") - call.tensor("target") * (a - b), 0);
             }));
-  table.add("poisson_nll_loss", loss(poisson));
+  table.add("multi_margin_loss", lower_multi_margin);
+ table.add("poisson_nll_loss", loss(poisson));
   table.add("cosine_embedding_loss", loss(cosine_embedding));
   table.add("triplet_margin_loss", loss(triplet_margin));
   table.add("nll_loss nll_loss_nd nll_loss2d nll_loss_forward nll_loss2d_forward",

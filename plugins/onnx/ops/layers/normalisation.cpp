@@ -127,7 +127,7 @@ Argument lower_renorm(const Call& call) {
 void add_normalisation(Table& table) {
   table.add(
       "batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit.no_stats "
-      "_native_batch_norm_legit_no_training",
+      "_native_batch_norm_legit_no_training _batch_norm_no_update",
       lower_batch_norm);
   table.add("instance_norm", lower_instance_norm);
   table.add("group_norm native_group_norm", lower_group_norm);

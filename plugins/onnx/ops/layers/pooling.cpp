@@ -73,11 +73,12 @@ Argument lower_max_pool(std::int64_t spatial, const Call& call) {
 Argument lower_average_pool(std::int64_t spatial, const Call& call) {
   const auto x = with_rank(call.tensor("self"), spatial + 2);
   const Window window(call, spatial);
+  if (!x.is_floating()) throw Unsupported("ONNX cannot average integers exactly: convert them to float first");
   const bool has_divisor = call.has("divisor_override");
   const bool counts_padding = has_divisor || (call.flag("count_include_pad") && std::ranges::max(window.before) > 0);
   auto attributes = window.attributes();
   attributes.push_back({"count_include_pad", counts_padding});
-  auto result = emit("AveragePool", {floating(x)}, attributes);
+  auto result = emit("AveragePool", {x}, attributes);
   if (has_divisor) {
     result = result * (product(values_of(window.kernel)) / call.tensor("divisor_override"));
   } else if (counts_padding && window.after != window.before) {
@@ -88,7 +89,7 @@ Argument lower_average_pool(std::int64_t spatial, const Call& call) {
       result = result * along(window.kernel[i] / counted, i + 2, x.rank());
     }
   }
-  return with_rank(x.is_floating() ? result : cast(result, x.type()), call.tensor("self").rank());
+  return with_rank(result, call.tensor("self").rank());
 }
 
 /// Adaptive windows overlap, and differ in length by one.
@@ -144,6 +145,31 @@ Argument lower_adaptive_max(std::int64_t spatial, const Call& call) {
   return results;
 }
 
+/// Each plane has windows of its own, placed by its random samples.
+Argument lower_fractional_max(std::int64_t spatial, const Call& call) {
+  auto x = with_rank(call.tensor("self"), spatial + 2);
+  const auto kernel = call.per_axis("kernel_size", spatial);
+  const auto sizes = output_sizes(call, spatial);
+  auto indices = expand(reshape(arange(product(x.sizes(2))), x.sizes(2)), x.sizes());
+  for (auto i = spatial; i-- > 0;) {
+    const auto axis = i + 2;
+    // In two dimensions, the width takes the first sample.
+    const auto sample = unsqueeze(take(call.tensor("random_samples"), 2, spatial == 2 ? 1 - i : i), counting(2, x.rank()));
+    const auto room = x.size(axis) - kernel[i];
+    const auto pace = as_tensor(cast(room, sample.type())) / maximum(sizes[i] - 1, 1);
+    const auto step = along(arange(sizes[i]), axis, x.rank());
+    const auto first = where(step == sizes[i] - 1, room, cast((step + sample) * pace, Type::Int64) - cast(sample * pace, Type::Int64));
+    auto shape = x.sizes();
+    shape[axis] = sizes[i];
+    Values candidates;
+    for (const auto offset : counting(0, kernel[i])) candidates.push_back(gather(x, axis, expand(first + offset, shape)));
+    const auto best = first + extreme_index(true, stack(candidates, 0), 0, false);
+    x = gather(x, axis, best);
+    indices = gather(indices, axis, best);
+  }
+  return Values{with_rank(x, call.tensor("self").rank()), with_rank(indices, call.tensor("self").rank())};
+}
+
 Argument lower_max_unpool(std::int64_t spatial, const Call& call) {
   const auto x = flatten(call.tensor("self"), -spatial);
   const auto sizes = output_sizes(call, spatial);
@@ -165,7 +191,8 @@ void add_pooling(Table& table) {
     add("adaptive_max_pool", "", lower_adaptive_max);
     if (spatial == 1) continue;
     add("_adaptive_avg_pool", "", lower_adaptive_average);
-    add("max_unpool", "", lower_max_unpool);
+    add("fractional_max_pool", "", lower_fractional_max);
+ add("max_unpool", "", lower_max_unpool);
   }
 }
 

@@ -134,12 +134,36 @@ Argument lower_cross(const Call& call) {
   return take(a, axis, next) * take(b, axis, last) - take(a, axis, last) * take(b, axis, next);
 }
 
+Value identity_like(const Value& x) { return expand(cast(positions(x, -1) == positions(x, -2), x.type()), x.sizes()); }
+
+/// Gauss-Jordan elimination with partial pivoting, in float64.
+Value inverse(const Value& x) {
+  if (x.numel().is_constant(0)) return x;
+  const auto start = cast(concat({x, identity_like(x)}, -1), Type::Double);
+  const auto eliminate = [](const Value& column, const Values& carried) {
+    const auto& rows = carried.front();
+    const auto row = positions(rows, -2);
+    const auto pivot = extreme_index(true, where(row < column, -1, abs(narrow(rows, -1, column, 1))), -2, true);
+    const auto swapped = gather(rows, -2, expand(where(row == column, pivot, where(row == pivot, column, row)), rows.sizes()));
+    const auto factors = narrow(swapped, -1, column, 1);
+    const auto unit = narrow(swapped, -2, column, 1) / narrow(factors, -2, column, 1);
+    return Values{where(row == column, unit, swapped - factors * unit)};
+  };
+  const auto reduced = Builder::current().loop(x.size(-1), {start}, eliminate).front();
+  return cast(narrow(reduced, -1, x.size(-1), x.size(-1)), x.type());
+}
+
+Argument lower_solve(const Call& call) {
+  const auto [a, b] = std::pair(call.operand(0), call.operand(1));
+  if (!call.flag("left")) return matmul(b, inverse(a));
+  const bool is_vector = b.rank() == 1 || b.shape() == Shape(a.shape().begin(), a.shape().end() - 1);
+  return is_vector ? squeeze(matmul(inverse(a), unsqueeze(b, {-1})), {-1}) : matmul(inverse(a), b);
+}
+
 Argument lower_matrix_power(const Call& call) {
-  const auto x = call.operand(0);
-  if (call.integer("n") < 0) throw Unsupported("ONNX cannot invert a matrix");
-  auto result = expand(cast(positions(x, -1) == positions(x, -2), x.type()), x.sizes());
-  auto square = x;
-  for (auto n = call.integer("n"); n > 0; n /= 2) {
+  auto square = call.integer("n") < 0 ? inverse(call.operand(0)) : call.operand(0);
+  auto result = identity_like(square);
+  for (auto n = std::abs(call.integer("n")); n > 0; n /= 2) {
     if (n % 2 == 1) result = matmul(result, square);
     square = matmul(square, square);
   }
@@ -216,7 +240,9 @@ void add_products(Table& table) {
   table.add("kron", lower_kron);
   table.add("cross linalg_cross", lower_cross);
   table.add("matrix_power linalg_matrix_power", lower_matrix_power);
-  table.add("det linalg_det", [](const Call& call) { return emit("Det", {call.operand(0)}); });
+  table.add("inverse linalg_inv linalg_inv_ex", [](const Call& call) { return inverse(call.operand(0)); });
+table.add("linalg_solve _linalg_solve_ex", lower_solve);
+table.add("det linalg_det _linalg_det", [](const Call& call) { return emit("Det", {call.operand(0)}); });
 
   table.add("cdist _cdist_forward",
             [](const Call& call) { return distances(call.operand(0), call.operand(1), call.constant<double>("p")); });

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <utility>
 
 #include "ops/families.hpp"
 
@@ -39,7 +40,7 @@ Argument lower_round_to_decimals(const Call& call) {
   return decimals < 0 ? rounded(x / power) * power : rounded(x * power) / power;
 }
 
-/// From Numerical Recipes' Chebyshev fit, whose relative error stays below 1.2e-7 where `1 - erf(x)` is all rounding.
+/// The published Chebyshev fit whose relative error stays below 1.2e-7, even where `1 - erf(x)` is all rounding.
 Value complementary_error(const Value& x) {
   constexpr std::array terms{-0.82215223, 1.48851587, -1.13520398, 0.27886807, -0.18628806,
                              0.09678418,  0.37409196, 1.00002368,  -1.26551223};
@@ -61,6 +62,29 @@ Value inverse_error(const Value& x) {
     y = y + miss * exp(y * y) * (std::sqrt(pi) / 2);
   }
   return where(abs(x) == 1, x * std::numeric_limits<double>::infinity(), sign_of(x) * y);
+}
+
+// The gamma functions reflect small arguments, and step up to where Stirling's series holds. The terms cancel, so they
+// are computed in float64.
+constexpr int steps_to_series = 8;
+
+Value log_gamma(const Value& input) {
+  const auto x = cast(input, Type::Double);
+  auto z = where(x < 0.5, 1 - x, x);
+  Value steps = 1;
+  for (int step = 0; step < steps_to_series; ++step) steps = steps * std::exchange(z, z + 1);
+  const auto series = (z - 0.5) * log(z) - z + std::log(2 * pi) / 2 + (1.0 / 12 - 1 / (360 * z * z)) / z - log(steps);
+  return cast(where(x < 0.5, log(pi / abs(emit("Sin", {pi * (x - rounded(x))}))) - series, series), input.type());
+}
+
+Value digamma(const Value& input) {
+  const auto x = cast(input, Type::Double);
+  auto z = where(x < 0.5, 1 - x, x);
+  Value steps = 0;
+  for (int step = 0; step < steps_to_series; ++step) steps = steps + 1 / std::exchange(z, z + 1);
+  const auto series = log(z) - 0.5 / z - (1.0 / 12 - 1 / (120 * z * z)) / (z * z) - steps;
+  const auto reflected = where(x < 0 && x == rounded(x), std::nan(""), series - pi / emit("Tan", {pi * (x - rounded(x))}));
+  return cast(where(x < 0.5, reflected, series), input.type());
 }
 
 Argument lower_logit(const Call& call) {
@@ -115,7 +139,10 @@ void add_transcendental(Table& table) {
             on_reals([](const Value& x) { return where(x == 0, x, where(x < 0, lowest(x.type()), -x * log(x))); }));
   table.add("sinc special_sinc",
             on_reals([](const Value& x) { return where(x == 0, 1.0, emit("Sin", {x * pi}) / (x * pi)); }));
-  table.add("logit special_logit", lower_logit);
+  table.add("lgamma special_gammaln", on_reals(log_gamma));
+ table.add("digamma special_digamma special_psi", on_reals(digamma));
+ table.add("special_ndtri", on_reals([](const Value& x) { return inverse_error(2 * x - 1) * std::numbers::sqrt2; }));
+ table.add("logit special_logit", lower_logit);
   table.add("deg2rad", on_reals([](const Value& x) { return x * (pi / 180); }));
   table.add("rad2deg", on_reals([](const Value& x) { return x * (180 / pi); }));
 }

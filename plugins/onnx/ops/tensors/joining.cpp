@@ -134,10 +134,30 @@ Values grids_of(Values vectors, bool swaps_first_two) {
   return vectors;
 }
 
-Value as_sequence(const Call& call, const Value& like = {}) {
-  const auto& name = call.name_at(0);
-  return call.has_list(name) ? sequence_of(call.list(name), like) : call.tensor(name);
+Argument lower_block_diag(const Call& call) {
+  auto blocks = promoted(call.list("tensors"));
+  Value width = 0;
+  for (auto& block : blocks) width = width + (block = with_rank(block, 2)).size(1);
+  for (Value left = 0; auto& block : blocks) {
+    const auto right = left + block.size(1);
+    block = pad_with(block, {std::exchange(left, right), width - right}, 0);
+  }
+  return concat(blocks, 0);
 }
+
+Argument lower_pad_sequence(const Call& call) {
+  auto rows = call.list("sequences");
+  Value longest = 0;
+  for (const auto& row : rows) longest = maximum(longest, row.size(0));
+  for (auto& row : rows) {
+    Values amounts(2 * row.rank(), 0);
+    amounts[amounts.size() - (call.constant<std::string>("padding_side") == "left" ? 2 : 1)] = longest - row.size(0);
+    row = pad_with(row, amounts, call.tensor("padding_value"));
+  }
+  return stack(rows, call.flag("batch_first") ? 0 : 1);
+}
+
+
 
 Argument lower_extend(const Call& call) {
   if (!call.has_list(call.name_at(1)) && call.operand(1).facts().is_sequence)
@@ -159,7 +179,7 @@ Argument lower_extend(const Call& call) {
 Argument lower_getitem(const Call& call) {
   const auto items = call.list(call.name_at(0));
   if (!items.empty() && items.front().facts().is_number) return take(stack(items, 0), 0, call.operand(1));
-  return emit("SequenceAt", {as_sequence(call), call.operand(1)});
+  return emit("SequenceAt", {call.has_list(call.name_at(0)) ? sequence_of(items) : call.operand(0), call.operand(1)});
 }
 
 Lowering joining_sequence(bool adds_axis) {
@@ -192,9 +212,16 @@ void add_joining(Table& table) {
     for (auto& part : parts) part = part.rank() < 2 ? unsqueeze(flatten(part), {1}) : part;
     return concat(parts, 1);
   });
-  for (const auto rank : counting(1, 4))
-    table.add("atleast_" + std::to_string(rank) + "d",
-              [=](const Call& call) { return at_least(rank, call.operand(0)); });
+  for (const auto rank : counting(1, 4)) {
+    const auto name = "atleast_" + std::to_string(rank) + "d";
+    table.add(name + " " + name + ".Sequence", [=](const Call& call) {
+      auto tensors = call.list(call.name_at(0));
+      for (auto& tensor : tensors) tensor = at_least(rank, tensor);
+      return call.has_list(call.name_at(0)) ? Argument(tensors) : tensors.front();
+    });
+  }
+  table.add("block_diag", lower_block_diag);
+  table.add("pad_sequence", lower_pad_sequence);
 
   table.add(
       "split split.Tensor split.sizes split_copy.Tensor unsafe_split.Tensor split_with_sizes split_with_sizes_copy "

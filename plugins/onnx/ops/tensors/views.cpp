@@ -118,7 +118,7 @@ Argument lower_resize_storage(const Call& call) {
 
 /// Adds a view, and the operator that writes `src` into it.
 void add_with_scatter(Table& table, const char* views, const char* scatters, Value (*view)(const Call&, const Value&)) {
-  table.add(views, [=](const Call& call) { return view(call, call.tensor("self")); });
+  table.add(views, [=](const Call& call) { return view(call, call.operand(0)); });
   table.add(scatters, [=](const Call& call) {
     const auto x = call.tensor("self");
     return write_through(x, std::bind_front(view, call), cast(call.tensor("src"), x.type()));
