@@ -9,7 +9,8 @@
 namespace {
 
 struct SoftClip {
-  SoftClip(const OrtApi* /*api*/, const OrtKernelInfo* info) : limit(Ort::ConstKernelInfo(info).GetAttribute<float>("limit")) {}
+  SoftClip(const OrtApi* /*api*/, const OrtKernelInfo* info)
+      : limit(Ort::ConstKernelInfo(info).GetAttribute<float>("limit")) {}
 
   // NOLINTNEXTLINE(readability-identifier-naming): ONNX Runtime calls it by this name
   void Compute(const Ort::Custom::Tensor<float>& x, Ort::Custom::Tensor<float>& y) {
@@ -25,7 +26,8 @@ struct SoftClip {
 // NOLINTNEXTLINE(readability-identifier-naming): ONNX Runtime looks it up by this name
 extern "C" OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* api) {
   Ort::InitApi(api->GetApi(ORT_API_VERSION));
-  static const std::unique_ptr<Ort::Custom::OrtLiteCustomOp> kernel(Ort::Custom::CreateLiteCustomOp<SoftClip>("SoftClip", "CPUExecutionProvider"));
+  static const std::unique_ptr<Ort::Custom::OrtLiteCustomOp> kernel(
+      Ort::Custom::CreateLiteCustomOp<SoftClip>("SoftClip", "CPUExecutionProvider"));
   static const auto domain = [] {
     Ort::CustomOpDomain named("com.example");
     named.Add(kernel.get());

@@ -125,7 +125,12 @@ class OnnxFormat final : public Format {
 
   std::unique_ptr<Artifact> reopen(Context& context, const SaveOptions& /*options*/,
                                    const fs::path& path) const override {
-    return std::make_unique<ReopenedOnnx>(context, path);
+    try {
+      return std::make_unique<ReopenedOnnx>(context, path);
+    } catch (const std::exception& error) {
+      if (std::string_view(error.what()).find("is not a registered") == std::string_view::npos) throw;
+      throw Error(error.what(), "name the library of that kernel in `runtime_libraries` of the `onnx` stage");
+    }
   }
 };
 

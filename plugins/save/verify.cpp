@@ -80,6 +80,11 @@ std::optional<double> rounding_error(const std::vector<State>& history, const Ex
   return total;
 }
 
+bool has_half_weights(const Model& model) {
+  return std::ranges::any_of(
+      model.weights(), [](const Weight& weight) { return at::isReducedFloatingType(weight.value.scalar_type()); });
+}
+
 /// Outputs with only their shapes, their types and the places of their NaNs and infinities left.
 Leaves structure_of(const c10::IValue& outputs) {
   auto leaves = flatten(outputs);
@@ -127,9 +132,13 @@ Verdict verify_outputs(const Context& context, const Artifact& artifact, double 
     // Other rounding may tip an integer output, so the gates judge those.
     if (rounding ? distance.error > bound : !distance.within(bound)) {
       blame_a_stage(all.back(), example, tolerance);
-      throw VerificationError(std::format("the written file differs from the model {}: {}{}", example.where(),
-                                          distance.describe(bound),
-                                          is_comparable ? first_difference(artifact, example, bound) : ""));
+      throw VerificationError(
+          std::format("the written file differs from the model {}: {}{}", example.where(), distance.describe(bound),
+                      is_comparable ? first_difference(artifact, example, bound) : ""),
+          rounding || artifact.computes_as_libtorch() || !has_half_weights(model)
+              ? ""
+              : "the model file is in half precision, which each runtime rounds in its own way: capture it in float32 "
+                "and add `amp-init`, or set `tolerance`");
     }
     worst.include(distance);
     if (rounding && is_comparable) own_drift.include(measure(actual, context.reference().run(example)));

@@ -83,6 +83,12 @@ def writes_through_views(x, m):
     return y, row, columns, flat
 
 
+def writes_through_a_reshaped_slice(tile):
+    y = tile.clone()
+    y[:, :, :4].reshape(y.size(0), 4, 2, 2, 4)[:, :, 1].neg_()
+    return y
+
+
 def writes_to_copies(x):
     y = x.clone()
     y.t().contiguous().add_(1)
@@ -99,16 +105,53 @@ def writes_to_copies(x):
 
 
 def writes_keep_the_type(x, i):
-    return x.half().add_(i).float(), i.clone().floor_divide_(2), i.clone().copy_(x), x.clone().pow_(2).fill_(x[0, 0])
+    return (
+        i.half().add_(i.double() / 4).float(),
+        i.clone().floor_divide_(2),
+        i.clone().copy_(x),
+        x.clone().pow_(2).fill_(x[0, 0]),
+    )
 
 
 def python_numbers(x):
     b, n = x.size(0), x.size(1)
     scale = float(x[0, 0].item())
-    integers = [b + n, b - n, b * n, (b - n) // 3, (b - n) % 3, max(b, n), min(b, 2), -b, abs(b - n), b & n, b | n, b ^ n]
-    roundings = [math.floor(scale), math.ceil(scale), int(scale), max([b, n, 6]), min([b, n]), sum([b, n]), [b, n][n % 2]]
+    integers = [
+        b + n,
+        b - n,
+        b * n,
+        (b - n) // 3,
+        (b - n) % 3,
+        max(b, n),
+        min(b, 2),
+        -b,
+        abs(b - n),
+        b & n,
+        b | n,
+        b ^ n,
+    ]
+    roundings = [
+        math.floor(scale),
+        math.ceil(scale),
+        int(scale),
+        max([b, n, 6]),
+        min([b, n]),
+        sum([b, n]),
+        [b, n][n % 2],
+    ]
     floats = [b / n, n**0.5, math.sqrt(n), math.exp(scale), math.log(n), float(round(scale)), scale // 0.3]
-    truths = [b == n, b != n, b < n, b <= n, b > n, b >= n, not b > 3, n in [5, 6], x.shape == [3, 5], x.shape != [4, 7]]
+    truths = [
+        b == n,
+        b != n,
+        b < n,
+        b <= n,
+        b > n,
+        b >= n,
+        not b > 3,
+        n in [5, 6],
+        list(x.shape) == [3, 5],
+        list(x.shape) != [4, 7],
+    ]
     return torch.tensor(integers + roundings), torch.tensor(floats), torch.tensor(truths), torch.scalar_tensor(scale)
 
 
@@ -117,7 +160,12 @@ def questions(x, y):
     answers = [x.dim(), len(x), x.stride(0), x.storage_offset(), z.dim(), int(x.is_contiguous()), int(x.is_cuda)]
     truths = [x.is_floating_point(), x.dtype == torch.int64, z.is_complex(), torch.equal(x, y), torch.allclose(x, x)]
     sizes: list[int] = torch.tensor([[x.size(0)], [2]]).flatten().tolist()
-    return torch.tensor(answers + sizes), torch.tensor(truths), torch.view_as_real(z.resolve_conj()), x.clone().resize_(2, 3)
+    return (
+        torch.tensor(answers + sizes),
+        torch.tensor(truths),
+        torch.view_as_real(z.resolve_conj()),
+        x.clone().resize_(2, 3),
+    )
 
 
 def dictionaries(x):

@@ -73,8 +73,8 @@ def scripted(tmp_path_factory):
     return exported(tmp_path_factory, SCRIPTS, "scripted")
 
 
-# torch.export takes no packed sequences, and decomposes the others into operators outside the Core set.
-NOT_CORE = ["packed sequences"]
+# torch.export cannot capture the first two, and gives the third an input that only Python can supply.
+NOT_CORE = ["packed sequences", "sizes", "square matrices"]
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +117,9 @@ def test_random(random, name):
     assert not job.error
     (actual,), expected = serve(job.artifact)(*job.inputs), RANDOM[name](*job.inputs)
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-    assert torch.stack(torch.std_mean(actual.double())).allclose(torch.stack(torch.std_mean(expected.double())), atol=0.1)
+    assert torch.stack(torch.std_mean(actual.double())).allclose(
+        torch.stack(torch.std_mean(expected.double())), atol=0.1
+    )
 
 
 @pytest.mark.parametrize("opset", [13, 25, *(pytest.param(n, marks=pytest.mark.slow) for n in range(14, 25))])

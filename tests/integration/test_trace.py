@@ -6,7 +6,20 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
-from harness import TEST_PLUGINS, Function, Net, assert_agrees, capture, images, load, save, stage, target, tensor_input
+from harness import (
+    TEST_PLUGINS,
+    Function,
+    Net,
+    assert_agrees,
+    capture,
+    distance,
+    images,
+    load,
+    save,
+    stage,
+    target,
+    tensor_input,
+)
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn import functional
@@ -321,3 +334,16 @@ def test_op_libraries(kiln, kind, custom_operator):
     kiln.refuse(load(), save(), input=ROWS, saying=["kiln_test::shifted_square", "op_libraries"])
     artifact = kiln.export(load(), stage("trace"), input=ROWS, op_libraries=[TEST_PLUGINS / "operators.so"])
     assert_agrees(artifact, Custom(), torch.randn(5, 4))
+
+
+@pytest.mark.parametrize("stages", [[], [stage("trace")]])
+def test_a_python_float_in_a_trace_does_not_widen_integers_to_float64(kiln, stages):
+    """Stock PyTorch cannot run this file once it has been saved and loaded."""
+
+    def forward(net, x):
+        return net.layer((x > 0).long() * 0.5), x.mean() / 3.0, x[:, : (x.size(0) * 0.7).long()]
+
+    model = Function(forward, layer=nn.Linear(9, 2))
+    capture(model, torch.randn(3, 9), "traced")
+    artifact, x = kiln.export(load(), *stages, input=[tensor_input("x", "batch", 9)]), torch.randn(10, 9)
+    assert distance(artifact(x), (model.layer((x > 0) * 0.5), x.mean() / 3, x[:, :7])) < 1e-6

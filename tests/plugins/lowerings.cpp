@@ -8,7 +8,8 @@ namespace {
 class WrongTanh final : public kiln::onnx::Lowerings {
  public:
   void add_to(kiln::onnx::Table& table) const override {
-    table.add("aten::tanh", [](const kiln::onnx::Call& call) { return kiln::onnx::emit("Softsign", {call.tensor("self")}); });
+    table.add("aten::tanh",
+              [](const kiln::onnx::Call& call) { return kiln::onnx::emit("Softsign", {call.tensor("self")}); });
   }
 };
 

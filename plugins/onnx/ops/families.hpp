@@ -53,6 +53,9 @@ Value from_front(const Value& index, const Value& size);
 
 Value matmul(const Value& a, const Value& b);
 Value linear(const Value& input, const Value& weight, const Value& bias);
+/// The number of `torch.complex64`, and a real tensor as one of that type.
+constexpr std::int64_t complex64 = 9;
+Value to_complex64(const Value& x);
 Value sigmoid(const Value& x);
 Value log_sigmoid(const Value& x);
 Value softmax(const char* name, const Value& x, std::int64_t axis);

@@ -15,6 +15,20 @@ bool is_among(std::string_view name, std::initializer_list<std::string_view> nam
   return std::ranges::count(names, name) > 0;
 }
 
+/// A reshape that merges no dimensions is a view, whatever the strides are.
+bool only_splits(Shape from, Shape to) {
+  std::erase(from, Dim{1});
+  std::erase(to, Dim{1});
+  auto next = to.begin();
+  for (const auto& dim : from) {
+    if (next == to.end()) return false;
+    auto merged = *next++;
+    while (merged.size && merged.size < dim.size && next != to.end() && next->size) *merged.size *= *next++->size;
+    if (merged != dim) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 IValue Aliases::allocate(const IValue& result) {
@@ -41,7 +55,9 @@ void Aliases::allocate_uncertain(Term& term, const IValue& first, const IValue& 
 
 IValue Aliases::view(const Term& base, const Value& result, std::string_view name, bool is_on_first_axis, View step) {
   const auto source = present_value(base);
-  const bool copies = !base.is_dense && is_among(name, {"contiguous", "flatten", "ravel", "reshape", "reshape_as"});
+  const bool may_merge = is_among(name, {"flatten", "reshape", "reshape_as"});
+  const bool copies = !base.is_dense && (is_among(name, {"contiguous", "ravel"}) ||
+                                         (may_merge && !only_splits(source.shape(), result.shape())));
   if (copies || result.type() != source.type()) return allocate(from_value(result));
 
   Term term = base;

@@ -40,8 +40,9 @@ IValue Evaluator::run(graph::Graph& graph, const IValues& arguments) {
     }
     return output;
   } catch (const Raises& error) {
- if (problems_.empty()) problems_.push_back(
-        {"the model", std::string("it raises for every input of these types and ranks: ") + error.what()});
+    if (problems_.empty())
+      problems_.push_back(
+          {"the model", std::string("it raises for every input of these types and ranks: ") + error.what()});
   } catch (const Unsupported& error) {
     problems_.push_back({"an output", error.what()});
   }
@@ -130,7 +131,7 @@ IValue Evaluator::as_views(graph::Node* node, const Functional& functional, cons
     return argument && !term_in(values_.at(argument)) && values_.at(argument) == value;
   };
   const bool is_copy = is_set("copy", true) || is_set("train", true);
-  if (is_copy || sequence_in(result) || !term_in(inputs.front())->cell) return aliases_.allocate(result);
+  if (is_copy || !term_in(inputs.front())->cell) return aliases_.allocate(result);
 
   std::size_t count = 0;
   return map_leaves(result, [&](const IValue& leaf) {
@@ -138,7 +139,7 @@ IValue Evaluator::as_views(graph::Node* node, const Functional& functional, cons
       auto others = operands;
       others.front() = from_value(base);
       const auto again = functional.compute(others, setting_.table, site_of(node), setting_.folds_tensors).front();
-      return to_value(again.isList() ? again.toListRef()[index] : again);
+      return to_value(again.isList() ? again.toListRef().at(index) : again);
     };
     return aliases_.view(*term_in(inputs.front()), to_value(leaf), functional.name(), is_set("dim", 0), step);
   });

@@ -61,6 +61,7 @@ class Evaluator {
 
   // structure.cpp
   std::optional<IValues> run_structural(graph::Node* node, const IValues& inputs);
+  IValue item_of(const Term& sequence, const Value& index);
   IValues unpack_list(const IValue& list, std::size_t count);
   IValues access_attribute(graph::Node* node, const IValues& inputs);
   IValues run_container_operator(graph::Node* node, const IValues& inputs);

@@ -96,8 +96,9 @@ IValue as_declared(const Argument& result, const c10::TypePtr& type) {
 }  // namespace
 
 IValues unknown_results(const graph::Node* node) {
- IValues results(node->outputs().size(), unknown());
- return results; }
+  IValues results(node->outputs().size(), unknown());
+  return results;
+}
 
 IValues run_natively(graph::Node* node, IValues arguments) { return run(node->getOperation(), std::move(arguments)); }
 
@@ -123,7 +124,9 @@ bool Functional::is_view() const {
          (may_return_self || schema_->returns().front().alias_info());
 }
 
-bool Functional::has_lowering(const Table& table) const { return find_lowering({}, table) != nullptr; }
+bool Functional::has_lowering(const Table& table) const {
+  return find_lowering({}, table) || table.find(name_ + ".complex");
+}
 
 const Lowering* Functional::find_lowering(const IValues& arguments, const Table& table) const {
   const auto is_complex = [](const IValue& leaf) { return term_in(leaf) && to_value(leaf).facts().is_complex; };

@@ -117,14 +117,22 @@ std::optional<IValues> Evaluator::run_structural(graph::Node* node, const IValue
   }
 }
 
+/// An item of a list of views, such as `chunk` gives, is a view too.
+IValue Evaluator::item_of(const Term& sequence, const Value& index) {
+  const auto step = [index](const Value& items) { return emit("SequenceAt", {items, index}); };
+  if (!sequence.cell) return aliases_.allocate(from_value(step(sequence.value)));
+  const auto present = aliases_.read(wrap(sequence));
+  return is_unknown(present) ? present
+                             : aliases_.view(sequence, step(sequence_in(present)->value), "select", true, step);
+}
+
 IValues Evaluator::unpack_list(const IValue& list, std::size_t count) {
   const auto message = "a list is unpacked into " + count_of(count, "value");
   const Term* sequence = sequence_in(list);
   if (!sequence) return list.toListRef().size() == count ? list.toListRef().vec() : throw Raises(message);
   builder_.assume(emit("SequenceLength", {sequence->value}) == count, message);
   IValues items;
-  while (items.size() < count)
-    items.push_back(aliases_.allocate(from_value(emit("SequenceAt", {sequence->value, items.size()}))));
+  while (items.size() < count) items.push_back(item_of(*sequence, items.size()));
   return items;
 }
 
@@ -169,6 +177,8 @@ IValues Evaluator::run_container_operator(graph::Node* node, const IValues& inpu
 
   const auto operands = aliases_.read(tuple_of(inputs));
   if (any_leaf(operands, is_unknown)) return unknown_results(node);
+  if (const Term* sequence = sequence_in(inputs.front()); sequence && node->kind() == c10::aten::__getitem__)
+    return {item_of(*sequence, to_value(inputs[1]))};
   auto results =
       Functional(node).lower(members_of(operands), setting_.table.find(schema.name() + ".sequence"), site_of(node));
   if (!schema.is_mutable()) return members_of(aliases_.allocate(tuple_of(results)));

@@ -40,6 +40,9 @@ void reroot(Graph& graph, const std::string& layer);
 /// `spared` is a device that may stay.
 bool free_devices(Graph& graph, std::optional<c10::Device> spared);
 
+/// Saving a trace turns the 0.5 of `mask * 0.5` into a float64 tensor, which widens the result. This turns it back.
+void restore_numbers(Graph& graph);
+
 /// The attributes that the graph may write into.
 std::set<std::string> written_attributes(Graph& graph);
 

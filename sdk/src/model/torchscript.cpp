@@ -98,6 +98,10 @@ std::shared_ptr<const Architecture> load_torchscript(const Bytes& file) {
   const bool has_traced_inputs = archive.contains("traced_inputs.pkl");
   auto tree = load_module(file);
   const auto mode = traced_mode(tree, has_traced_inputs);
+  for (const auto& layer : tree.modules()) {
+    for (jit::Function* method : layer.type()->methods())
+      graph::restore_numbers(*jit::toGraphFunction(*method).graph());
+  }
   return std::make_shared<TorchScriptFile>(
       std::move(tree), mode, has_traced_inputs ? read_shapes(archive.read("traced_inputs.pkl")) : Datum{});
 }

@@ -85,7 +85,7 @@ bool Value::is(const Value& other) const {
   if (facts_ == other.facts_) return true;
   if (!exists() || !other.exists() || type() != other.type()) return false;
   return facts_->name == other.facts_->name && facts_->scalar == other.facts_->scalar &&
-         facts_->data == other.facts_->data;
+         facts_->data == other.facts_->data && facts_->is_complex == other.facts_->is_complex;
 }
 
 const Shape& Value::shape() const {

@@ -104,7 +104,7 @@ void add_losses(Table& table) {
               return maximum(call.tensor("margin") - call.tensor("target") * (a - b), 0);
             }));
   table.add("multi_margin_loss", lower_multi_margin);
- table.add("poisson_nll_loss", loss(poisson));
+  table.add("poisson_nll_loss", loss(poisson));
   table.add("cosine_embedding_loss", loss(cosine_embedding));
   table.add("triplet_margin_loss", loss(triplet_margin));
   table.add("nll_loss nll_loss_nd nll_loss2d nll_loss_forward nll_loss2d_forward",

@@ -154,15 +154,18 @@ Argument lower_fractional_max(std::int64_t spatial, const Call& call) {
   for (auto i = spatial; i-- > 0;) {
     const auto axis = i + 2;
     // In two dimensions, the width takes the first sample.
-    const auto sample = unsqueeze(take(call.tensor("random_samples"), 2, spatial == 2 ? 1 - i : i), counting(2, x.rank()));
+    const auto sample =
+        unsqueeze(take(call.tensor("random_samples"), 2, spatial == 2 ? 1 - i : i), counting(2, x.rank()));
     const auto room = x.size(axis) - kernel[i];
     const auto pace = as_tensor(cast(room, sample.type())) / maximum(sizes[i] - 1, 1);
     const auto step = along(arange(sizes[i]), axis, x.rank());
-    const auto first = where(step == sizes[i] - 1, room, cast((step + sample) * pace, Type::Int64) - cast(sample * pace, Type::Int64));
+    const auto first =
+        where(step == sizes[i] - 1, room, cast((step + sample) * pace, Type::Int64) - cast(sample * pace, Type::Int64));
     auto shape = x.sizes();
     shape[axis] = sizes[i];
     Values candidates;
-    for (const auto offset : counting(0, kernel[i])) candidates.push_back(gather(x, axis, expand(first + offset, shape)));
+    for (const auto offset : counting(0, kernel[i]))
+      candidates.push_back(gather(x, axis, expand(first + offset, shape)));
     const auto best = first + extreme_index(true, stack(candidates, 0), 0, false);
     x = gather(x, axis, best);
     indices = gather(indices, axis, best);
@@ -192,7 +195,7 @@ void add_pooling(Table& table) {
     if (spatial == 1) continue;
     add("_adaptive_avg_pool", "", lower_adaptive_average);
     add("fractional_max_pool", "", lower_fractional_max);
- add("max_unpool", "", lower_max_unpool);
+    add("max_unpool", "", lower_max_unpool);
   }
 }
 

@@ -122,7 +122,7 @@ void add_activations(Table& table) {
   table.add("softplus", lower_softplus);
   table.add("hardtanh", lower_hardtanh);
   table.add("prelu", lower_prelu);
-  table.add("rrelu", lower_rrelu);
+  table.add("rrelu rrelu_with_noise_functional", lower_rrelu);
   table.add("threshold", lower_threshold);
   table.add("glu", lower_glu);
   table.add("softmax.int _softmax special_softmax", normalising("Softmax"));

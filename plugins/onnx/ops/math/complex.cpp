@@ -197,7 +197,8 @@ void add_complex_arithmetic(Table& table) {
   });
   table.add("mul.complex",
             on_complex_pair([](const Complex& a, const Complex& b) { return a.times(b, std::multiplies()); }));
-  table.add("matmul.complex", on_complex_pair([](const Complex& a, const Complex& b) { return a.times(b, matmul); }));
+  table.add("matmul.complex mm.complex bmm.complex",
+            on_complex_pair([](const Complex& a, const Complex& b) { return a.times(b, matmul); }));
   table.add("div.complex", on_complex_pair([](const Complex& a, const Complex& b) {
               return a.times(b.conjugate(), std::multiplies()).map([&](const Value& part) {
                 return part / b.squared_magnitude();
@@ -209,7 +210,6 @@ void add_complex_arithmetic(Table& table) {
   table.add("dim.complex", on_complex([](const Complex& z) { return Value(z.real.rank()); }));
   table.add("is_complex.complex", [](const Call&) { return Value(true); });
   table.add("to.complex", [](const Call& call) {
-    constexpr std::int64_t complex64 = 9;
     if (call.has("other") || call.operand(0).type() != Type::Float || call.constant_or("dtype", complex64) != complex64)
       throw Unsupported("only the device of a complex tensor can change");
     return call.operand(0);
@@ -217,6 +217,8 @@ void add_complex_arithmetic(Table& table) {
 }
 
 }  // namespace
+
+Value to_complex64(const Value& x) { return Complex::of(cast(x, Type::Float)).value(); }
 
 void add_complex(Table& table) {
   add_complex_arithmetic(table);
@@ -228,8 +230,8 @@ void add_complex(Table& table) {
   };
   add_by_parts(
       "alias cat chunk clone contiguous detach expand fft_fftshift fft_ifftshift flatten.using_ints flip index.Tensor "
-      "index_select mean narrow neg permute repeat reshape resolve_conj roll select.int slice.Tensor squeeze stack sum "
-      "transpose.int unsqueeze view",
+      "constant_pad_nd index_select mean mT narrow neg permute repeat reshape resolve_conj roll select.int "
+      "slice.Tensor split_with_sizes squeeze stack sum transpose.int unsqueeze view",
       {});
   add_by_parts("add.Tensor sub.Tensor", {"self", "other"});
 

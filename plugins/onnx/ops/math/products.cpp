@@ -113,6 +113,14 @@ Argument lower_bilinear(const Call& call) {
   return reduce("Sum", mixed * unsqueeze(call.tensor("input2"), {-2}), {-1}) + call.tensor_or("bias", 0);
 }
 
+/// What `bilinear` decomposes into.
+Argument lower_trilinear(const Call& call) {
+  const auto factor = [&](const std::string& number) {
+    return unsqueeze(call.tensor("i" + number), call.constant<Ints>("expand" + number));
+  };
+  return reduce("Sum", factor("1") * factor("2") * factor("3"), call.constant<Ints>("sumdim"));
+}
+
 Argument lower_kron(const Call& call) {
   const auto rank = std::max(call.operand(0).rank(), call.operand(1).rank());
   const auto [a, b] = std::pair(with_rank(call.operand(0), rank), with_rank(call.operand(1), rank));
@@ -144,7 +152,8 @@ Value inverse(const Value& x) {
     const auto& rows = carried.front();
     const auto row = positions(rows, -2);
     const auto pivot = extreme_index(true, where(row < column, -1, abs(narrow(rows, -1, column, 1))), -2, true);
-    const auto swapped = gather(rows, -2, expand(where(row == column, pivot, where(row == pivot, column, row)), rows.sizes()));
+    const auto swapped =
+        gather(rows, -2, expand(where(row == column, pivot, where(row == pivot, column, row)), rows.sizes()));
     const auto factors = narrow(swapped, -1, column, 1);
     const auto unit = narrow(swapped, -2, column, 1) / narrow(factors, -2, column, 1);
     return Values{where(row == column, unit, swapped - factors * unit)};
@@ -196,7 +205,11 @@ Value matmul(const Value& a, const Value& b) {
   if (b.rank() == 1) return reduce("Sum", a * b, {-1});
   if (a.numel().is_constant(0) || b.numel().is_constant(0))
     return reduce("Sum", unsqueeze(a, {-1}) * unsqueeze(b, {-3}), {-2});
-  return emit("MatMul", {a, b});
+  if (a.type() == Type::Float || a.rank() == b.rank()) return emit("MatMul", {a, b});
+  // It computes other types through casts, and its optimiser crashes on Transpose, Cast and MatMul of unequal ranks.
+  if (b.rank() == 2) return unflatten(matmul(flatten(a, 0, -2), b), 0, a.sizes(0, -1));
+  const auto rank = std::max(a.rank(), b.rank());
+  return matmul(with_rank(a, rank), with_rank(b, rank));
 }
 
 Value linear(const Value& input, const Value& weight, const Value& bias) {
@@ -237,12 +250,13 @@ void add_products(Table& table) {
   });
   table.add("einsum", lower_einsum);
   table.add("bilinear", lower_bilinear);
+  table.add("_trilinear", lower_trilinear);
   table.add("kron", lower_kron);
   table.add("cross linalg_cross", lower_cross);
   table.add("matrix_power linalg_matrix_power", lower_matrix_power);
   table.add("inverse linalg_inv linalg_inv_ex", [](const Call& call) { return inverse(call.operand(0)); });
-table.add("linalg_solve _linalg_solve_ex", lower_solve);
-table.add("det linalg_det _linalg_det", [](const Call& call) { return emit("Det", {call.operand(0)}); });
+  table.add("linalg_solve _linalg_solve_ex", lower_solve);
+  table.add("det linalg_det _linalg_det", [](const Call& call) { return emit("Det", {call.operand(0)}); });
 
   table.add("cdist _cdist_forward",
             [](const Call& call) { return distances(call.operand(0), call.operand(1), call.constant<double>("p")); });

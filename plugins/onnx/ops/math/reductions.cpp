@@ -147,8 +147,8 @@ Argument lower_matrix_norm(const Call& call) {
 
 Argument lower_diff(const Call& call) {
   const auto axis = call.integer("dim");
- if (call.integer("n") == 0) return call.tensor("self");
- auto x = concat(joined(joined(call.list("prepend"), {call.tensor("self")}), call.list("append")), axis);
+  if (call.integer("n") == 0) return call.tensor("self");
+  auto x = concat(joined(joined(call.list("prepend"), {call.tensor("self")}), call.list("append")), axis);
   for (auto order = call.integer("n"); order > 0; --order) {
     const auto [later, earlier] = std::pair(slice(x, axis, 1, {}), slice(x, axis, 0, -1));
     x = x.type() == Type::Bool ? later != earlier : later - earlier;
@@ -161,7 +161,8 @@ Argument lower_trapezoids(bool accumulates, const Call& call) {
   const auto axis = y.axis(call.integer("dim"));
   auto widths = call.tensor_or("dx");
   if (!widths.exists()) {
-    const auto x = call.tensor("x").rank() == 1 ? along(call.tensor("x"), axis, y.rank()) : with_rank(call.tensor("x"), y.rank());
+    const auto x =
+        call.tensor("x").rank() == 1 ? along(call.tensor("x"), axis, y.rank()) : with_rank(call.tensor("x"), y.rank());
     widths = slice(x, axis, 1, {}) - slice(x, axis, 0, -1);
   }
   const auto areas = (slice(y, axis, 1, {}) + slice(y, axis, 0, -1)) * widths / 2;
@@ -248,8 +249,8 @@ void add_reductions(Table& table) {
   table.add("cummin", running_extreme(false));
   table.add("logcumsumexp", taking_scalars(lower_log_cumsum_exp));
   table.add("diff", lower_diff);
-table.add("trapezoid.x trapezoid.dx trapz.x trapz.dx", std::bind_front(lower_trapezoids, false));
-table.add("cumulative_trapezoid.x cumulative_trapezoid.dx", std::bind_front(lower_trapezoids, true));
+  table.add("trapezoid.x trapezoid.dx trapz.x trapz.dx", std::bind_front(lower_trapezoids, false));
+  table.add("cumulative_trapezoid.x cumulative_trapezoid.dx", std::bind_front(lower_trapezoids, true));
 
   table.add(
       "linalg_vector_norm norm.Scalar norm.ScalarOpt_dim norm.ScalarOpt_dtype norm.ScalarOpt_dim_dtype "

@@ -83,7 +83,8 @@ Value digamma(const Value& input) {
   Value steps = 0;
   for (int step = 0; step < steps_to_series; ++step) steps = steps + 1 / std::exchange(z, z + 1);
   const auto series = log(z) - 0.5 / z - (1.0 / 12 - 1 / (120 * z * z)) / (z * z) - steps;
-  const auto reflected = where(x < 0 && x == rounded(x), std::nan(""), series - pi / emit("Tan", {pi * (x - rounded(x))}));
+  const auto reflected =
+      where(x < 0 && x == rounded(x), std::nan(""), series - pi / emit("Tan", {pi * (x - rounded(x))}));
   return cast(where(x < 0.5, reflected, series), input.type());
 }
 
@@ -140,9 +141,9 @@ void add_transcendental(Table& table) {
   table.add("sinc special_sinc",
             on_reals([](const Value& x) { return where(x == 0, 1.0, emit("Sin", {x * pi}) / (x * pi)); }));
   table.add("lgamma special_gammaln", on_reals(log_gamma));
- table.add("digamma special_digamma special_psi", on_reals(digamma));
- table.add("special_ndtri", on_reals([](const Value& x) { return inverse_error(2 * x - 1) * std::numbers::sqrt2; }));
- table.add("logit special_logit", lower_logit);
+  table.add("digamma special_digamma special_psi", on_reals(digamma));
+  table.add("special_ndtri", on_reals([](const Value& x) { return inverse_error(2 * x - 1) * std::numbers::sqrt2; }));
+  table.add("logit special_logit", lower_logit);
   table.add("deg2rad", on_reals([](const Value& x) { return x * (pi / 180); }));
   table.add("rad2deg", on_reals([](const Value& x) { return x * (180 / pi); }));
 }

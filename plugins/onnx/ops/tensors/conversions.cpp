@@ -6,6 +6,7 @@ namespace {
 
 Argument lower_to(const Call& call) {
   const auto x = call.operand(0);
+  if (call.tensor_or("dtype").is_constant(complex64)) return to_complex64(x);
   return cast(x, call.has("other") ? call.tensor("other").type() : call.dtype_or(x.type()));
 }
 

@@ -157,8 +157,6 @@ Argument lower_pad_sequence(const Call& call) {
   return stack(rows, call.flag("batch_first") ? 0 : 1);
 }
 
-
-
 Argument lower_extend(const Call& call) {
   if (!call.has_list(call.name_at(1)) && call.operand(1).facts().is_sequence)
     throw Unsupported("it joins two lists of dynamic length");
@@ -179,7 +177,7 @@ Argument lower_extend(const Call& call) {
 Argument lower_getitem(const Call& call) {
   const auto items = call.list(call.name_at(0));
   if (!items.empty() && items.front().facts().is_number) return take(stack(items, 0), 0, call.operand(1));
-  return emit("SequenceAt", {call.has_list(call.name_at(0)) ? sequence_of(items) : call.operand(0), call.operand(1)});
+  return emit("SequenceAt", {sequence_of(items), call.operand(1)});
 }
 
 Lowering joining_sequence(bool adds_axis) {
