@@ -1,7 +1,5 @@
 #include "loader/stamps.hpp"
 
-#include <cstring>
-
 #include <elf.h>
 
 #include <kiln/error.hpp>
@@ -14,7 +12,7 @@ namespace {
 template <class Record>
 Record record_at(const Bytes& file, std::size_t offset) {
   Record record{};
-  std::memcpy(&record, file.slice(offset, sizeof record).view.data(), sizeof record);
+  file.slice(offset, sizeof record).view.copy(reinterpret_cast<char*>(&record), sizeof record);
   return record;
 }
 

@@ -5,11 +5,9 @@
 #include <optional>
 #include <string>
 
-#include <kiln/events.hpp>
+#include <spdlog/fwd.h>
 
-namespace spdlog {
-class logger;
-}
+#include <kiln/events.hpp>
 
 namespace kiln {
 

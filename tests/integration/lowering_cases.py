@@ -468,6 +468,7 @@ LAYERS = {
         F.avg_pool1d(line, 3, 2, 1, True),
         F.avg_pool2d(image, 3, 2, 1, True, False),
         F.avg_pool2d(image, (2, 4), 3, ceil_mode=True, divisor_override=5),
+        F.avg_pool2d(image, 5, 2, (2, 1)),
         F.avg_pool3d(volume, 3, 2, 1, True),
         F.lp_pool2d(image, 2, 2),
     ],

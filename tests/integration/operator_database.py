@@ -1,7 +1,7 @@
 """Exports the samples of PyTorch's own operator database with kiln and with torch.onnx, and judges both.
 
 Each sample is traced, exported at opset 18 and run in ONNX Runtime. It is right within 1e-4, refused if no file was
-written, and wrong if the file differs or does not run. Samples that cannot be traced, or have no one value, are left out.
+written, and wrong if the file differs or does not run. Samples that cannot be traced, or are random, are left out.
 """
 
 import argparse

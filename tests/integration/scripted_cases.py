@@ -168,6 +168,19 @@ def questions(x, y):
     )
 
 
+def what_a_trace_decomposes(x, y, line):
+    gates = torch.arange(64.0).sin().view(16, 4)
+    step, hidden = line[:, :, 0], line[:, :, 1]
+    cells = [
+        torch.lstm_cell(step, [hidden, -hidden], gates, gates.flip(0), gates[:, 0], gates[:, 1])[1],
+        torch.gru_cell(step, hidden, gates[:12], gates[4:], gates[:12, 0], gates[:12, 1]),
+        torch.rnn_tanh_cell(step, hidden, gates[:4], gates[4:8]),
+        torch.rnn_relu_cell(step, hidden, gates[:4], gates[4:8]),
+    ]
+    spread = torch.conv_transpose1d(line, gates.view(4, 4, 4), None, 3, 1, 2, 2, 2)
+    return cells, spread, torch.rsub(x, y, alpha=3), torch.rsub(x, 2, alpha=3)
+
+
 def dictionaries(x):
     named = {"a": x}
     named["b"] = x + 1

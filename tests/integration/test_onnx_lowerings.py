@@ -105,6 +105,7 @@ def test_scripted(scripted, name):
     case.check(folder, job)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in CASES if name not in NOT_CORE])
 def test_decomposed_into_core_aten(core, name):
     case, folder, job = core[name]
@@ -140,11 +141,13 @@ def table():
     return [line.split() for line in listing.stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_every_lowering_is_reached(table, traced, scripted, core, random):
     jobs = [job for cases in (traced, scripted, core) for _, _, job in cases.values()] + list(random.values())
     reached = {key for job in jobs for key in job.lowerings}
     # The tests of compressed models reach kiln's own operators.
-    assert [keys for keys in table if reached.isdisjoint(keys) and not keys[0].startswith("kiln::")] == []
+    unreached = [keys[0] for keys in table if reached.isdisjoint(keys) and not keys[0].startswith("kiln::")]
+    assert not unreached, " ".join(unreached)
 
 
 def key_of(schema):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from harness import ROOT, assert_agrees, capture, distance, load, stage
+from onnx_harness import error_of, export
 from zoo import Call
 
 pytestmark = pytest.mark.slow
@@ -70,3 +71,70 @@ def test_distilbert(kiln, kind, record_property):
     record_property("int8", {"sizes": sizes, "drifts": drifts})
     assert sizes[0] == pytest.approx(sizes[1], rel=0.05)
     assert drifts[0] <= drifts[1] * 1.001
+
+
+def resnet50(name):
+    import timm
+
+    fresh, pretrained = (timm.create_model(name, pretrained=flag).eval() for flag in (False, True))
+    batches = [(torch.randn(size),) for size in [(2, 3, 224, 224), (5, 3, 160, 288), (1, 3, 256, 200)]]
+    return fresh, pretrained, {"x": ["batch", 3, "height", "width"]}, batches
+
+
+def with_fresh_twin(pretrained, *ports, **fixed):
+    return [Call(model, *ports, **fixed).eval() for model in (type(pretrained)(pretrained.config), pretrained)]
+
+
+def minilm(name):
+    from transformers import AutoModel, AutoTokenizer
+
+    names, tokenizer = ["input_ids", "attention_mask"], AutoTokenizer.from_pretrained(name)
+    models = with_fresh_twin(AutoModel.from_pretrained(name), names, ["last_hidden_state", "pooler_output"])
+    encoded = [
+        tokenizer(text, padding=True, return_tensors="pt") for text in (SENTENCES[1:3], SENTENCES, SENTENCES[:1])
+    ]
+    return *models, {key: ["batch", "tokens"] for key in names}, [(e[names[0]], e[names[1]]) for e in encoded]
+
+
+def whisper(name):
+    from transformers import AutoFeatureExtractor, WhisperForConditionalGeneration
+
+    def batch(size, tokens):
+        sweeps = [(torch.arange(48_000.0) ** 2 * 2e-6 * (i + 1)).sin().numpy() for i in range(size)]
+        features = extractor(sweeps, sampling_rate=16_000, return_tensors="pt")["input_features"]
+        return features, torch.randint(50_000, (size, tokens))
+
+    shapes = {"input_features": ["batch", 80, 3000], "decoder_input_ids": ["batch", "tokens"]}
+    extractor, pretrained = (
+        AutoFeatureExtractor.from_pretrained(name),
+        WhisperForConditionalGeneration.from_pretrained(name),
+    )
+    models = with_fresh_twin(pretrained, list(shapes), ["logits"], use_cache=False)
+    return *models, shapes, [batch(2, 5), batch(4, 17), batch(1, 1)]
+
+
+PUBLISHED = {
+    "timm/resnet50.a1_in1k": resnet50,
+    "sentence-transformers/all-MiniLM-L6-v2": minilm,
+    "openai/whisper-tiny": whisper,
+}
+
+
+@pytest.mark.parametrize("kind", ["traced", "pt2"])
+@pytest.mark.parametrize("name", PUBLISHED)
+@torch.no_grad()
+def test_onnx(kiln, name, kind, record_property):
+    from huggingface_hub import hf_hub_download
+
+    fresh, pretrained, shapes, (example, *unseen) = PUBLISHED[name](name)
+    dynamic = tuple(
+        {i: torch.export.Dim.DYNAMIC for i, size in enumerate(shape) if isinstance(size, str)}
+        for shape in shapes.values()
+    )
+    capture(fresh, example, kind, dynamic_shapes=(dynamic,) if isinstance(fresh, Call) else dynamic)
+    torch.save(dict(zip(shapes, example, strict=True)), "batch.pt")
+    inputs = [{"name": key, "shape": shape, "file": "batch.pt"} for key, shape in shapes.items()]
+    served = export(kiln, load(checkpoint=hf_hub_download(name, "model.safetensors")), stage("set-mode"), input=inputs)
+    error = max(error_of(served(*batch), pretrained(*batch)) for batch in unseen)
+    record_property("error", error)
+    assert error <= 1e-4

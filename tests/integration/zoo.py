@@ -48,7 +48,9 @@ class Entry:
             {i: Dim.DYNAMIC for i, size in enumerate(spec.shape) if size in self.axes} for spec in self.inputs.values()
         )
         model = self.model()
-        # Without these, export fixes the length of a recurrent layer's input.
+        # Without these, export fixes the length of a recurrent layer's input. Earlier exports leave their way cached.
+        for operator in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
+            operator._dispatch_cache.clear()
         with _patches.register_lstm_while_loop_decomposition(), _patches.register_gru_while_loop_decomposition():
             return capture(
                 model, self.batch(0), kind, path, dynamic_shapes=(shapes,) if isinstance(model, Call) else shapes

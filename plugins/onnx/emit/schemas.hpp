@@ -17,8 +17,8 @@ std::vector<Value::Facts> infer_results(const Operation& operation, std::int64_t
 
 /// A type to compute in for want of a kernel, and which inputs and outputs take it.
 struct Detour {
-  Type from{};
-  Type to{};
+  Type from = Type::Float;
+  Type to = Type::Float;
   std::vector<std::size_t> inputs;
   std::vector<std::size_t> outputs;
 };

@@ -45,6 +45,11 @@ const Difference* change_of(const Difference& carried, const Merged& after) {
   return found == after.differences.end() ? nullptr : &*found;
 }
 
+IValue after_step(const Difference& carried, const Merged& after) {
+  if (const auto* change = change_of(carried, after)) return change->second;
+  return carried.facts.is_sequence ? from_value(carried.merged->value) : wrap(*carried.merged);
+}
+
 /// Whether one step changes only what the loop carries, and keeps it within its declared types and sizes.
 bool is_stable(const Merged& before, const Merged& after) {
   std::size_t expected = 0;
@@ -207,11 +212,7 @@ IValues Evaluator::run_dynamic_loop(graph::Node* node, const Value& steps, const
         return;
       }
       results.push_back(to_value(outputs.front()));
-      for (const auto& each : entry.differences) {
-        const auto* change = change_of(each, exit);
-        const auto itself = each.facts.is_sequence ? from_value(each.merged->value) : wrap(*each.merged);
-        results.push_back(each.value_of(change ? change->second : itself, aliases_));
-      }
+      for (const auto& each : entry.differences) results.push_back(each.value_of(after_step(each, exit), aliases_));
     });
     if (problems_.size() > known_problems) return unknown_results(node);
     if (results.empty()) continue;

@@ -41,8 +41,13 @@ struct Datum {
     std::string description;
   };
 
-  std::variant<None, bool, std::int64_t, double, std::string, Binary, at::Tensor, Sequence, Mapping, Builtin, Opaque>
-      value;
+  using Variant = std::variant<None, bool, std::int64_t, double, std::string, Binary, at::Tensor, Sequence, Mapping,
+                               Builtin, Opaque>;
+
+  Datum() : value(None()) {}
+  Datum(Variant content) : value(std::move(content)) {}
+
+  Variant value;
 
   template <class T>
   const T* as() const {

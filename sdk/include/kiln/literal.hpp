@@ -14,7 +14,13 @@ struct Literal {
   using List = std::vector<Literal>;
   using Table = std::vector<std::pair<std::string, Literal>>;
 
-  std::variant<bool, std::int64_t, double, std::string, List, Table> value;
+  using Variant = std::variant<bool, std::int64_t, double, std::string, List, Table>;
+
+  // Clang cannot complete a pair that holds an aggregate that holds such pairs.
+  Literal() : value(false) {}
+  Literal(Variant content) : value(std::move(content)) {}
+
+  Variant value;
 
   template <class T>
   const T* as() const {

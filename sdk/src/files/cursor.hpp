@@ -1,7 +1,7 @@
 #pragma once
 
+#include <array>
 #include <bit>
-#include <cstring>
 #include <string_view>
 
 #include <kiln/error.hpp>
@@ -34,9 +34,9 @@ class Cursor {
   /// A little-endian number.
   template <class T>
   T read() {
-    T value{};
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
-    return value;
+    std::array<char, sizeof(T)> bytes{};
+    take(sizeof(T)).copy(bytes.data(), sizeof(T));
+    return std::bit_cast<T>(bytes);
   }
 
   /// Bytes that follow their length.

@@ -73,10 +73,11 @@ void unfuse_traced(Graph& graph) {
 /// A script takes the fast path while the text of its reason against it is empty.
 void disable_scripted_fast_paths(Graph& graph, const std::set<std::string>& layers) {
   for (Node* node : nodes(graph)) {
-    if (aten_name(node) != "len" || !node->input()->type()->cast<c10::StringType>() || !layers.contains(layer_of(node)))
-      continue;
+    const bool asks_for_reason = aten_name(node) == "len" && node->input()->type()->cast<c10::StringType>();
+    const bool checks_mask = aten_name(node) == "_nested_tensor_from_mask_left_aligned";
+    if (!(asks_for_reason || checks_mask) || !layers.contains(layer_of(node))) continue;
     const Beside beside(node);
-    replace(node, graph.insertConstant(1));
+    replace(node, graph.insertConstant(asks_for_reason ? c10::IValue(1) : c10::IValue(false)));
   }
   simplify(graph);
 }

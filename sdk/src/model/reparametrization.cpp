@@ -2,6 +2,8 @@
 #include <format>
 #include <set>
 
+#include <ATen/ATen.h>
+
 #include <kiln/error.hpp>
 #include <kiln/graph.hpp>
 #include <kiln/reparametrization.hpp>

@@ -189,7 +189,8 @@ Value operator<(const Value& a, const Value& b) { return binary("Less", a, b, st
 
 Value operator<=(const Value& a, const Value& b) {
   if (a.is_constant(0) && !b.facts().symbol.empty()) return like(true, {a, b});
-  return binary("LessOrEqual", a, b, std::less_equal());
+  // Before opset 16, ONNX infers no shape for it.
+  return opset() < 16 ? a < b || a == b : binary("LessOrEqual", a, b, std::less_equal());
 }
 
 Value operator>(const Value& a, const Value& b) { return b < a; }

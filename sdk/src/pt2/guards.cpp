@@ -76,11 +76,15 @@ std::string replaced(std::string text, const std::string& from, const std::strin
   return text;
 }
 
-/// Nothing for a guard that only rules out sizes of 1, or memory layouts. Those spare export a case; the graph has
-/// none.
+/// Whether a guard only rules out sizes of 1, or memory layouts. Those spare export a case; the graph has none.
+bool is_incidental(const std::string& python) {
+  constexpr auto plainly = R"([^%]* != 1|1 != [^%]*|2 <= [^%]*|[^%]* >= 2|.*\.(stride|storage_offset)\(.*)";
+  constexpr auto as_a_factor = R"(\(?(.+) % \((?:.+\*\1|\1\*.+)\)\)? != 0)";  // n % (b*n) != 0 says that b is not 1.
+  return python.find(" or ") == std::string::npos && (match_line(plainly, python) || match_line(as_a_factor, python));
+}
+
 std::optional<Guard> from_python(const std::string& python, const std::vector<Leaf>& leaves) {
-  constexpr auto incidental = R"(.* != 1|1 != .*|2 <= .*|.* >= 2|.*\.(stride|storage_offset)\(.*)";
-  if (match_line(incidental, python) && python.find(" or ") == std::string::npos) return std::nullopt;
+  if (is_incidental(python)) return std::nullopt;
   Guard guard{python, python};
   for (std::size_t i = 0; i < leaves.size(); ++i) {
     // The members of `*args` are named args_0, args_1 and so on.

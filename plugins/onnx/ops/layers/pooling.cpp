@@ -75,20 +75,22 @@ Argument lower_average_pool(std::int64_t spatial, const Call& call) {
   const Window window(call, spatial);
   if (!x.is_floating()) throw Unsupported("ONNX cannot average integers exactly: convert them to float first");
   const bool has_divisor = call.has("divisor_override");
-  const bool counts_padding = has_divisor || (call.flag("count_include_pad") && std::ranges::max(window.before) > 0);
+  const bool counts_padding = call.flag("count_include_pad") && std::ranges::max(window.before) > 0;
+  // ONNX Runtime miscounts padding that is not the same on all sides, so then the real elements' mean is rescaled.
+  const bool is_even = window.after == window.before && std::ranges::count(window.before, window.before[0]) == spatial;
+  const bool is_plain = !has_divisor && (is_even || !counts_padding);
   auto attributes = window.attributes();
-  attributes.push_back({"count_include_pad", counts_padding});
+  attributes.push_back({"count_include_pad", is_plain && counts_padding});
   auto result = emit("AveragePool", {x}, attributes);
-  if (has_divisor) {
-    result = result * (product(values_of(window.kernel)) / call.tensor("divisor_override"));
-  } else if (counts_padding && window.after != window.before) {
+  for (const auto i : counting(0, is_plain ? 0 : spatial)) {
+    const auto size = x.size(i + 2);
+    const auto places = window.places(i, size);
+    const auto count = [&](const Value& is_counted) { return reduce("Sum", cast(is_counted, result.type()), {1}); };
     // The padding that stands for `ceil_mode` does not count.
-    for (const auto i : counting(0, spatial)) {
-      const auto counted =
-          reduce("Sum", cast(window.places(i, x.size(i + 2)) < x.size(i + 2) + window.before[i], result.type()), {1});
-      result = result * along(window.kernel[i] / counted, i + 2, x.rank());
-    }
+    const auto divisor = has_divisor ? 1 : count(places < size + window.before[i]);
+    result = result * along(count(places >= 0 && places < size) / divisor, i + 2, x.rank());
   }
+  result = result / call.tensor_or("divisor_override", 1);
   return with_rank(result, call.tensor("self").rank());
 }
 

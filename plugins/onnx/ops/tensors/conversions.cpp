@@ -53,14 +53,13 @@ void add_conversions(Table& table) {
       "alias alias_copy clone contiguous cpu cuda detach detach_copy lift_fresh lift_fresh_copy positive real conj "
       "_conj conj_physical resolve_conj resolve_neg requires_grad prim::data",
       asking(std::identity()));
-  table.add("copy", [](const Call& call) {
+  table.add("copy copy.Tensor copy.int copy.float", [](const Call& call) {
     const auto x = call.tensor("self");
     const auto source = cast(call.operand(1), x.type());
     return expand(with_rank(source, x.rank()), x.sizes());
   });
-  table.add("copy.Tensor copy.int copy.float", *table.find("aten::copy"));
 
-  table.add("size size.int sym_size sym_size.int prim::shape",
+  table.add("size size.int sym_size sym_size.int",
             [](const Call& call) { return lower_size(call.with("self", call.operand(0))); });
   table.add("stride stride.int sym_stride sym_stride.int", lower_stride);
   table.add("_shape_as_tensor", asking([](const Value& x) { return vector_of(x.sizes()); }));

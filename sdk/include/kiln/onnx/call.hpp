@@ -51,7 +51,7 @@ class Call {
   T constant(std::string_view name) const;
   template <class T>
   T constant_or(std::string_view name, T otherwise) const {
-    return has(name) ? constant<T>(name) : otherwise;
+    return has(name) ? constant<T>(name) : std::move(otherwise);
   }
   std::int64_t integer(std::string_view name) const;
   /// False if it is absent.

@@ -66,7 +66,7 @@ using Values = std::vector<Value>;
 class Value {
  public:
   struct Facts {
-    Type type{};
+    Type type = Type::Float;
     std::optional<Shape> shape;        ///< Missing where not even the rank is known.
     std::string name;                  ///< Empty for a constant.
     std::optional<Number> scalar;      ///< Set for a constant with no dimensions.
