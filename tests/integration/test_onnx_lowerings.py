@@ -73,8 +73,8 @@ def scripted(tmp_path_factory):
     return exported(tmp_path_factory, SCRIPTS, "scripted")
 
 
-# torch.export cannot capture the first two, and gives the third an input that only Python can supply.
-NOT_CORE = ["packed sequences", "sizes", "square matrices"]
+# torch.export cannot capture the first three, and gives the last an input that only Python can supply.
+NOT_CORE = ["packed sequences", "sizes", "fake quantization", "square matrices"]
 
 
 @pytest.fixture(scope="module")

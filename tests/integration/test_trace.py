@@ -347,3 +347,13 @@ def test_a_python_float_in_a_trace_does_not_widen_integers_to_float64(kiln, stag
     capture(model, torch.randn(3, 9), "traced")
     artifact, x = kiln.export(load(), *stages, input=[tensor_input("x", "batch", 9)]), torch.randn(10, 9)
     assert distance(artifact(x), (model.layer((x > 0) * 0.5), x.mean() / 3, x[:, :7])) < 1e-6
+
+
+def test_a_pool_over_the_whole_of_a_traced_length_fixes_it(kiln):
+    def forward(net, x):
+        features = net.conv(x)
+        return functional.max_pool1d(features, features.size(2))
+
+    capture(Function(forward, conv=nn.Conv1d(4, 2, 3)), torch.randn(2, 4, 9), "traced")
+    inputs = [tensor_input("x", "batch", 4, "steps")]
+    kiln.refuse(load(), stage("trace"), save(), input=inputs, status=3, saying=["`steps`", "takes it to be 7"])

@@ -18,6 +18,7 @@ struct Assumption {
   Value* tensor;
   std::int64_t dimension;
   std::int64_t size;
+  bool may_be_shorter = false;  ///< Than its axis, as after a convolution.
 };
 
 /// `x.view(int(x.size(0)), -1)`: the -1 absorbs any other size without an error.
@@ -50,16 +51,23 @@ void add_unrolled_loop(Value* tensor, std::vector<Assumption>& found) {
   }
 }
 
+/// `max_pool1d(x, x.size(2))`: the kernel is a constant, and what lies past it is ignored.
+void add_global_pool(Node* node, std::vector<Assumption>& found) {
+  const auto kernel = graph::constant_ints(node->input(1));
+  if (kernel.size() == 1 && kernel.front() > 2) found.push_back({node, node->input(0), -1, kernel.front().value_or(0), true});
+}
+
 std::vector<Assumption> assumptions(graph::Graph& graph, const std::map<std::string, std::int64_t>& captured) {
   std::vector<Assumption> found;
   for (Value* input : graph.inputs()) add_unrolled_loop(input, found);
   for (Node* node : graph::nodes(graph)) {
     if (graph::aten_name(node) == "view" || graph::aten_name(node) == "reshape") add_reshape(node, found);
+    if (graph::aten_name(node) == "max_pool1d" || graph::aten_name(node) == "avg_pool1d") add_global_pool(node, found);
     for (Value* output : node->outputs()) add_unrolled_loop(output, found);
   }
   std::erase_if(found, [&](const Assumption& assumption) {
     return !assumption.tensor->type()->cast<c10::TensorType>() ||
-           std::ranges::count(captured | std::views::values, assumption.size) == 0;
+           (!assumption.may_be_shorter && std::ranges::count(captured | std::views::values, assumption.size) == 0);
   });
   return found;
 }
@@ -87,12 +95,16 @@ std::optional<BakedSize> find_baked_size(const Model& traced, const std::vector<
       }
     });
     for (std::size_t i = 0; i < suspects.size(); ++i) {
-      for (const auto& [axis, size] : example.axes) matches[i][axis] += seen[i] == size ? 1 : 0;
+      for (const auto& [axis, size] : example.axes) {
+        if (!captured.contains(axis)) continue;
+ const auto lost = captured.at(axis) - suspects[i].size;
+        if (seen[i] == size - lost && (lost == 0 || (lost > 0 && suspects[i].may_be_shorter))) ++matches[i][axis];
+      }
     }
   }
   for (std::size_t i = 0; i < suspects.size(); ++i) {
     for (const auto& [axis, count] : matches[i]) {
-      if (count < examples.size() || captured.at(axis) != suspects[i].size) continue;
+      if (count < examples.size()) continue;
       return BakedSize{axis, std::format("{} takes it to be {}, as it was when traced",
                                          graph::describe(suspects[i].node), suspects[i].size)};
     }

@@ -23,9 +23,13 @@ at::Tensor read_input(const InputSpec& spec, const std::filesystem::path& path, 
               "name a tensor with `key`, such as \"batch.0\", or give text with `value`");
 }
 
-/// Values of the same distribution as `data`, picked from it at random.
+/// Values of the same distribution as `data`, picked from it at random. Fractions move a little towards another pick,
+/// since repeats would make ties, which `topk` may break either way.
 at::Tensor resampled(const at::Tensor& data, at::IntArrayRef sizes, const at::Generator& generator) {
-  return data.flatten().index({at::randint(data.numel(), sizes, generator, at::kLong)});
+  const auto pick = [&] { return data.flatten().index({at::randint(data.numel(), sizes, generator, at::kLong)}); };
+  const auto picked = pick();
+  const auto other = pick();
+  return at::where(picked.frac().abs().gt(0) & other.isfinite(), picked.lerp(other, 0.01), picked);
 }
 
 at::Tensor resized(at::Tensor data, at::IntArrayRef sizes, const at::Generator& generator) {

@@ -5,39 +5,65 @@
 namespace kiln::onnx {
 namespace {
 
+Values per_axis(const Call& call, const char* name, std::int64_t spatial) {
+  auto numbers = call.list(name);
+  numbers.resize(spatial, numbers.front());
+  return numbers;
+}
+
+std::optional<Ints> constants_in(const Values& numbers) {
+  Ints constants;
+  for (const auto& number : numbers) {
+    if (!number.as_int()) return std::nullopt;
+    constants.push_back(*number.as_int());
+  }
+  return constants;
+}
+
 /// A sliding window. Runtimes disagree on `ceil_mode`, so it becomes the padding at the end that has the same effect.
 struct Window {
   Window(const Call& call, std::int64_t spatial)
-      : kernel(call.per_axis("kernel_size", spatial)),
-        strides(call.list("stride").empty() ? kernel : call.per_axis("stride", spatial)),
+      : kernel(per_axis(call, "kernel_size", spatial)),
+        strides(call.list("stride").empty() ? kernel : per_axis(call, "stride", spatial)),
         dilations(call.has("dilation") ? call.per_axis("dilation", spatial) : Ints(spatial, 1)),
-        before(call.per_axis("padding", spatial)),
+        before(per_axis(call, "padding", spatial)),
         after(before) {
     // The last window must still start inside the input or its front padding.
     for (const auto i : counting(0, call.flag("ceil_mode") ? spatial : 0))
-      after[i] = std::min(before[i] + strides[i] - 1, dilations[i] * (kernel[i] - 1));
+      after[i] = minimum(before[i] + strides[i] - 1, dilations[i] * (kernel[i] - 1));
   }
 
-  Attributes attributes() const {
-    auto pads = before;
-    pads.insert(pads.end(), after.begin(), after.end());
-    Attributes all{{"kernel_shape", kernel}, {"pads", pads}, {"strides", strides}};
+  /// Nothing if the window is computed, or has padding as wide as the kernel, which ONNX Runtime rejects.
+  std::optional<Attributes> attributes() const {
+    const auto [sizes, steps, pads] = std::tuple(constants_in(kernel), constants_in(strides), constants_in(joined(before, after)));
+    if (!sizes || !steps || !pads || !std::ranges::equal(after, *sizes, std::less(), &Value::as_int)) return std::nullopt;
+    Attributes all{{"kernel_shape", *sizes}, {"pads", *pads}, {"strides", *steps}};
     if (std::ranges::max(dilations) > 1) all.push_back({"dilations", dilations});
     return all;
   }
 
   /// The index of each element of each window along one axis, which may lie in the padding.
   Value places(std::size_t i, const Value& size) const {
-    const auto count = floor_divide(size + (before[i] + after[i] - dilations[i] * (kernel[i] - 1) - 1), strides[i]) + 1;
+    const auto span = dilations[i] * (kernel[i] - 1) + 1;
+    const bool is_global = kernel[i].is(size) && (before[i] + after[i]).is_constant(0);
+    const auto count = is_global ? 1 : floor_divide(size + (before[i] + after[i] - span), strides[i]) + 1;
     return unsqueeze(arange(count) * strides[i] - before[i], {1}) + arange(kernel[i]) * dilations[i];
   }
 
-  Ints kernel;
-  Ints strides;
+  Values kernel;
+  Values strides;
   Ints dilations;
-  Ints before;
-  Ints after;
+  Values before;
+  Values after;
 };
+
+Value counted(const Value& is_member, Type type) { return reduce("Sum", cast(is_member, type), {1}); }
+
+/// The mean of each window along one axis. `places` has a row for each, and `is_member` tells which of them count.
+Value gathered_means(const Value& x, std::int64_t axis, const Value& places, const Value& is_member) {
+  const auto members = where(unsqueeze(is_member, counting(2, x.rank() - axis + 1)), take(x, axis, clamp(places, 0, x.size(axis) - 1)), 0);
+  return reduce("Sum", members, {axis + 1}) / along(counted(is_member, x.type()), axis, x.rank());
+}
 
 /// The maximum of each window and its index in the plane, one axis at a time. `windows` gives an axis's indices, and
 /// may repeat one.
@@ -57,10 +83,8 @@ Values gathered_maxima(Value x, std::int64_t spatial, const std::function<Value(
 Argument lower_max_pool(std::int64_t spatial, const Call& call) {
   const auto x = call.tensor("self");
   const Window window(call, spatial);
-  // ONNX Runtime takes no padding as wide as the kernel, however far dilation spreads that.
-  const bool is_plain = std::ranges::equal(window.after, window.kernel, std::less());
-  if (is_plain && (call.result_count() == 1 || !call.is_used(1)))
-    return with_rank(emit("MaxPool", {with_rank(x, spatial + 2)}, window.attributes()), x.rank());
+  if (const auto attributes = window.attributes(); attributes && (call.result_count() == 1 || !call.is_used(1)))
+    return with_rank(emit("MaxPool", {with_rank(x, spatial + 2)}, *attributes), x.rank());
   const auto results = gathered_maxima(x, spatial, [&](std::int64_t i, const Value& size) {
     // A place in the padding repeats the nearest one of its window that is not.
     const auto places = window.places(i, size);
@@ -75,23 +99,27 @@ Argument lower_average_pool(std::int64_t spatial, const Call& call) {
   const Window window(call, spatial);
   if (!x.is_floating()) throw Unsupported("ONNX cannot average integers exactly: convert them to float first");
   const bool has_divisor = call.has("divisor_override");
-  const bool counts_padding = call.flag("count_include_pad") && std::ranges::max(window.before) > 0;
-  // ONNX Runtime miscounts padding that is not the same on all sides, so then the real elements' mean is rescaled.
-  const bool is_even = window.after == window.before && std::ranges::count(window.before, window.before[0]) == spatial;
-  const bool is_plain = !has_divisor && (is_even || !counts_padding);
+  const auto pads = joined(window.before, window.after);
+  const auto is_padded_by = [&](const Value& amount) {
+    return std::ranges::all_of(pads, [&](const Value& pad) { return pad.is(amount); });
+  };
+  const bool counts_padding = call.flag("count_include_pad") && constants_in(window.before) != Ints(spatial, 0);
   auto attributes = window.attributes();
-  attributes.push_back({"count_include_pad", is_plain && counts_padding});
-  auto result = emit("AveragePool", {x}, attributes);
+  // ONNX Runtime miscounts padding that is not the same on all sides, so then the real elements' mean is rescaled.
+  const bool is_plain = attributes && !has_divisor && (!counts_padding || is_padded_by(pads.front()));
+  if (attributes) attributes->push_back({"count_include_pad", is_plain && counts_padding});
+  auto result = attributes ? emit("AveragePool", {x}, *attributes) : x;
   for (const auto i : counting(0, is_plain ? 0 : spatial)) {
     const auto size = x.size(i + 2);
     const auto places = window.places(i, size);
-    const auto count = [&](const Value& is_counted) { return reduce("Sum", cast(is_counted, result.type()), {1}); };
+    const auto is_real = places >= 0 && places < size;
+    if (!attributes) result = gathered_means(result, i + 2, places, is_real);
+    if (!has_divisor && !counts_padding) continue;
     // The padding that stands for `ceil_mode` does not count.
-    const auto divisor = has_divisor ? 1 : count(places < size + window.before[i]);
-    result = result * along(count(places >= 0 && places < size) / divisor, i + 2, x.rank());
+    const auto divisor = has_divisor ? 1 : counted(places < size + window.before[i], x.type());
+    result = result * along(counted(is_real, x.type()) / divisor, i + 2, x.rank());
   }
-  result = result / call.tensor_or("divisor_override", 1);
-  return with_rank(result, call.tensor("self").rank());
+  return with_rank(result / call.tensor_or("divisor_override", 1), call.tensor("self").rank());
 }
 
 /// Adaptive windows overlap, and differ in length by one.
@@ -108,15 +136,9 @@ struct AdaptiveWindows {
   Value places;
 };
 
-Values output_sizes(const Call& call, std::int64_t spatial) {
-  auto sizes = call.list("output_size");
-  sizes.resize(spatial, sizes.front());
-  return sizes;
-}
-
 Argument lower_adaptive_average(std::int64_t spatial, const Call& call) {
   auto x = with_rank(call.tensor("self"), spatial + 2);
-  const auto sizes = output_sizes(call, spatial);
+  const auto sizes = per_axis(call, "output_size", spatial);
   Ints kernel;
   for (const auto i : counting(0, spatial)) {
     const auto [size, count] = std::pair(x.extent(i + 2), sizes[i].as_int());
@@ -129,10 +151,7 @@ Argument lower_adaptive_average(std::int64_t spatial, const Call& call) {
   } else {
     for (const auto axis : counting(2, x.rank())) {
       const AdaptiveWindows windows(x.size(axis), sizes[axis - 2]);
-      const auto spread = [&](const Value& matrix) { return unsqueeze(matrix, counting(2, x.rank() - axis + 1)); };
-      const auto members = where(spread(windows.places < windows.end), take(x, axis, windows.clamped()), 0);
-      x = squeeze(reduce("Sum", members, {axis + 1}, true) / cast(spread(windows.end - windows.first), x.type()),
-                  {axis + 1});
+      x = gathered_means(x, axis, windows.places, windows.places < windows.end);
     }
   }
   return with_rank(x, call.tensor("self").rank());
@@ -140,7 +159,7 @@ Argument lower_adaptive_average(std::int64_t spatial, const Call& call) {
 
 Argument lower_adaptive_max(std::int64_t spatial, const Call& call) {
   const auto x = call.tensor("self");
-  const auto sizes = output_sizes(call, spatial);
+  const auto sizes = per_axis(call, "output_size", spatial);
   auto results = gathered_maxima(
       x, spatial, [&](std::int64_t i, const Value& size) { return AdaptiveWindows(size, sizes[i]).clamped(); });
   if (product(sizes).is_constant(1)) results.front() = extreme(true, x, counting(-spatial, 0), true);
@@ -151,7 +170,7 @@ Argument lower_adaptive_max(std::int64_t spatial, const Call& call) {
 Argument lower_fractional_max(std::int64_t spatial, const Call& call) {
   auto x = with_rank(call.tensor("self"), spatial + 2);
   const auto kernel = call.per_axis("kernel_size", spatial);
-  const auto sizes = output_sizes(call, spatial);
+  const auto sizes = per_axis(call, "output_size", spatial);
   auto indices = expand(reshape(arange(product(x.sizes(2))), x.sizes(2)), x.sizes());
   for (auto i = spatial; i-- > 0;) {
     const auto axis = i + 2;
@@ -177,7 +196,7 @@ Argument lower_fractional_max(std::int64_t spatial, const Call& call) {
 
 Argument lower_max_unpool(std::int64_t spatial, const Call& call) {
   const auto x = flatten(call.tensor("self"), -spatial);
-  const auto sizes = output_sizes(call, spatial);
+  const auto sizes = per_axis(call, "output_size", spatial);
   const auto blank = full(joined(x.sizes(0, -1), {product(sizes)}), 0, x.type());
   return unflatten(scatter(blank, -1, flatten(call.tensor("indices"), -spatial), x), -1, sizes);
 }

@@ -1,5 +1,5 @@
-// The exporter's own operators for int8 weights. `weight` holds integers that stand for `(weight - zero_points) *
-// scales`.
+// Simulated quantization, and the exporter's own operators for int8 weights. In those, `weight` holds integers that
+// stand for `(weight - zero_points) * scales`.
 #include "ops/families.hpp"
 
 namespace kiln::onnx {
@@ -24,9 +24,21 @@ Argument lower_int8_embedding(const Call& call) {
   return (cast(rows("weight"), Type::Float) - rows("zero_points")) * rows("scales");
 }
 
+Argument lower_fake_quantize(const Call& call) {
+  const auto x = call.tensor("self");
+  const auto parameter = [&](const char* name) {
+    const auto value = as_tensor(cast(call.tensor(name), Type::Float));
+    return call.has("axis") ? along(value, x.axis(call.integer("axis")), x.rank()) : reshape(value, {});
+  };
+  const auto [scale, zero] = std::pair(parameter("scale"), parameter("zero_point"));
+  const auto level = emit("Round", {widened(x) * (1 / scale)}) + zero;
+  return cast((clamp(level, call.tensor("quant_min"), call.tensor("quant_max")) - zero) * scale, x.type());
+}
+
 }  // namespace
 
 void add_quantized(Table& table) {
+  table.add("fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine.tensor_qparams fake_quantize_per_channel_affine", lower_fake_quantize);
   table.add("kiln::int8_linear", lower_int8_linear);
   table.add("kiln::int8_embedding", lower_int8_embedding);
 }

@@ -139,6 +139,34 @@ Argument lower_core_fft(const Call& call) {
   return transform.apply(call.tensor("self"));
 }
 
+/// The window as a column, centred in a frame.
+Value frame_window(const Call& call, Type type) {
+  const auto n = call.integer("n_fft");
+  const auto width = call.constant_or("win_length", n);
+  const auto window = call.tensor_or("window", full({width}, 1, type));
+  return unsqueeze(pad_with(window, {(n - width) / 2, n - width - (n - width) / 2}, 0), {1});
+}
+
+/// Adds up the overlapping frames, and divides by the same sum of the squared window.
+Argument lower_inverse_short_time_fourier(const Call& call) {
+  if (call.flag("return_complex")) throw Unsupported("`return_complex` has no lowering");
+  const auto n = call.integer("n_fft");
+  const auto hop = call.constant_or("hop_length", n / 4);
+  const Transform transform{true, true, call.flag("normalized") ? Scaling::Root : Scaling::Length, {-2}, {n}};
+  const auto frames = transform.apply(call.tensor("self"));
+  const auto window = frame_window(call, frames.type());
+  const auto places = flatten(unsqueeze(arange(n), {1}) + arange(frames.size(-1)) * hop);
+  const auto overlapped = [&](const Value& columns) {
+    const auto samples = flatten(columns, -2);
+    const auto blank = full(joined(samples.sizes(0, -1), {n + hop * (frames.size(-1) - 1)}), 0, frames.type());
+    return scatter(blank, -1, expand(places, samples.sizes()), samples, "add");
+  };
+  const auto whole = overlapped(frames * window) / overlapped(expand(window * window, frames.sizes(-2)));
+  const auto margin = call.flag("center") ? n / 2 : 0;
+  const auto length = call.tensor_or("length", whole.size(-1) - 2 * margin);
+  return pad_with(whole, {-margin, length + margin - whole.size(-1)}, 0);
+}
+
 Lowering short_time_fourier(Lowering pad) {
   return [pad = std::move(pad)](const Call& call) {
     const auto n = call.integer("n_fft");
@@ -150,14 +178,11 @@ Lowering short_time_fourier(Lowering pad) {
       x = with_rank(std::get<Value>(padded), x.rank());
     }
     if (call.flag("align_to_window")) throw Unsupported("`align_to_window` has no lowering");
-    const auto width = call.constant_or("win_length", n);
-    const auto window = pad_with(call.tensor_or("window", full({width}, 1, x.type())),
-                                 {(n - width) / 2, n - width - (n - width) / 2}, 0);
     const auto hop = call.constant_or("hop_length", n / 4);
     const auto frames = take(x, -1, unsqueeze(arange(n), {1}) + arange(floor_divide(x.size(-1) - n, hop) + 1) * hop);
     const Transform transform{
         false, call.constant_or("onesided", true), call.flag("normalized") ? Scaling::Root : Scaling::None, {-2}, {n}};
-    return marked(transform.apply(frames * unsqueeze(window, {1})), call.flag("return_complex"));
+    return marked(transform.apply(frames * frame_window(call, x.type())), call.flag("return_complex"));
   };
 }
 
@@ -242,7 +267,8 @@ void add_complex(Table& table) {
     table.add("fft_irfft" + suffix + " fft_irfft" + suffix + ".complex", fft(true, true));
   }
   table.add("_fft_r2c _fft_c2r.complex _fft_c2c.complex", lower_core_fft);
-  table.add("stft stft.center", short_time_fourier(*table.find("aten::pad")));
+  table.add("istft.complex", lower_inverse_short_time_fourier);
+ table.add("stft stft.center", short_time_fourier(*table.find("aten::pad")));
 }
 
 }  // namespace kiln::onnx

@@ -77,9 +77,22 @@ struct Equation {
   std::string output;
 };
 
+/// Sums over each letter that occurs nowhere else. ONNX Runtime's Einsum fails on some of those.
+void sum_lone_letters(Equation& equation, Values& operands) {
+  const auto all = join(equation.inputs, "") + equation.output;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const auto is_lone = [&](char letter) { return std::ranges::count(all, letter) == 1; };
+    auto axes = counting(0, operands[i].rank());
+    std::erase_if(axes, [&](std::int64_t axis) { return !is_lone(equation.inputs[i].at(axis)); });
+    operands[i] = reduce("Sum", operands[i], axes);
+    std::erase_if(equation.inputs[i], is_lone);
+  }
+}
+
 Argument lower_einsum(const Call& call) {
   auto operands = promoted(call.list("tensors"));
-  const Equation equation(call.constant<std::string>("equation"), operands);
+  Equation equation(call.constant<std::string>("equation"), operands);
+  sum_lone_letters(equation, operands);
   // A letter's size is that of any operand that does not broadcast along it.
   std::map<char, Value> sizes;
   for (std::size_t i = 0; i < operands.size(); ++i) {

@@ -54,8 +54,8 @@ Value sum_of(const Value& x, const Ints& axes, bool keeps_axes) {
 
 Value mean_of(const Value& x, const Ints& axes, bool keeps_axes) {
   // The mean of nothing is NaN, where ONNX Runtime gives 0.
-  if (count_along(x, axes).is_constant(0)) return reduce("Sum", x, axes, keeps_axes) + not_a_number;
-  return reduce("Mean", x, axes, keeps_axes);
+  if (count_along(x, axes).as_int() > 0) return reduce("Mean", x, axes, keeps_axes);
+  return cast(reduce("Sum", widened(x), axes, keeps_axes) / count_along(x, axes), x.type());
 }
 
 Value zero_for_nan(const Value& x) { return where(is_nan(x), 0, x); }
