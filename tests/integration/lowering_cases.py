@@ -230,7 +230,7 @@ MATH = {
         odd.nan_to_num(-INF, 1, -INF).logsumexp(0),
     ],
     "of nothing": lambda x: [x[x > 99].mean(), x[x > 99].sum()],
- "truth": lambda m, i: [m.any(), m.all(1, keepdim=True), i.any((0, 1)), i.to(torch.uint8).all(0)],
+    "truth": lambda m, i: [m.any(), m.all(1, keepdim=True), i.any((0, 1)), i.to(torch.uint8).all(0)],
     "spread": lambda image: [
         image.var((0, 2), correction=2, keepdim=True),
         image.std(1, unbiased=False),
@@ -322,7 +322,9 @@ MATH = {
     "einsum": lambda image, square, v: [
         torch.einsum("bChw,bDhw->bDC", image, image),
         torch.einsum("...ii -> ...i", square),
-        torch.einsum("i,j", v, v), torch.einsum("bij->jb", square), torch.einsum("bchw,n->", image, v),
+        torch.einsum("i,j", v, v),
+        torch.einsum("bij->jb", square),
+        torch.einsum("bchw,n->", image, v),
         torch.einsum("...w,...w", image, image[:1, :1]),
         torch.tensordot(image, image, ([0, 2], [0, 2])),
     ],
@@ -409,7 +411,10 @@ COMPLEX = {
         fft.ifftn(image[0]),
         fft.irfftn(fft.rfftn(image, dim=(0, 2)), dim=(0, 2)),
     ),
-    "inverse spectrogram": lambda image: [torch.istft(torch.complex(image[:, 0, :5], image[:, 1, :5]), 8, 2, 6, torch.hann_window(6), **options) for options in ({}, {"normalized": True, "length": 9})],
+    "inverse spectrogram": lambda image: [
+        torch.istft(torch.complex(image[:, 0, :5], image[:, 1, :5]), 8, 2, 6, torch.hann_window(6), **options)
+        for options in ({}, {"normalized": True, "length": 9})
+    ],
     "spectrogram": lambda line: real(
         torch.stft(line.flatten(1), 8, 3, 6, torch.hann_window(6), normalized=True, return_complex=True)
     ),
@@ -474,8 +479,16 @@ LAYERS = {
         F.avg_pool3d(volume, 3, 2, 1, True),
         F.lp_pool2d(image, 2, 2),
     ],
-    "pools of computed sizes": lambda image, line: [F.avg_pool2d(image, image.shape[2:]), F.max_pool2d(image, (image.size(2), 2)), F.avg_pool2d(image, (image.size(2) // 2, 3), (2, image.size(0)), 1, True), F.max_pool1d(line, (line.size(2) // 2,), ceil_mode=True)],
-    "fake quantization": lambda x, image: [torch.fake_quantize_per_tensor_affine(x, 0.1, 3, 0, 31), torch.fake_quantize_per_channel_affine(image, w(4).abs() + 0.1, torch.arange(4).int(), 1, -2, 5)],
+    "pools of computed sizes": lambda image, line: [
+        F.avg_pool2d(image, image.shape[2:]),
+        F.max_pool2d(image, (image.size(2), 2)),
+        F.avg_pool2d(image, (image.size(2) // 2, 3), (2, image.size(0)), 1, True),
+        F.max_pool1d(line, (line.size(2) // 2,), ceil_mode=True),
+    ],
+    "fake quantization": lambda x, image: [
+        torch.fake_quantize_per_tensor_affine(x, 0.1, 3, 0, 31),
+        torch.fake_quantize_per_channel_affine(image, w(4).abs() + 0.1, torch.arange(4).int(), 1, -2, 5),
+    ],
     "adaptive averages": lambda line, image, volume, tile: [
         F.adaptive_avg_pool1d(line, 3),
         F.adaptive_avg_pool2d(image, (4, 13)),

@@ -6,8 +6,10 @@ written, and wrong if the file differs or does not run. Samples that cannot be t
 
 import argparse
 import contextlib
+import io
 import itertools
 import os
+import signal
 import sys
 import tempfile
 import warnings
@@ -56,24 +58,33 @@ def traced_samples(op, dtype, most):
                 yield model, traced, inputs, expected
 
 
+def succeeds(function):
+    """Calls it in a process of its own, since some samples crash an exporter or the runtime."""
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        with contextlib.suppress(Exception):
+            os._exit(0 if function() else 1)
+        os._exit(1)
+    return os.waitpid(child, 0)[1] == 0
+
+
 def verdict(path, inputs, expected):
-    try:
+    def agrees():
         served = Served(path)
         # torch.onnx drops the inputs that it does not use.
         taken = [inputs[int(name.rpartition("_")[2])] for name in served.inputs]
-        return "right" if error_of(served(*taken), expected) <= 1e-4 else "wrong"
-    except Exception:
-        return "wrong"
+        return error_of(served(*taken), expected) <= 1e-4
+
+    return "right" if succeeds(agrees) else "wrong"
 
 
 def torch_onnx_verdict(model, inputs, expected):
-    try:
+    def exports():
         names = [f"x_{i}" for i in range(len(inputs))]
-        arguments = tuple(x.clone() for x in inputs)
-        torch.onnx.export(model, arguments, "peer.onnx", opset_version=18, input_names=names, dynamo=False)
-    except Exception:
-        return "refused"
-    return verdict("peer.onnx", inputs, expected)
+        torch.onnx.export(model, inputs, "peer.onnx", opset_version=18, input_names=names, dynamo=False)
+        return True
+
+    return verdict("peer.onnx", inputs, expected) if succeeds(exports) else "refused"
 
 
 def judge(arguments, numbers):
@@ -112,6 +123,8 @@ def main():
     parser.add_argument("--verbose", action="store_true", help="print why kiln refused each sample")
     arguments = parser.parse_args()
 
+    if not arguments.kiln_only:  # What it imports on first use is then inherited by every process.
+        torch.onnx.export(torch.nn.ReLU(), (torch.ones(1),), io.BytesIO(), dynamo=False)
     chosen = [i for i, op in enumerate(op_db) if any(name in op.full_name for name in arguments.names or [""])]
     with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         batches = pool.map(partial(judge, arguments), [chosen[i : i + 8] for i in range(0, len(chosen), 8)])

@@ -54,7 +54,8 @@ void add_unrolled_loop(Value* tensor, std::vector<Assumption>& found) {
 /// `max_pool1d(x, x.size(2))`: the kernel is a constant, and what lies past it is ignored.
 void add_global_pool(Node* node, std::vector<Assumption>& found) {
   const auto kernel = graph::constant_ints(node->input(1));
-  if (kernel.size() == 1 && kernel.front() > 2) found.push_back({node, node->input(0), -1, kernel.front().value_or(0), true});
+  if (kernel.size() == 1 && kernel.front() > 2)
+    found.push_back({node, node->input(0), -1, kernel.front().value_or(0), true});
 }
 
 std::vector<Assumption> assumptions(graph::Graph& graph, const std::map<std::string, std::int64_t>& captured) {
@@ -97,7 +98,7 @@ std::optional<BakedSize> find_baked_size(const Model& traced, const std::vector<
     for (std::size_t i = 0; i < suspects.size(); ++i) {
       for (const auto& [axis, size] : example.axes) {
         if (!captured.contains(axis)) continue;
- const auto lost = captured.at(axis) - suspects[i].size;
+        const auto lost = captured.at(axis) - suspects[i].size;
         if (seen[i] == size - lost && (lost == 0 || (lost > 0 && suspects[i].may_be_shorter))) ++matches[i][axis];
       }
     }

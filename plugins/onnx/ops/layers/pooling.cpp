@@ -35,8 +35,10 @@ struct Window {
 
   /// Nothing if the window is computed, or has padding as wide as the kernel, which ONNX Runtime rejects.
   std::optional<Attributes> attributes() const {
-    const auto [sizes, steps, pads] = std::tuple(constants_in(kernel), constants_in(strides), constants_in(joined(before, after)));
-    if (!sizes || !steps || !pads || !std::ranges::equal(after, *sizes, std::less(), &Value::as_int)) return std::nullopt;
+    const auto [sizes, steps, pads] =
+        std::tuple(constants_in(kernel), constants_in(strides), constants_in(joined(before, after)));
+    if (!sizes || !steps || !pads || !std::ranges::equal(after, *sizes, std::less(), &Value::as_int))
+      return std::nullopt;
     Attributes all{{"kernel_shape", *sizes}, {"pads", *pads}, {"strides", *steps}};
     if (std::ranges::max(dilations) > 1) all.push_back({"dilations", dilations});
     return all;
@@ -61,7 +63,8 @@ Value counted(const Value& is_member, Type type) { return reduce("Sum", cast(is_
 
 /// The mean of each window along one axis. `places` has a row for each, and `is_member` tells which of them count.
 Value gathered_means(const Value& x, std::int64_t axis, const Value& places, const Value& is_member) {
-  const auto members = where(unsqueeze(is_member, counting(2, x.rank() - axis + 1)), take(x, axis, clamp(places, 0, x.size(axis) - 1)), 0);
+  const auto members = where(unsqueeze(is_member, counting(2, x.rank() - axis + 1)),
+                             take(x, axis, clamp(places, 0, x.size(axis) - 1)), 0);
   return reduce("Sum", members, {axis + 1}) / along(counted(is_member, x.type()), axis, x.rank());
 }
 

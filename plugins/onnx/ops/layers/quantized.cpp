@@ -38,7 +38,9 @@ Argument lower_fake_quantize(const Call& call) {
 }  // namespace
 
 void add_quantized(Table& table) {
-  table.add("fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine.tensor_qparams fake_quantize_per_channel_affine", lower_fake_quantize);
+  table.add(
+      "fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine.tensor_qparams fake_quantize_per_channel_affine",
+      lower_fake_quantize);
   table.add("kiln::int8_linear", lower_int8_linear);
   table.add("kiln::int8_embedding", lower_int8_embedding);
 }

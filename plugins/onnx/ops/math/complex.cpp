@@ -268,7 +268,7 @@ void add_complex(Table& table) {
   }
   table.add("_fft_r2c _fft_c2r.complex _fft_c2c.complex", lower_core_fft);
   table.add("istft.complex", lower_inverse_short_time_fourier);
- table.add("stft stft.center", short_time_fourier(*table.find("aten::pad")));
+  table.add("stft stft.center", short_time_fourier(*table.find("aten::pad")));
 }
 
 }  // namespace kiln::onnx
