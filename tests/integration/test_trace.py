@@ -356,4 +356,12 @@ def test_a_pool_over_the_whole_of_a_traced_length_fixes_it(kiln):
 
     capture(Function(forward, conv=nn.Conv1d(4, 2, 3)), torch.randn(2, 4, 9), "traced")
     inputs = [tensor_input("x", "batch", 4, "steps")]
-    kiln.refuse(load(), stage("trace"), save(), input=inputs, status=3, saying=["`steps`", "takes it to be 7"])
+    kiln.refuse(
+        load(),
+        stage("trace"),
+        save(),
+        input=inputs,
+        axes={"steps": 9},
+        status=3,
+        saying=["`steps`", "takes it to be 7"],
+    )
