@@ -201,11 +201,10 @@ def test_the_artifact_refuses_sizes_that_export_ruled_out(kiln, function, dim, g
         artifact(torch.randn(bad))
 
 
-def test_a_guard_that_only_rules_out_a_batch_of_one_is_dropped(kiln):
-    model = Function(
-        lambda _, x: x.transpose(0, 1).reshape(-1, 4) if x.size(1) % (x.size(0) * x.size(1)) != 0 else x.flatten(0, 1)
-    )
-    capture(model, torch.randn(3, 5, 4), "pt2", dynamic=(0, 1))
+@pytest.mark.parametrize("is_many", [lambda b, n: n % (b * n) != 0, lambda b, n: b * (n // 2 - 1) != n // 2 - 1])
+def test_a_guard_that_only_rules_out_a_batch_of_one_is_dropped(kiln, is_many):
+    model = Function(lambda _, x: x.transpose(0, 1).reshape(-1, 4) if is_many(*x.shape[:2]) else x.flatten(0, 1))
+    capture(model, torch.randn(3, 8, 4), "pt2", dynamic=(0, 1))
     assert_agrees(kiln.export(load(), TRACE), model, torch.randn(1, 7, 4))
 
 

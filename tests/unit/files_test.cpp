@@ -64,6 +64,18 @@ TEST_F(Files, MapStoredWeights) {
   }
 }
 
+TEST_F(Files, KeepTiesWhereverTheStorageLies) {
+  for (const auto dtype : {at::kFloat, at::kUInt16}) {
+    const auto weight = at::arange(6).to(dtype);
+    write({{"a", weight}, {"b", weight}}, false);
+    const std::string whole(map_file(file()).view);
+    const auto unaligned = read_data(Bytes::owning(" " + whole).slice(1, whole.size()));
+    const auto* first = unaligned.at("a", "").as<at::Tensor>();
+    EXPECT_TRUE(same_bits(*first, weight));
+    EXPECT_EQ(first->const_data_ptr(), unaligned.at("b", "").as<at::Tensor>()->const_data_ptr());
+  }
+}
+
 TEST_F(Files, NeverGiveOtherWeightsAfterAByteOfAZipChanges) {
   const auto weight = at::arange(40, at::kFloat);
   write({{"w", weight}}, false);

@@ -32,8 +32,8 @@ class Nesting {
   static inline thread_local int depth = 0;
 };
 
-/// A storage as a flat tensor.
-at::Tensor storage_of(const Object& object, const Storages& storages) {
+/// A storage as a flat tensor. `dtype` is given for an untyped storage.
+at::Tensor storage_of(const Object& object, const Storages& storages, std::optional<at::ScalarType> dtype = {}) {
   if (object.callee() == "torch.storage._load_from_bytes") {
     const auto stream = read_legacy(Bytes::owning(pickled_bytes(object.argument(0)).value_or("")));
     if (const auto* flat = stream.as<at::Tensor>(); flat && flat->dim() == 1 && flat->is_contiguous()) return *flat;
@@ -45,18 +45,24 @@ at::Tensor storage_of(const Object& object, const Storages& storages) {
     layout.offset = id.item(5).item(1).as_int();
     layout.sizes = {id.item(5).item(2).as_int()};
   }
+  if (dtype) {
+    layout.sizes = {static_cast<std::int64_t>(dense_size(layout) / c10::elementSize(*dtype))};
+    layout.dtype = *dtype;
+  }
   if (!storages.by_key) return at::empty(layout.sizes, layout.dtype);
-  return tensor_in(storages.by_key(std::string(id.item(2).text)), layout);
+  const std::string key(id.item(2).text);
+  auto& flat = storages.opened[{key, layout.dtype, layout.offset, layout.sizes.front()}];
+  if (!flat.defined()) flat = tensor_in(storages.by_key(key), layout);
+  return flat;
 }
 
-/// The tensor that `(storage, offset, size, stride, ...)` describes. `dtype` is given for an untyped storage.
+/// The tensor that `(storage, offset, size, stride, ...)` describes.
 at::Tensor strided(const Object& arguments, const Storages& storages, std::optional<at::ScalarType> dtype = {}) {
-  const auto flat = std::make_shared<const at::Tensor>(storage_of(arguments.item(0), storages));
+  const auto flat = std::make_shared<const at::Tensor>(storage_of(arguments.item(0), storages, dtype));
   return tensor_in({bytes_of(*flat), flat}, {.dtype = dtype.value_or(flat->scalar_type()),
                                              .sizes = arguments.item(2).as_ints(),
                                              .strides = arguments.item(3).as_ints(),
-                                             .offset = arguments.item(1).as_int(),
-                                             .big_endian = dtype && storages.big_endian});
+                                             .offset = arguments.item(1).as_int()});
 }
 
 /// Applies the lazy conjugation and negation that an optional argument records.

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 
 #include <kiln/datum.hpp>
 #include <kiln/mapped_file.hpp>
@@ -15,6 +17,8 @@ namespace kiln {
 struct Storages {
   std::function<Bytes(const std::string& key)> by_key;  ///< Empty where only shapes and types were stored.
   bool big_endian = false;
+  /// By key, type, offset and length. An unaligned or big-endian storage is copied, and its tensors share one copy.
+  mutable std::map<std::tuple<std::string, at::ScalarType, std::int64_t, std::int64_t>, at::Tensor> opened;
 };
 
 /// The element type of a storage's persistent id. A quantized storage counts as its integers.

@@ -1,6 +1,7 @@
 // An exported graph is right only for the sizes and flags that export assumed. These become assertions, written in
 // TorchScript because the file states some of them in Python.
 #include <algorithm>
+#include <array>
 #include <format>
 
 #include <torch/csrc/jit/api/function_impl.h>
@@ -79,8 +80,12 @@ std::string replaced(std::string text, const std::string& from, const std::strin
 /// Whether a guard only rules out sizes of 1, or memory layouts. Those spare export a case; the graph has none.
 bool is_incidental(const std::string& python) {
   constexpr auto plainly = R"([^%]* != 1|1 != [^%]*|2 <= [^%]*|[^%]* >= 2|.*\.(stride|storage_offset)\(.*)";
-  constexpr auto as_a_factor = R"(\(?(.+) % \((?:.+\*\1|\1\*.+)\)\)? != 0)";  // n % (b*n) != 0 says that b is not 1.
-  return python.find(" or ") == std::string::npos && (match_line(plainly, python) || match_line(as_a_factor, python));
+  // n % (b*n) != 0 and b*n != n both say that b is not 1.
+  constexpr auto by_remainder = R"(\(?(.+) % \((?:.+\*\1|\1\*.+)\)\)? != 0)";
+  constexpr auto by_product = R"(\(?[^ ]+\*(.+?)\)? != \1|\(?(.+)\*[^ ]+ != \2)";
+  return python.find(" or ") == std::string::npos &&
+         std::ranges::any_of(std::array{plainly, by_remainder, by_product},
+                             [&](const char* pattern) { return match_line(pattern, python).has_value(); });
 }
 
 std::optional<Guard> from_python(const std::string& python, const std::vector<Leaf>& leaves) {

@@ -100,7 +100,7 @@ Tensors read_payloads(const ZipArchive& archive, const std::string& kind) {
   return tensors;
 }
 
-std::vector<LiftedTensor> lift(const Program& program, Tensors weights, Tensors constants) {
+std::vector<LiftedTensor> lift(const Program& program, const Tensors& weights, Tensors constants) {
   std::vector<LiftedTensor> found;
   for (const auto& spec : program.input_specs()) {
     const auto& kind = tag_of(spec);
@@ -113,13 +113,14 @@ std::vector<LiftedTensor> lift(const Program& program, Tensors weights, Tensors 
     const std::string value = content.at("arg").at("name");
     const std::string name = content.at(kind + "_name");
     const json& meta = program.graph().at("tensor_values").at(value);
-    const auto stored = weights.contains(name) ? weights.extract(name).mapped() : constants[name];
+    const auto stored = weights.contains(name) ? weights.at(name) : constants[name];
     found.push_back({value, name, kind, content.value("persistent", true),
                      kind == "parameter" && meta.at("requires_grad"),
                      stored.defined() ? stored : without_data(layout_of(meta))});
   }
-  // torch 2.6 gives a tied weight only one input, though it stores every name.
+  // torch 2.6 gives all the inputs of a tied weight one name, though it stores every name.
   for (const auto& [name, tensor] : weights) {
+    if (std::ranges::count(found, name, &LiftedTensor::name) > 0) continue;
     const auto tied =
         std::ranges::find(found, identity_of(tensor), [](const auto& each) { return identity_of(each.tensor); });
     if (tied != found.end()) found.push_back({"", name, tied->kind, true, tied->requires_grad, tensor});

@@ -41,6 +41,13 @@ bool move_to_cpu(json& value) {
   return moved;
 }
 
+/// torch 2.6 had no such flag, and later releases misread a higher-order operator's one output without it.
+void mark_outputs_as_unwrapped(json& value) {
+  if (value.is_object() && value.contains("target") && value.contains("outputs"))
+    value.emplace("is_hop_single_tensor_return", true);
+  if (value.is_structured()) std::ranges::for_each(value, mark_outputs_as_unwrapped);
+}
+
 json symbolic(at::IntArrayRef numbers) {
   auto list = json::array();
   for (const auto number : numbers) list.push_back({{"as_int", number}});
@@ -108,6 +115,7 @@ void write_pt2(const std::filesystem::path& path, const Model& model, const Meta
 
   json description = program.model;
   const bool was_elsewhere = move_to_cpu(description);
+  mark_outputs_as_unwrapped(description);
   zip.add("models/model.json", description.dump());
   zip.add("data/sample_inputs/model.pt", was_elsewhere ? "" : program.sample_inputs.view);
 
