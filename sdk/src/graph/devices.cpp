@@ -8,7 +8,9 @@ namespace {
 /// A tensor that lives where the caller computes: an input or, failing that, a weight that the graph reads.
 Value* insert_anchor(Graph& graph, const std::vector<Node*>& all) {
   const auto is_tensor = [](const Value* value) { return value->type()->cast<c10::TensorType>() != nullptr; };
-  if (const auto input = std::ranges::find_if(graph.inputs(), is_tensor); input != graph.inputs().end()) return *input;
+  for (Value* input : graph.inputs()) {
+    if (is_tensor(input)) return input;
+  }
   for (const Node* node : all) {
     if (node->kind() != c10::prim::GetAttr || !is_tensor(node->output())) continue;
     if (const auto name = attribute_name(node->output())) return insert_attribute(graph, *name);
