@@ -8,7 +8,8 @@ import subprocess
 import pytest
 import torch
 from harness import BUILD, ROOT, Function, Kiln
-from lowering_cases import CASES, INPUTS, RANDOM, layers
+from lowering_cases import CASES, RANDOM
+from lowering_cases.common import INPUTS, layers
 from onnx_harness import Job, error_of, export_all, serve
 from scripted_cases import SCRIPTS
 
