@@ -10,10 +10,16 @@ from zoo import QUICK, ZOO
 NAMES = [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in ZOO]
 
 
-def export(kiln, entry, kind):
+def capture_and_train(entry, kind):
+    """Writes `model`, and returns an instance with other weights, which are in `best.pth`."""
     entry.capture(kind)
     trained = entry.model()
     torch.save(trained.state_dict(), "best.pth")
+    return trained
+
+
+def export(kiln, entry, kind):
+    trained = capture_and_train(entry, kind)
     return kiln.export(load(checkpoint="best.pth"), stage("set-mode"), stage("trace"), **entry.pipeline()), trained
 
 
@@ -31,9 +37,7 @@ def test_export(kiln, name, kind, record_property):
 
 
 def export_onnx(kiln, entry, kind):
-    entry.capture(kind)
-    trained = entry.model()
-    torch.save(trained.state_dict(), "best.pth")
+    trained = capture_and_train(entry, kind)
     return onnx_harness.export(kiln, load(checkpoint="best.pth"), stage("set-mode"), **entry.pipeline()), trained
 
 
@@ -90,9 +94,7 @@ WITHOUT_LINEAR_LAYERS = ["deeplabv3_mobilenet_v3_large", "unet"]
 @pytest.mark.parametrize("name", ZOO)
 def test_compress(kiln, name, kind, record_property):
     entry = ZOO[name]
-    entry.capture(kind)
-    trained, batch = entry.model(), entry.batch(2)
-    torch.save(trained.state_dict(), "best.pth")
+    trained, batch = capture_and_train(entry, kind), entry.batch(2)
     targets = [target(how, *stages, stage("trace"), save(f"{how}.pt")) for how, stages in COMPRESSIONS.items()]
     result = kiln.attempt(load(checkpoint="best.pth"), stage("set-mode"), target=targets, **entry.pipeline())
     published = [artifact["target"] for artifact in result.report["artifacts"]]

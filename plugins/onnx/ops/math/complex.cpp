@@ -147,6 +147,11 @@ Value frame_window(const Call& call, Type type) {
   return unsqueeze(pad_with(window, {(n - width) / 2, n - width - (n - width) / 2}, 0), {1});
 }
 
+/// The index of each sample of each frame, with a column for each frame.
+Value frame_places(std::int64_t length, std::int64_t hop, const Value& count) {
+  return unsqueeze(arange(length), {1}) + arange(count) * hop;
+}
+
 /// Adds up the overlapping frames, and divides by the same sum of the squared window.
 Argument lower_inverse_short_time_fourier(const Call& call) {
   if (call.flag("return_complex")) throw Unsupported("`return_complex` has no lowering");
@@ -155,7 +160,7 @@ Argument lower_inverse_short_time_fourier(const Call& call) {
   const Transform transform{true, true, call.flag("normalized") ? Scaling::Root : Scaling::Length, {-2}, {n}};
   const auto frames = transform.apply(call.tensor("self"));
   const auto window = frame_window(call, frames.type());
-  const auto places = flatten(unsqueeze(arange(n), {1}) + arange(frames.size(-1)) * hop);
+  const auto places = flatten(frame_places(n, hop, frames.size(-1)));
   const auto overlapped = [&](const Value& columns) {
     const auto samples = flatten(columns, -2);
     const auto blank = full(joined(samples.sizes(0, -1), {n + hop * (frames.size(-1) - 1)}), 0, frames.type());
@@ -179,7 +184,7 @@ Lowering short_time_fourier(Lowering pad) {
     }
     if (call.flag("align_to_window")) throw Unsupported("`align_to_window` has no lowering");
     const auto hop = call.constant_or("hop_length", n / 4);
-    const auto frames = take(x, -1, unsqueeze(arange(n), {1}) + arange(floor_divide(x.size(-1) - n, hop) + 1) * hop);
+    const auto frames = take(x, -1, frame_places(n, hop, floor_divide(x.size(-1) - n, hop) + 1));
     const Transform transform{
         false, call.constant_or("onesided", true), call.flag("normalized") ? Scaling::Root : Scaling::None, {-2}, {n}};
     return marked(transform.apply(frames * frame_window(call, x.type())), call.flag("return_complex"));
