@@ -22,8 +22,13 @@ include(cmake/Dependencies.cmake)
 include(cmake/Compiling.cmake)
 
 add_subdirectory(sdk)
+add_subdirectory(tools)
 add_subdirectory(engine)
 add_subdirectory(plugins)
+
+# `kiln capture` runs this in the user's Python, which then need not have the package installed.
+file(MAKE_DIRECTORY ${KILN_PRIVATE_DIRECTORY}/python)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/torchkiln ${KILN_PRIVATE_DIRECTORY}/python/torchkiln SYMBOLIC)
 
 if(KILN_BUILD_TESTS)
   enable_testing()

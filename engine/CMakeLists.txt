@@ -13,10 +13,11 @@ target_link_libraries(kiln_engine PUBLIC kiln::sdk PRIVATE Boost::headers tomlpl
 target_compile_definitions(kiln_engine PRIVATE BOOST_DLL_USE_STD_FS)
 
 add_executable(kiln-worker worker/main.cpp worker/listings.cpp)
-target_link_libraries(kiln-worker PRIVATE kiln_protocol kiln_engine)
+target_link_libraries(kiln-worker PRIVATE kiln_protocol kiln_engine kiln_tools)
 set_target_properties(kiln-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${KILN_PRIVATE_DIRECTORY})
 
 # No LibTorch here: it starts at once, and outlives a crash of the worker.
-add_executable(kiln supervisor/main.cpp supervisor/worker_process.cpp observers/log.cpp observers/report.cpp)
+add_executable(kiln
+  supervisor/capture.cpp supervisor/main.cpp supervisor/worker_process.cpp observers/log.cpp observers/report.cpp)
 target_link_libraries(kiln PRIVATE kiln_protocol kiln_core spdlog::spdlog nlohmann_json::nlohmann_json)
 add_dependencies(kiln kiln-worker)

@@ -1,4 +1,4 @@
-foreach(name IN ITEMS load-checkpoint set-mode amp-init trace quantize prune remove-reparam save)
+foreach(name IN ITEMS load-checkpoint set-mode amp-init trace quantize prune remove-reparam wrap save)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
   kiln_add_plugin(${name} ${sources})
 endforeach()

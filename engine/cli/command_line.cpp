@@ -14,7 +14,9 @@ void add_plugin_flags(CLI::App& command, CommandLine& line) {
 }
 
 void add_pipeline_flags(CLI::App& command, CommandLine& line) {
-  command.add_option("pipeline", line.pipeline, "The pipeline file")->required();
+  command
+      .add_option("pipeline", line.pipeline, "The pipeline file, a folder with a kiln.toml, or - for standard input")
+      ->required();
   command.add_option("--set", line.assignments, "Override an entry of [vars]")
       ->type_name("NAME=VALUE")
       ->allow_extra_args(false);
@@ -40,18 +42,33 @@ std::variant<CommandLine, Status> parse_command_line(int count, const char* cons
   app.set_version_flag("--version", "kiln " KILN_VERSION " (LibTorch " KILN_TORCH_VERSION ")");
   app.require_subcommand(0, 1);
 
-  auto* run = app.add_subcommand("run", "Run a pipeline");
+  using enum CommandLine::Command;
+  const auto add_command = [&](CommandLine::Command command, const char* name, const char* summary) {
+    return app.add_subcommand(name, summary)->callback([&line, command] { line.command = command; });
+  };
+
+  auto* run = add_command(Run, "run", "Run a pipeline");
   add_pipeline_flags(*run, line);
   run->add_option("--report", line.report, "Write a JSON report, on failure too")->type_name("FILE");
   run->add_option("--threads", line.threads, "Threads to compute with")->check(CLI::Range(1, 4096));
   run->add_flag("--force", "Export even if the artifacts are up to date");
 
-  auto* check = app.add_subcommand("check", "Validate a pipeline and print its plan");
+  auto* check = add_command(Check, "check", "Validate a pipeline and print its plan");
   add_pipeline_flags(*check, line);
 
-  auto* stages = app.add_subcommand("stages", "List the stages, or the options of one");
+  auto* stages = add_command(Stages, "stages", "List the stages, or the options of one");
   stages->add_option("name", line.stage, "A stage");
   add_plugin_flags(*stages, line);
+
+  app.add_subcommand("capture",
+                     "Capture an architecture as a model file, with your Python");  // See supervisor/capture.
+
+  auto* init = add_command(Init, "init", "Print a pipeline for a model file");
+  init->add_option("model", line.model, "The architecture")->required()->check(CLI::ExistingFile);
+  init->add_option("checkpoint", line.checkpoint, "The weights, if not the model file's")->check(CLI::ExistingPath);
+  init->add_option("--format", line.format, "What to save, as `format` of the save stage")->capture_default_str();
+  init->add_flag("--int8", line.int8, "Quantize the weights");
+  add_plugin_flags(*init, line);
 
   try {
     app.parse(count, arguments);
@@ -62,8 +79,7 @@ std::variant<CommandLine, Status> parse_command_line(int count, const char* cons
     std::cerr << app.help();
     return Status::Invalid;
   }
-  using enum CommandLine::Command;
-  line.command = run->parsed() ? Run : check->parsed() ? Check : Stages;
+  if (std::error_code ignored; std::filesystem::is_directory(line.pipeline, ignored)) line.pipeline /= "kiln.toml";
   const char* listed = std::getenv("KILN_PLUGIN_PATH");
   for (const auto& path : split(listed ? listed : "", ':')) {
     if (!path.empty()) line.plugin_paths.emplace_back(path);

@@ -14,7 +14,7 @@
 namespace kiln {
 
 struct CommandLine {
-  enum class Command : std::uint8_t { Run, Check, Stages };
+  enum class Command : std::uint8_t { Run, Check, Stages, Init };
 
   Command command{};
   std::filesystem::path pipeline;
@@ -23,6 +23,10 @@ struct CommandLine {
   std::vector<std::filesystem::path> plugin_paths;
   std::optional<std::filesystem::path> report;
   std::string stage;
+  std::filesystem::path model;
+  std::optional<std::filesystem::path> checkpoint;
+  std::string format = "torchscript";
+  bool int8 = false;
   int threads = 0;
   Level least_level = Level::Info;
   bool json_log = false;

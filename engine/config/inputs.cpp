@@ -83,25 +83,57 @@ std::optional<AxisSpec> read_axis(const Setting& axis, Diagnostics& diagnostics)
   return std::nullopt;
 }
 
-}  // namespace
-
-Inputs read_inputs(const Setting& document, OptionReader& reader) {
-  auto& diagnostics = reader.diagnostics();
-  Inputs inputs;
-  Names used_axes;
-  for (const Setting* table : reader.tables(document, "input", "input")) {
+std::vector<InputSpec> read_specs(const std::vector<const Setting*>& tables, OptionReader& reader) {
+  std::vector<InputSpec> specs;
+  for (const Setting* table : tables) {
     auto spec = read_input(*table, reader);
-    for (const auto& other : inputs.specs) {
+    for (const auto& other : specs) {
       if (spec.name.empty() || other.name.empty() ||
           (!is_within(spec.name, other.name) && !is_within(other.name, spec.name)))
         continue;
-      diagnostics.add(table->find("name")->span, std::format("there is already an input `{}`", other.name),
-                      "choose another name");
+      reader.diagnostics().add(table->find("name")->span, std::format("there is already an input `{}`", other.name),
+                               "choose another name");
     }
+    specs.push_back(std::move(spec));
+  }
+  return specs;
+}
+
+/// Lists of text that are as long as the first are a batch, which verification tries at a second size too.
+void mark_batches_of_text(std::vector<InputSpec>& specs) {
+  std::optional<std::size_t> rows;
+  for (auto& spec : specs) {
+    const auto* list = spec.value && !spec.shape ? spec.value->as<Literal::List>() : nullptr;
+    if (!list || list->empty() || rows.value_or(list->size()) != list->size()) continue;
+    const auto* tokens = list->front().as<Literal::List>();
+    if (!rows && !(tokens && !tokens->empty() ? tokens->front() : list->front()).as<std::string>()) continue;
+    rows = list->size();
+    spec.shape = {{.axis = "batch"}};
+  }
+}
+
+}  // namespace
+
+Inputs read_stage_inputs(const Setting& stage, const std::string& key, OptionReader& reader) {
+  const Setting& option = *stage.find(key);
+  Inputs inputs;
+  if (option.kind == Kind::Table) {
+    for (const auto& member : option.members) inputs.specs.push_back({.name = member.key, .value = member.literal()});
+  } else {
+    inputs.specs = read_specs(reader.tables(stage, key, "stage." + key), reader);
+  }
+  mark_batches_of_text(inputs.specs);
+  return inputs;
+}
+
+Inputs read_inputs(const Setting& document, OptionReader& reader) {
+  auto& diagnostics = reader.diagnostics();
+  Inputs inputs{read_specs(reader.tables(document, "input", "input"), reader)};
+  Names used_axes;
+  for (const auto& spec : inputs.specs) {
     for (const auto& size : spec.shape.value_or(std::vector<Dimension>())) {
       if (!size.axis.empty() && std::ranges::count(used_axes, size.axis) == 0) used_axes.push_back(size.axis);
     }
-    inputs.specs.push_back(std::move(spec));
   }
 
   const Setting* axes = document.find("axes");

@@ -17,6 +17,12 @@ std::optional<double> number_in(const Setting& setting) {
 }
 
 bool is_text(const Setting& setting) { return setting.as<std::string>() != nullptr; }
+bool is_integer(const Setting& setting) { return setting.as<std::int64_t>() != nullptr; }
+bool is_table(const Setting& setting) { return setting.kind == Kind::Table; }
+
+bool is_list_of(const Setting& setting, bool (*is_item)(const Setting&)) {
+  return setting.kind == Kind::List && std::ranges::all_of(setting.members, is_item);
+}
 
 /// The value in the form that an option's `assign` takes, if it has the option's type.
 std::optional<Literal> converted(const Setting& setting, OptionType type) {
@@ -24,16 +30,18 @@ std::optional<Literal> converted(const Setting& setting, OptionType type) {
   const auto number = number_in(setting);
   switch (type) {
     case OptionType::Boolean: return as_it_is(setting.as<bool>() != nullptr);
-    case OptionType::Integer: return as_it_is(setting.as<std::int64_t>() != nullptr);
+    case OptionType::Integer: return as_it_is(is_integer(setting));
     case OptionType::Number: return number ? std::optional(Literal{*number}) : std::nullopt;
     case OptionType::CountOrFraction: return as_it_is(number.has_value());
     case OptionType::Text: return as_it_is(is_text(setting));
     case OptionType::Path: return as_it_is(is_text(setting) && !to_text(setting.scalar).empty());
-    case OptionType::Table: return as_it_is(setting.kind == Kind::Table);
+    case OptionType::Table: return as_it_is(is_table(setting));
+    case OptionType::IntegerList: return as_it_is(is_list_of(setting, is_integer));
+    case OptionType::Inputs: return as_it_is(setting.kind == Kind::Table || is_list_of(setting, is_table));
     case OptionType::TextList: break;
   }
   if (is_text(setting)) return Literal{Literal::List{setting.scalar}};
-  return as_it_is(setting.kind == Kind::List && std::ranges::all_of(setting.members, is_text));
+  return as_it_is(is_list_of(setting, is_text));
 }
 
 std::string type_hint(const Setting& setting, OptionType type) {
@@ -68,6 +76,8 @@ std::string describe_type(OptionType type) {
     case OptionType::Text: return "a string";
     case OptionType::Path: return "a path";
     case OptionType::TextList: return "a list of strings";
+    case OptionType::IntegerList: return "a list of integers";
+    case OptionType::Inputs: return "a table of values, or a list of tables like [[input]]";
     case OptionType::Table: break;
   }
   return "a table";
@@ -153,9 +163,7 @@ std::vector<const Setting*> OptionReader::tables(const Setting& parent, const st
   if (!list || list->kind == Kind::Faulty) return {};
   std::vector<const Setting*> found;
   for (const auto& member : list->members) found.push_back(&member);
-  if (list->kind == Kind::List &&
-      std::ranges::all_of(found, [](const Setting* item) { return item->kind == Kind::Table; }))
-    return found;
+  if (is_list_of(*list, is_table)) return found;
   diagnostics_.add(list->key_span, std::format("`{}` must be a list of tables", key),
                    std::format("write [[{}]], with double brackets", header));
   return list->kind == Kind::Table ? std::vector{list} : std::vector<const Setting*>();

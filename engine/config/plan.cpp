@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <format>
+#include <iostream>
 
 #include <kiln/error.hpp>
 #include <kiln/mapped_file.hpp>
@@ -70,7 +71,8 @@ void read_targets(const Setting& document, const Names& wanted, OptionReader& re
 }  // namespace
 
 Plan make_plan(const PlanRequest& request) {
-  const auto text = map_file(request.pipeline);
+  const auto text =
+      request.pipeline == "-" ? Bytes::owning({std::istreambuf_iterator(std::cin), {}}) : map_file(request.pipeline);
   Diagnostics diagnostics(request.pipeline.string(), text.view);
   auto document = parse_document(text.view, diagnostics);
   substitute_variables(document, request.assignments, diagnostics);

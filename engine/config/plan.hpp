@@ -22,6 +22,7 @@ struct Step {
   std::shared_ptr<Declaration> declaration = std::make_shared<Declaration>();
   Literal::Table options;  ///< Those that the pipeline sets.
   EntryPoint entry;
+  std::optional<Inputs> inputs;  ///< The examples from here on, if it gives new ones.
   Span span;
 };
 

@@ -8,6 +8,8 @@
 #include <kiln/error.hpp>
 #include <kiln/registry.hpp>
 
+#include "config/inputs.hpp"
+
 namespace kiln {
 namespace {
 
@@ -22,11 +24,12 @@ Names providers_of(const std::string& what) {
   return providers;
 }
 
-/// A new model starts a new entry point. Within each stretch, the first stage that declares one decides.
+/// A new or an enclosing model starts a new entry point. Within each stretch, the first stage that declares one
+/// decides.
 void resolve_chain(const std::vector<Step*>& chain) {
   for (auto start = chain.begin(); start != chain.end();) {
     const auto end =
-        std::find_if(start + 1, chain.end(), [](const Step* step) { return step->declaration->provides_model(); });
+        std::find_if(start + 1, chain.end(), [](const Step* step) { return step->declaration->starts_entry_point(); });
     std::optional<EntryPoint> entry;
     for (const Step* step : std::span(start, end)) entry = entry ? entry : step->stage->entry_point();
     for (Step* step : std::span(start, end)) step->entry = entry.value_or(EntryPoint{});
@@ -99,6 +102,10 @@ std::vector<Step> StageChecker::read(const std::vector<const Setting*>& tables, 
         reader_.read(*table, *step->declaration, std::format("stage `{}`", step->use), {"use", "enabled"});
     if (!runs) continue;
     step->options = options.value_or(Literal::Table());
+    for (const auto& option : step->declaration->options()) {
+      if (option.type == OptionType::Inputs && find(step->options, option.name))
+        step->inputs = read_stage_inputs(*table, option.name, reader_);
+    }
     review(*table, *step, options.has_value());
     steps.push_back(std::move(*step));
   }
@@ -136,8 +143,10 @@ void StageChecker::review(const Setting& table, const Step& step, bool has_valid
   if (step.declaration->provides_model()) {
     provided_.clear();
     derived_.clear();
-    entry_.reset();
+    inputs_ = pipeline_inputs_;
   }
+  if (step.declaration->starts_entry_point()) entry_.reset();
+  if (step.inputs) inputs_ = *step.inputs;
   if (has_valid_options) step.stage->check(review);
   for (auto& [what, changer] : derived_) {
     if (step.declaration->effect() != Effect::Preserves && provided_.erase(what) > 0) changer = step.use;

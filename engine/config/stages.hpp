@@ -12,7 +12,8 @@ namespace kiln {
 /// Checks stages in the order in which they will run. Each target goes on from a copy.
 class StageChecker {
  public:
-  StageChecker(OptionReader& reader, const Inputs& inputs) : reader_(reader), inputs_(inputs) {}
+  StageChecker(OptionReader& reader, const Inputs& inputs)
+      : reader_(reader), pipeline_inputs_(inputs), inputs_(inputs) {}
 
   /// The enabled stages of a list. Those that are disabled are checked only for their options.
   std::vector<Step> read(const std::vector<const Setting*>& tables, bool is_list_enabled);
@@ -24,7 +25,8 @@ class StageChecker {
   void review(const Setting& table, const Step& step, bool has_valid_options);
 
   OptionReader& reader_;
-  const Inputs& inputs_;
+  const Inputs& pipeline_inputs_;
+  Inputs inputs_;
   std::set<std::string, std::less<>> provided_;
   /// What was made from the model, each with the stage that has changed the model since, if one has.
   std::map<std::string, std::string> derived_;

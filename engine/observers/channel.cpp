@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "observers/literal_json.hpp"
+#include <kiln/json.hpp>
 
 namespace kiln {
 namespace event {

@@ -9,9 +9,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <kiln/json.hpp>
 #include <kiln/text.hpp>
-
-#include "observers/literal_json.hpp"
 
 namespace kiln {
 namespace {

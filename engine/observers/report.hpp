@@ -4,8 +4,7 @@
 #include <filesystem>
 
 #include <kiln/events.hpp>
-
-#include "observers/literal_json.hpp"
+#include <kiln/json.hpp>
 
 namespace kiln {
 

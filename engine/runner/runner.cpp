@@ -29,7 +29,7 @@ bool run_steps(const std::vector<Step>& steps, const std::string& target, Contex
     context.notify(event::StageStarted{step.use, target});
     const auto start = std::chrono::steady_clock::now();
     try {
-      context.apply(step.use, *step.stage, *step.declaration, step.entry);
+      context.apply(step.use, *step.stage, *step.declaration, step.entry, step.inputs);
     } catch (const std::exception& error) {
       context.notify(event::Failed{status_of(error), explain(error)});
       return false;

@@ -2,11 +2,13 @@
 #include <csignal>
 #include <cstring>
 #include <format>
+#include <iostream>
 #include <vector>
 
 #include "cli/command_line.hpp"
 #include "observers/log.hpp"
 #include "observers/report.hpp"
+#include "supervisor/capture.hpp"
 #include "supervisor/worker_process.hpp"
 
 namespace kiln {
@@ -70,8 +72,13 @@ class Supervisor final : public Observer {
 }  // namespace
 }  // namespace kiln
 
-int main(int count, char** arguments) {  // NOLINT(bugprone-exception-escape): only a lack of memory can
+int main(int count, char** arguments) try {
+  if (count > 1 && arguments[1] == std::string_view("capture"))
+    kiln::become_capture({arguments + 2, arguments + count});
   auto parsed = kiln::parse_command_line(count, arguments);
   if (const auto* status = std::get_if<kiln::Status>(&parsed)) return static_cast<int>(*status);
   return kiln::Supervisor(std::get<kiln::CommandLine>(std::move(parsed))).run(arguments);
+} catch (const std::exception& error) {
+  std::cerr << "error: " << error.what() << '\n';
+  return static_cast<int>(kiln::status_of(error));
 }

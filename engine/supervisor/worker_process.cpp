@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "cli/installation.hpp"
 #include "observers/channel.hpp"
 
 namespace kiln {
@@ -24,8 +25,7 @@ int checked(int result, const char* action) {
 }
 
 std::filesystem::path worker_program() {
-  const auto program =
-      std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/kiln/kiln-worker";
+  const auto program = private_folder() / "kiln-worker";
   if (::access(program.c_str(), X_OK) != 0)
     throw Error("kiln's worker is missing: " + program.string(), "build or install kiln again");
   return program;

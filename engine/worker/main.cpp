@@ -6,28 +6,30 @@
 #include <fcntl.h>
 
 #include "cli/command_line.hpp"
+#include "cli/installation.hpp"
 #include "config/plan.hpp"
 #include "loader/plugins.hpp"
 #include "observers/channel.hpp"
 #include "runner/runner.hpp"
+#include "tools/init.hpp"
 #include "worker/listings.hpp"
 
 namespace kiln {
 namespace {
 
 void perform(const CommandLine& line, Observer& observer) {
-  discover_plugins(std::filesystem::read_symlink("/proc/self/exe").parent_path() / "plugins");
+  discover_plugins(private_folder() / "plugins");
   for (const auto& path : line.plugin_paths) discover_plugins(path);
-  if (line.command == CommandLine::Command::Stages) {
-    std::cout << (line.stage.empty() ? list_stages() : describe_stage(line.stage));
-    return;
+  const auto plan = [&] { return make_plan({line.pipeline, line.assignments, line.targets}); };
+  switch (line.command) {
+    using enum CommandLine::Command;
+    case Run: run_plan(plan(), observer, line.threads); break;
+    case Check: std::cout << describe_plan(plan()); break;
+    case Stages: std::cout << (line.stage.empty() ? list_stages() : describe_stage(line.stage)); break;
+    case Init:
+      std::cout << tools::first_pipeline({line.model, line.checkpoint, line.format, line.int8}, observer);
+      break;
   }
-  const auto plan = make_plan({line.pipeline, line.assignments, line.targets});
-  if (line.command == CommandLine::Command::Check) {
-    std::cout << describe_plan(plan);
-    return;
-  }
-  run_plan(plan, observer, line.threads);
 }
 
 }  // namespace

@@ -80,8 +80,8 @@ Names mark_absent_buffers(Model& model, const Reading& reading) {
   for (auto& weight : weights) {
     if (is_required(weight) || !weight.is_persistent || bound.contains(weight.tie)) continue;
     absent.push_back(weight.name);
-    // A .pt2 knows which buffers are persistent, and old checkpoints lack the batch counter though it is.
-    weight.is_persistent = model.capture() == Capture::Exported || weight.name.ends_with("num_batches_tracked");
+    // Old checkpoints lack the batch counter, though it is persistent.
+    weight.is_persistent = model.knows_persistence() || weight.name.ends_with("num_batches_tracked");
   }
   model.replace_weights(std::move(weights));
   return absent;

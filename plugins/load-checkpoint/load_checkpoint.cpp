@@ -24,8 +24,10 @@ class LoadCheckpoint final : public Stage {
     stage.summary("Load an architecture, and give it the weights of a checkpoint.")
         .effect(Effect::Redefines)
         .provides("model");
-    stage.option("model", model_, "The architecture: a scripted or traced TorchScript file, or a .pt2.")
-        .required()
+    stage
+        .option("model", model_,
+                "The architecture: a scripted or traced TorchScript file, or a .pt2. Without one, the "
+                "`architecture.pt` that the callback left in `logdir`.")
         .reads();
     stage
         .option("checkpoint", checkpoint_,
@@ -52,6 +54,10 @@ class LoadCheckpoint final : public Stage {
   }
 
   void check(Review& review) override {
+    if (!model_ && logdir_ && fs::exists(*logdir_ / "architecture.pt")) model_ = *logdir_ / "architecture.pt";
+    if (!model_)
+      review.error("model", "stage `load-checkpoint` needs the option `model`",
+                   "name the architecture, which `kiln capture` writes");
     if (checkpoint_ && logdir_)
       review.error("logdir", "`checkpoint` and `logdir` both say where the weights are", "remove one of them");
     if (review.is_set("checkpoint_name") && !logdir_)
@@ -76,8 +82,8 @@ class LoadCheckpoint final : public Stage {
   }
 
   void run(Context& context) override {
-    context.progress("reading " + display(model_));
-    const auto original = Model::load(model_, context.files());
+    context.progress("reading " + display(model_.value()));
+    const auto original = Model::load(model_.value(), context.files());
     auto model = original;
     model.set_device(c10::Device(device_));
     auto checkpoint = std::make_shared<Datum>();
@@ -136,7 +142,7 @@ class LoadCheckpoint final : public Stage {
 
   void load_weights(Model& model, const Datum& checkpoint, Context& context) const {
     if (model.weights().empty()) {
-      throw Error(display(model_) + " has no weights for a checkpoint to replace, as a frozen model has none",
+      throw Error(display(model_.value()) + " has no weights for a checkpoint to replace, as a frozen model has none",
                   "capture the model without freezing it");
     }
     std::optional<Reading> overlay;
@@ -164,7 +170,7 @@ class LoadCheckpoint final : public Stage {
     context.info(std::format("{} overlaid ({})", count_of(overlay->recipes.size(), "weight"), overlay->options()));
   }
 
-  fs::path model_;
+  std::optional<fs::path> model_;
   std::optional<fs::path> checkpoint_;
   std::optional<fs::path> logdir_;
   std::string checkpoint_name_ = "best";

@@ -3,7 +3,7 @@ import torch
 
 pytest.register_assert_rewrite("harness", "onnx_harness")
 
-from harness import KINDS, Kiln, Net, capture, images  # noqa: E402
+from harness import KILN, KINDS, Kiln, Net, capture, images  # noqa: E402
 
 torch.set_num_threads(1)
 
@@ -12,6 +12,7 @@ torch.set_num_threads(1)
 def kiln(tmp_path, monkeypatch):
     """Every test works in a folder of its own, from one seed."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KILN_PROGRAM", str(KILN))
     torch.manual_seed(0)
     return Kiln(tmp_path)
 

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -101,6 +102,13 @@ class Kiln:
         assert result.report["status"] == "failed"
         assert result.report["artifacts"] == []
         return result
+
+
+def shell(script):
+    """Runs commands as a user would, with `kiln` and the training environment on the path."""
+    environment = {**os.environ, "PATH": f"{KILN.parent}:{Path(sys.executable).parent}:/bin", "HF_HUB_OFFLINE": "1"}
+    environment.pop("PYTHONPATH", None)
+    return subprocess.run(["sh", "-ec", script], env=environment, capture_output=True, text=True)
 
 
 def capture(model, inputs, kind, path="model", dynamic=(0,), **options):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import ROOT, assert_agrees, capture, distance, load, stage
-from onnx_harness import error_of, export
+from harness import ROOT, assert_agrees, capture, distance, load, shell, stage
+from onnx_harness import Served, error_of, export
 from zoo import Call
 
 pytestmark = pytest.mark.slow
@@ -138,3 +138,18 @@ def test_onnx(kiln, name, kind, record_property):
     error = max(error_of(served(*batch), pretrained(*batch)) for batch in unseen)
     record_property("error", error)
     assert error <= 1e-4
+
+
+def test_a_published_classifier_becomes_int8_onnx_in_three_commands(record_property):
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    model, tokenizer = AutoModelForSequenceClassification.from_pretrained(SST2), AutoTokenizer.from_pretrained(SST2)
+    model.save_pretrained("sst2")
+    tokenizer.save_pretrained("sst2")
+    done = shell("kiln capture hf:sst2; kiln init model.pt2 --format onnx --int8 > kiln.toml; kiln run kiln.toml")
+    assert done.returncode == 0, done.stderr
+    served, batch = Served("out/model.onnx"), tokenizer(SENTENCES, padding=True, return_tensors="pt")
+    [logits], expected = served(*(batch[name] for name in served.inputs)), model(**batch).logits
+    record_property("error", error_of(logits, expected))
+    assert torch.equal(logits.argmax(1), expected.argmax(1))
+    assert Path("out/model.onnx").stat().st_size < 0.55 * Path("sst2/model.safetensors").stat().st_size

@@ -50,7 +50,8 @@ class Context {
   Context(Observer& observer, Inputs inputs, std::uint64_t seed);
 
   /// Runs a stage and records its effect. The engine calls this.
-  void apply(const std::string& name, Stage& stage, const Declaration& declaration, const EntryPoint& entry);
+  void apply(const std::string& name, Stage& stage, const Declaration& declaration, const EntryPoint& entry,
+             const std::optional<Inputs>& inputs = std::nullopt);
 
   const Model& model() const;
   void set_model(Model model);
@@ -104,11 +105,13 @@ class Context {
     bool derives_from_model = false;
   };
 
-  Model redefined_reference(Stage& stage) const;
+  Model redefined(const Model& model, Stage& stage) const;
+  void enclose_history(Stage& stage, const Model& enclosed, const EntryPoint& old_entry);
 
   std::shared_ptr<Job> job_;
   bool is_silent_ = false;
   EntryPoint entry_;
+  Inputs inputs_;
   std::optional<Model> model_;
   std::optional<Model> reference_;
   std::vector<State> history_;

@@ -8,6 +8,7 @@
 #include <string>
 #include <variant>
 
+#include <kiln/inputs.hpp>
 #include <kiln/literal.hpp>
 #include <kiln/text.hpp>
 
@@ -19,7 +20,18 @@ enum class Effect : std::uint8_t { Preserves, Approximates, Redefines };
 /// An option for which 1 and 1.0 mean different things.
 using Amount = std::variant<std::int64_t, double>;
 
-enum class OptionType : std::uint8_t { Boolean, Integer, Number, CountOrFraction, Text, Path, TextList, Table };
+enum class OptionType : std::uint8_t {
+  Boolean,
+  Integer,
+  Number,
+  CountOrFraction,
+  Text,
+  Path,
+  TextList,
+  Table,
+  IntegerList,
+  Inputs
+};
 
 /// One option of a stage. The engine checks a pipeline's value against it before `assign` sees the value.
 struct Option {
@@ -85,6 +97,13 @@ struct OptionTraits<Names> {
 };
 
 template <>
+struct OptionTraits<std::vector<std::int64_t>> {
+  static constexpr OptionType type = OptionType::IntegerList;
+  static std::vector<std::int64_t> read(const Literal& literal);
+  static Literal show(const std::vector<std::int64_t>& value);
+};
+
+template <>
 struct OptionTraits<Amount> {
   static constexpr OptionType type = OptionType::CountOrFraction;
   static Amount read(const Literal& literal);
@@ -106,6 +125,9 @@ class Declaration {
   Declaration& provides(std::string what);
   /// Provides something that is made from the model, and so is gone once a stage changes its outputs.
   Declaration& derives(std::string what);
+  /// Redefines the model as part of a larger one, with a new entry point. It is applied to every earlier state too, so
+  /// that they stay comparable. The option named here holds the new example inputs.
+  Declaration& encloses(std::string inputs_option, std::string help);
 
   /// Binds an option to a member of the stage. The member's present value is the default.
   template <class T>
@@ -129,6 +151,8 @@ class Declaration {
   const Names& derived() const { return derived_; }
   const std::deque<Option>& options() const { return options_; }
   bool provides_model() const;
+  bool is_enclosing() const;
+  bool starts_entry_point() const { return provides_model() || is_enclosing(); }
 
  private:
   template <class T, class Member>

@@ -30,6 +30,9 @@ std::vector<std::shared_ptr<Graph>> methods_of(const Model& model, const EntryPo
 /// The model as a TorchScript module that shares its weights and bakes no device in.
 torch::jit::Module to_module(const Model& model, const EntryPoint& entry);
 
+/// The module that a TorchScript file held. A change to it shows in every model that came from that load.
+torch::jit::Module as_loaded(const Model& model);
+
 /// A TorchScript module as a model.
 Model from_module(const torch::jit::Module& module);
 

@@ -67,6 +67,10 @@ class Model {
   static Model load(const std::filesystem::path& path, const FileOpener& open = map_file);
 
   Capture capture() const;
+  /// Whether the file says which buffers are persistent. TorchScript forgets, unless `kiln capture` wrote it.
+  bool knows_persistence() const;
+  /// The public methods of the whole model, those that `kiln capture` was asked for first.
+  Names methods() const;
   const std::vector<Layer>& layers() const;
   /// The layer of this name, or an error that suggests one.
   const Layer& layer(const std::string& name) const;
@@ -97,6 +101,8 @@ class Model {
   /// The model that has only this call, as its `forward`. Arguments other than `kept` become constants.
   Model specialised(const EntryPoint& entry, const Names& kept) const;
   bool is_specialised() const;
+  /// A scripted wrapper with this model in place of its layer `slot`. Weights keep their masks and quantized forms.
+  Model placed_in(const Model& wrapper, const std::string& slot) const;
   bool has_entry_point(const EntryPoint& entry) const;
   /// Where the plan's entry point is in this model, which may have been specialised to it.
   EntryPoint locate(const EntryPoint& entry) const;

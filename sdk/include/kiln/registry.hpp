@@ -20,6 +20,8 @@ void offer(const std::string& kind, const std::string& name, Names aliases, std:
 
 Names names(const std::string& kind);
 
+Names aliases(const std::string& kind, const std::string& name);
+
 /// The extension that answers to an alias, as a format does to a file extension.
 std::optional<std::string> name_for_alias(const std::string& kind, const std::string& alias);
 

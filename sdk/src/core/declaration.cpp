@@ -49,6 +49,18 @@ Literal OptionTraits<Names>::show(const Names& value) {
   return {list};
 }
 
+std::vector<std::int64_t> OptionTraits<std::vector<std::int64_t>>::read(const Literal& literal) {
+  std::vector<std::int64_t> numbers;
+  for (const auto& item : std::get<Literal::List>(literal.value)) numbers.push_back(std::get<std::int64_t>(item.value));
+  return numbers;
+}
+
+Literal OptionTraits<std::vector<std::int64_t>>::show(const std::vector<std::int64_t>& value) {
+  Literal::List list;
+  for (const auto number : value) list.push_back({number});
+  return {list};
+}
+
 Amount OptionTraits<Amount>::read(const Literal& literal) {
   if (const auto* count = literal.as<std::int64_t>()) return *count;
   return std::get<double>(literal.value);
@@ -84,6 +96,13 @@ Declaration& Declaration::derives(std::string what) {
   derived_.push_back(what);
   return provides(std::move(what));
 }
+
+Declaration& Declaration::encloses(std::string inputs_option, std::string help) {
+  add(std::move(inputs_option), std::move(help), OptionType::Inputs, [](const Literal&) {});  // The engine reads it.
+  return effect(Effect::Redefines).needs("model");
+}
+
+bool Declaration::is_enclosing() const { return std::ranges::count(options_, OptionType::Inputs, &Option::type) > 0; }
 
 Declaration& Declaration::provides(std::string what) {
   provided_.push_back(std::move(what));

@@ -38,6 +38,8 @@ Names names(const std::string& kind) {
   return all;
 }
 
+Names aliases(const std::string& kind, const std::string& name) { return extensions(kind).at(name).aliases; }
+
 std::optional<std::string> name_for_alias(const std::string& kind, const std::string& alias) {
   for (const auto& [name, extension] : extensions(kind)) {
     if (std::ranges::count(extension.aliases, alias) > 0) return name;

@@ -17,7 +17,8 @@ namespace prim = c10::prim;
 /// LibTorch's inliner goes by type, so it can neither tell which layer a node came from nor see through an interface.
 class Inliner {
  public:
-  Inliner(const jit::Module& root, Graph& graph) : root_(root), graph_(graph) {
+  Inliner(const jit::Module& root, Graph& graph, CallSubstitute substitute)
+      : root_(root), graph_(graph), substitute_(std::move(substitute)) {
     for (const auto& [name, tensor] : root.named_parameters()) weight_names_.emplace(identity_of(tensor), name);
     for (const auto& [name, tensor] : root.named_buffers()) weight_names_.emplace(identity_of(tensor), name);
   }
@@ -82,6 +83,7 @@ class Inliner {
     }
     if (node->kind() == prim::CallMethod) {
       const auto callee = attribute_name(node->input(0));
+      if (Value* other = callee && substitute_ ? substitute_(node, *callee) : nullptr) return other;
       const auto object = callee ? attribute_of(root_, *callee) : c10::IValue();
       if (!object.isModule()) return nullptr;
       const auto type = object.toObjectRef().type();
@@ -109,6 +111,7 @@ class Inliner {
 
   const jit::Module& root_;
   Graph& graph_;
+  CallSubstitute substitute_;
   std::map<TensorIdentity, std::string> weight_names_;
 };
 
@@ -123,7 +126,8 @@ c10::IValue attribute_of(const jit::Module& root, const std::string& name) {
   return value;
 }
 
-Method inline_method(const jit::Module& root, const std::string& layer, const std::string& name) {
+Method inline_method(const jit::Module& root, const std::string& layer, const std::string& name,
+                     const CallSubstitute& substitute) {
   const auto type = attribute_of(root, layer).toObjectRef().type();
   jit::Function& function = type->getMethod(name);
   const auto& declared = function.getSchema().arguments();
@@ -136,7 +140,7 @@ Method inline_method(const jit::Module& root, const std::string& layer, const st
   for (const auto& argument : method.arguments)
     inputs.push_back(graph.addInput(argument.name())->setType(argument.type()));
 
-  Inliner inliner(root, graph);
+  Inliner inliner(root, graph, substitute);
   if (name == "forward") {
     graph.registerOutput(inliner.splice_hooked(self, inputs, layer));
   } else {

@@ -25,6 +25,13 @@ const Value* base_of(const Value* value) {
 
 }  // namespace
 
+Value* insert_value(Graph& graph, const c10::IValue& value, const c10::TypePtr& type) {
+  Value* constant = graph.insertConstant(value);
+  const bool is_plain = constant->type()->isSubtypeOf(*type) && !type->isUnionType();
+  return is_plain || value.isNone() ? constant->setType(is_plain ? constant->type() : type)
+                                    : graph.insertUncheckedCast(constant, type);
+}
+
 void localise_ties(Graph& graph, const std::vector<Weight>& weights) {
   std::map<std::string, Names> ties;
   std::map<std::string, const Names*> tie_of;

@@ -21,8 +21,15 @@ bool was_traced(const Node* node);
 /// The value of an attribute, by its dotted name.
 c10::IValue attribute_of(const torch::jit::Module& root, const std::string& name);
 
+/// Inserts what stands for a call to a layer's method, and returns its result. Null leaves the call to be inlined.
+using CallSubstitute = std::function<Value*(Node* call, const std::string& callee)>;
+
 /// A layer's method with its calls and hooks inlined, and each node marked with its layer.
-Method inline_method(const torch::jit::Module& root, const std::string& layer, const std::string& name);
+Method inline_method(const torch::jit::Module& root, const std::string& layer, const std::string& name,
+                     const CallSubstitute& substitute = {});
+
+/// A constant, with the type that the code around it was compiled for.
+Value* insert_value(Graph& graph, const c10::IValue& value, const c10::TypePtr& type);
 
 /// Makes each layer read a tied weight under its own name, whichever name the capture happened to use.
 void localise_ties(Graph& graph, const std::vector<Weight>& weights);

@@ -9,10 +9,12 @@
 
 namespace kiln {
 
-Architecture::Architecture(torch::jit::Module tree, Capture capture, std::optional<Mode> captured_mode)
-    : tree_(std::move(tree)), capture_(capture), captured_mode_(captured_mode) {
+Architecture::Architecture(torch::jit::Module tree, Capture capture, std::optional<Mode> captured_mode,
+                           std::optional<CaptureRecord> record)
+    : tree_(std::move(tree)), capture_(capture), captured_mode_(captured_mode), record_(std::move(record)) {
   for (const auto& [name, layer] : tree_.named_modules()) {
-    const auto type = layer.type()->name().value().name();
+    const bool is_recorded = record_ && record_->layer_types.contains(name);
+    const auto type = is_recorded ? record_->layer_types.at(name) : layer.type()->name().value().name();
     layers_.push_back({name, type == unknown_layer_type ? "" : type});
   }
 }
@@ -34,6 +36,11 @@ graph::Method Architecture::method(const std::string& layer, const std::string& 
   return graph::inline_method(tree_, layer, name);
 }
 
+std::vector<RecordedInput> Architecture::recorded_inputs(const std::string& layer, const std::string& name) const {
+  const bool is_recorded = layer.empty() && record_ && record_->inputs.contains(name);
+  return is_recorded ? record_->inputs.at(name) : std::vector<RecordedInput>();
+}
+
 std::vector<Weight> Architecture::weights() const {
   std::vector<Weight> found;
   std::map<TensorIdentity, std::string> first_names;
@@ -47,6 +54,7 @@ std::vector<Weight> Architecture::weights() const {
                        .tie = first_names.emplace(identity_of(value.toTensor()), name).first->second,
                        .value = value.toTensor().detach(),
                        .is_parameter = type->is_parameter(slot),
+                       .is_persistent = !record_ || !record_->non_persistent_buffers.contains(name),
                        .requires_grad = value.toTensor().requires_grad()});
     }
   }

@@ -9,13 +9,15 @@
 #include <kiln/model.hpp>
 
 #include "graph/passes.hpp"
+#include "model/capture_record.hpp"
 
 namespace kiln {
 
 /// What a model computes: a tree of layers, and the graphs of their methods. It never changes.
 class Architecture {
  public:
-  Architecture(torch::jit::Module tree, Capture capture, std::optional<Mode> captured_mode);
+  Architecture(torch::jit::Module tree, Capture capture, std::optional<Mode> captured_mode,
+               std::optional<CaptureRecord> record = std::nullopt);
   virtual ~Architecture() = default;
 
   /// The layers, with the weights that the model file came with.
@@ -25,19 +27,20 @@ class Architecture {
   /// The mode in which it was traced, where the file says.
   std::optional<Mode> captured_mode() const { return captured_mode_; }
 
+  const std::optional<CaptureRecord>& record() const { return record_; }
+
   virtual Names methods(const std::string& layer) const;
   virtual std::vector<c10::Argument> signature(const std::string& layer, const std::string& name) const;
   /// A fresh copy, with every call inlined.
   virtual graph::Method method(const std::string& layer, const std::string& name) const;
-  virtual std::vector<RecordedInput> recorded_inputs(const std::string& /*layer*/, const std::string& /*name*/) const {
-    return {};
-  }
+  virtual std::vector<RecordedInput> recorded_inputs(const std::string& layer, const std::string& name) const;
 
   /// Whether the tree's own methods are the architecture's, so that LibTorch can run and save it untouched.
   virtual bool is_native() const { return true; }
   /// The architecture of which this is the whole `forward`, specialised. Null if there is none.
   virtual const Architecture* origin() const { return nullptr; }
-  virtual bool is_specialised() const { return false; }
+  /// The call that its `forward` stands for, if it is specialised.
+  virtual const EntryPoint* specialised_to() const { return nullptr; }
 
   /// The tree's parameters and buffers.
   virtual std::vector<Weight> weights() const;
@@ -46,6 +49,7 @@ class Architecture {
   torch::jit::Module tree_;
   Capture capture_;
   std::optional<Mode> captured_mode_;
+  std::optional<CaptureRecord> record_;
   std::vector<Layer> layers_;
 };
 

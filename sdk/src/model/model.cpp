@@ -67,13 +67,23 @@ Model Model::load(const std::filesystem::path& path, const FileOpener& open) {
     if (kind == FileKind::TorchScript) return load_torchscript(file);
     if (kind == FileKind::Pt2) return load_pt2(file);
     throw Error("it has weights but no graph, so it cannot be the `model`",
-                "give it as `checkpoint`, and capture the architecture once with torch.export, torch.jit.trace or "
-                "torch.jit.script");
+                "give it as `checkpoint`, and capture the architecture once with `kiln capture`, torch.export, "
+                "torch.jit.trace or torch.jit.script");
   });
   return {architecture, architecture->weights()};
 }
 
 Capture Model::capture() const { return architecture_->capture(); }
+
+bool Model::knows_persistence() const { return capture() == Capture::Exported || architecture_->record(); }
+
+Names Model::methods() const {
+  auto names = architecture_->methods("");
+  std::erase_if(names, [](const std::string& name) { return name.starts_with('_'); });
+  const auto captured = architecture_->record() ? architecture_->record()->methods : Names();
+  std::ranges::stable_sort(names, {}, [&](const std::string& name) { return std::ranges::find(captured, name); });
+  return names;
+}
 
 const std::vector<Layer>& Model::layers() const { return architecture_->layers(); }
 
@@ -156,14 +166,14 @@ void Model::rewrite(Rewrite rewrite) {
 
 void Model::forget() { memo_ = std::make_shared<Memo>(); }
 
-bool Model::is_specialised() const { return architecture_->is_specialised(); }
+bool Model::is_specialised() const { return architecture_->specialised_to() != nullptr; }
 
 bool Model::has_entry_point(const EntryPoint& entry) const {
   return is_specialised() || std::ranges::count(architecture_->methods(layer(entry.layer).name), entry.method) > 0;
 }
 
 EntryPoint Model::locate(const EntryPoint& entry) const {
-  auto located = architecture_->is_specialised() ? EntryPoint{} : entry;
+  auto located = is_specialised() ? EntryPoint{} : entry;
   require_method(*this, located);
   return located;
 }
@@ -175,7 +185,10 @@ std::vector<c10::Argument> Model::signature(const EntryPoint& entry) const {
 
 std::vector<RecordedInput> Model::recorded_inputs(const EntryPoint& entry) const {
   const auto located = locate(entry);
-  return architecture_->recorded_inputs(located.layer, located.method);
+  const auto own = architecture_->recorded_inputs(located.layer, located.method);
+  // `input_key` may pick a layer's inputs among those of the whole model.
+  const bool picks = own.empty() && !located.inputs.empty() && has_entry_point({});
+  return picks ? architecture_->recorded_inputs("", "forward") : own;
 }
 
 std::vector<c10::IValue> Model::arguments(const Example& example) const {

@@ -7,16 +7,27 @@
 namespace kiln {
 namespace {
 
+CaptureRecord record_within(const Architecture& whole, const std::string& ancestor) {
+  CaptureRecord record;
+  for (const auto& layer : whole.layers()) {
+    if (is_within(layer.name, ancestor)) record.layer_types[relative_name(layer.name, ancestor)] = layer.type;
+  }
+  return record;
+}
+
 class Specialised final : public Architecture {
  public:
   Specialised(const Model& source, std::shared_ptr<const Architecture> owner, const EntryPoint& entry,
               graph::Method forward)
       : Architecture(graph::attribute_of(owner->tree(), entry.layer).toModule(),
                      source.capture() == Capture::Scripted ? Capture::Traced : source.capture(),
-                     source.capture() == Capture::Scripted ? source.mode() : owner->captured_mode()),
+                     source.capture() == Capture::Scripted ? source.mode() : owner->captured_mode(),
+                     record_within(*owner, entry.layer)),
         owner_(std::move(owner)),
+        entry_(entry),
         forward_(std::move(forward)),
-        is_whole_(entry.layer.empty() && entry.method == "forward" && source.rewrites().empty()) {}
+        is_whole_(entry.layer.empty() && (entry.method == "forward" || source.capture() == Capture::Exported) &&
+                  source.rewrites().empty()) {}
 
   Names methods(const std::string& layer) const override {
     Names names = Architecture::methods(layer);
@@ -35,22 +46,15 @@ class Specialised final : public Architecture {
   }
 
   bool is_native() const override { return false; }
-  bool is_specialised() const override { return true; }
+  const EntryPoint* specialised_to() const override { return &entry_; }
   const Architecture* origin() const override { return is_whole_ ? owner_.get() : nullptr; }
 
  private:
   std::shared_ptr<const Architecture> owner_;  // Its classes are in the graph.
+  EntryPoint entry_;
   graph::Method forward_;
   bool is_whole_;
 };
-
-/// A value in the graph, with the type that the code around it was compiled for.
-graph::Value* insert_value(graph::Graph& graph, const c10::IValue& value, const c10::TypePtr& type) {
-  graph::Value* constant = graph.insertConstant(value);
-  const bool is_plain = constant->type()->isSubtypeOf(*type) && !type->isUnionType();
-  return is_plain || value.isNone() ? constant->setType(is_plain ? constant->type() : type)
-                                    : graph.insertUncheckedCast(constant, type);
-}
 
 void fix_arguments(graph::Method& method, const EntryPoint& entry, const Names& kept) {
   graph::Graph& graph = *method.graph;
@@ -58,7 +62,8 @@ void fix_arguments(graph::Method& method, const EntryPoint& entry, const Names& 
   for (std::size_t i = method.arguments.size(); i-- > 0;) {
     const auto& argument = method.arguments[i];
     if (std::ranges::count(kept, argument.name()) > 0) continue;
-    graph.inputs()[i + 1]->replaceAllUsesWith(insert_value(graph, fixed_value(argument, entry), argument.type()));
+    graph.inputs()[i + 1]->replaceAllUsesWith(
+        graph::insert_value(graph, fixed_value(argument, entry), argument.type()));
     graph.eraseInput(i + 1);
     method.arguments.erase(method.arguments.begin() + static_cast<std::ptrdiff_t>(i));
   }
@@ -67,7 +72,7 @@ void fix_arguments(graph::Method& method, const EntryPoint& entry, const Names& 
 }  // namespace
 
 Model Model::specialised(const EntryPoint& entry, const Names& kept) const {
-  if (architecture_->is_specialised()) return *this;
+  if (is_specialised()) return *this;
   auto forward = rewritten_method(*this, locate(entry).layer, entry.method);
   fix_arguments(forward, entry, kept);
   graph::fold_attributes(*forward.graph, architecture_->tree(), mode_);

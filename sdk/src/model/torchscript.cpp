@@ -61,11 +61,13 @@ std::optional<Mode> traced_mode(const jit::Module& root, bool has_traced_inputs)
 
 class TorchScriptFile final : public Architecture {
  public:
-  TorchScriptFile(jit::Module tree, std::optional<Mode> mode, Datum traced_inputs)
-      : Architecture(std::move(tree), mode ? Capture::Traced : Capture::Scripted, mode),
+  TorchScriptFile(jit::Module tree, std::optional<Mode> mode, Datum traced_inputs,
+                  std::optional<CaptureRecord> record = std::nullopt)
+      : Architecture(std::move(tree), mode ? Capture::Traced : Capture::Scripted, mode, std::move(record)),
         traced_inputs_(std::move(traced_inputs)) {}
 
   std::vector<RecordedInput> recorded_inputs(const std::string& layer, const std::string& name) const override {
+    if (record()) return Architecture::recorded_inputs(layer, name);
     const Datum* values = layer.empty() ? traced_inputs_.find(name) : nullptr;
     const auto arguments = signature(layer, name);
     if (!values || values->members().size() != arguments.size()) return {};
@@ -85,6 +87,8 @@ class TorchScriptFile final : public Architecture {
 
 }  // namespace
 
+jit::Module graph::as_loaded(const Model& model) { return model.architecture().tree(); }
+
 Model graph::from_module(const jit::Module& module) {
   const auto architecture = std::make_shared<TorchScriptFile>(module, traced_mode(module, false), Datum{});
   return {architecture, architecture->weights()};
@@ -102,8 +106,9 @@ std::shared_ptr<const Architecture> load_torchscript(const Bytes& file) {
     for (jit::Function* method : layer.type()->methods())
       graph::restore_numbers(*jit::toGraphFunction(*method).graph());
   }
-  return std::make_shared<TorchScriptFile>(
-      std::move(tree), mode, has_traced_inputs ? read_shapes(archive.read("traced_inputs.pkl")) : Datum{});
+  return std::make_shared<TorchScriptFile>(std::move(tree), mode,
+                                           has_traced_inputs ? read_shapes(archive.read("traced_inputs.pkl")) : Datum{},
+                                           read_capture_record(archive));
 }
 
 }  // namespace kiln

@@ -172,13 +172,21 @@ RecordedInput describe_tensor(const std::string& name, const json& meta) {
 }  // namespace
 
 Exported::Exported(Program program)
-    : Architecture(build_tree(program), Capture::Exported, std::nullopt), program_(std::move(program)) {
+    : Architecture(build_tree(program), Capture::Exported, std::nullopt, read_capture_record(program.archive)),
+      program_(std::move(program)) {
   imported("");
 }
 
 const graph::Method& Exported::imported(const std::string& layer) const {
   if (!imported_.contains(layer)) imported_[layer] = MethodImporter(program_, tree(), layer).run();
   return imported_[layer];
+}
+
+Names Exported::methods(const std::string& layer) const {
+  // A program has only `forward`. The method that it was captured from keeps its name beside it.
+  auto names = layer.empty() && record() ? record()->methods : Names();
+  if (std::ranges::count(names, "forward") == 0) names.emplace_back("forward");
+  return names;
 }
 
 std::vector<c10::Argument> Exported::signature(const std::string& layer, const std::string& /*name*/) const {
@@ -210,6 +218,11 @@ std::vector<RecordedInput> Exported::recorded_inputs(const std::string& layer, c
   for (std::size_t i = 0; samples.size() == tensors.size() && i < samples.size(); ++i) {
     auto& input = inputs[tensors[i]];
     if (samples[i].second.sizes() == at::IntArrayRef(input.sizes)) input.sample = samples[i].second;
+  }
+  // The program calls its axes s0, s1 and so on.
+  for (const auto& named : Architecture::recorded_inputs(layer, methods(layer).front())) {
+    const auto own = std::ranges::find(inputs, named.spec.name, [](const auto& input) { return input.spec.name; });
+    if (own != inputs.end()) own->spec.shape = named.spec.shape;
   }
   return inputs;
 }

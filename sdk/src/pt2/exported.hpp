@@ -15,7 +15,7 @@ class Exported final : public Architecture {
 
   const Program& program() const { return program_; }
 
-  Names methods(const std::string& /*layer*/) const override { return {"forward"}; }
+  Names methods(const std::string& layer) const override;
   std::vector<c10::Argument> signature(const std::string& layer, const std::string& name) const override;
   graph::Method method(const std::string& layer, const std::string& name) const override;
   std::vector<RecordedInput> recorded_inputs(const std::string& layer, const std::string& name) const override;

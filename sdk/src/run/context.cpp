@@ -18,20 +18,27 @@ struct Context::Job {
 Context::Context(Observer& observer, Inputs inputs, std::uint64_t seed)
     : job_(std::make_shared<Job>(Job{observer, std::move(inputs), seed})) {}
 
-void Context::apply(const std::string& name, Stage& stage, const Declaration& declaration, const EntryPoint& entry) {
-  entry_ = entry;
+void Context::apply(const std::string& name, Stage& stage, const Declaration& declaration, const EntryPoint& entry,
+                    const std::optional<Inputs>& inputs) {
+  const auto old_entry = std::exchange(entry_, entry);
   const bool starts_afresh = declaration.provides_model();
   const bool redefines = starts_afresh || declaration.effect() == Effect::Redefines;
   const auto before = model_;
   std::optional<Model> reference;
-  if (redefines && !starts_afresh && is_approximate()) reference = redefined_reference(stage);
+  if (redefines && !declaration.starts_entry_point() && is_approximate())
+    reference = redefined(this->reference(), stage);
 
   stage.run(*this);
 
   if (starts_afresh) {
     history_.clear();
-    examples_ = std::make_shared<std::vector<std::unique_ptr<Examples>>>();
+    inputs_ = job_->inputs;
+  } else if (declaration.is_enclosing()) {
+    enclose_history(stage, before.value(), old_entry);
+    if (is_approximate()) reference = reference_;
+    if (inputs || !model().recorded_inputs(entry_).empty()) inputs_ = inputs.value_or(Inputs());
   }
+  if (declaration.starts_entry_point()) examples_ = std::make_shared<std::vector<std::unique_ptr<Examples>>>();
   if (model_ && (starts_afresh || !before || !before->is_same_state(*model_))) {
     history_.push_back(
         {name, redefines ? Effect::Redefines : declaration.effect(), *model_, declaration.is_precision_reduced()});
@@ -40,12 +47,24 @@ void Context::apply(const std::string& name, Stage& stage, const Declaration& de
   if (!redefines && declaration.effect() == Effect::Approximates && has_examples()) report_drift();
 }
 
-Model Context::redefined_reference(Stage& stage) const {
+Model Context::redefined(const Model& model, Stage& stage) const {
   Context shadow = *this;
   shadow.is_silent_ = true;
-  shadow.set_model(reference());
+  shadow.set_model(model);
   stage.run(shadow);
   return shadow.model();
+}
+
+void Context::enclose_history(Stage& stage, const Model& enclosed, const EntryPoint& old_entry) {
+  const auto enclose = [&](const Model& earlier) {
+    if (earlier.is_same_state(enclosed)) return model();
+    if (!enclosed.is_specialised()) return redefined(earlier, stage);
+    Names kept;
+    for (const auto& argument : enclosed.signature(old_entry)) kept.push_back(argument.name());
+    return redefined(earlier.specialised(old_entry, kept), stage);
+  };
+  reference_ = enclose(reference_.value());
+  for (auto& state : history_) state.model = enclose(state.model);
 }
 
 Distance Context::drift() const {
@@ -87,7 +106,7 @@ bool Context::has_examples() const {
   if (history_.empty() || !examples_) return false;
   const auto& source = history_.front().model;
   if (!source.has_entry_point(entry_)) return false;
-  return !job_->inputs.specs.empty() || !source.recorded_inputs(entry_).empty() || source.signature(entry_).empty();
+  return !inputs_.specs.empty() || !source.recorded_inputs(entry_).empty() || source.signature(entry_).empty();
 }
 
 const Examples& Context::examples() const {
@@ -103,7 +122,7 @@ const Examples& Context::examples() const {
   progress("running the source model");
   // A reference that was redefined after tracing has lost the names and the samples that inputs bind by.
   const auto& source = reference().is_specialised() ? history_.front().model : reference();
-  return *examples_->emplace_back(std::make_unique<Examples>(source, entry_, job_->inputs, job_->seed, files()));
+  return *examples_->emplace_back(std::make_unique<Examples>(source, entry_, inputs_, job_->seed, files()));
 }
 
 std::uint64_t Context::seed() const { return job_->seed; }

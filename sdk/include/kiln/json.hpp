@@ -1,5 +1,7 @@
 #pragma once
 
+// Literals as JSON, for code that links nlohmann/json itself.
+
 #include <nlohmann/json.hpp>
 
 #include <kiln/literal.hpp>

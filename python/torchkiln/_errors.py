@@ -1,0 +1,25 @@
+from typing import Any
+
+
+class KilnError(Exception):
+    """A failure, with the exit status that `kiln` gives it and the report of the run, if there was one."""
+
+    def __init__(self, cause: str, hint: str = "", *, status: int = 1, report: dict[str, Any] | None = None) -> None:
+        super().__init__(f"{cause}\n  help: {hint}" if hint else cause)
+        self.cause = cause
+        self.status = status
+        self.report = report
+
+
+class CaptureError(KilnError):
+    """One kind of capture failed, or computes something else than the model. Another kind may work."""
+
+
+def usage_error(cause: str, hint: str = "") -> KilnError:
+    return KilnError(cause, hint, status=2)
+
+
+def summary(error: BaseException) -> str:
+    """The start of an error. PyTorch's run to pages, and the whole stays in the chain of exceptions."""
+    lines = [line.rstrip() for line in str(error).splitlines() if line.strip()]
+    return f"{type(error).__name__}: " + "\n    ".join(line[:400] for line in lines[:8])

@@ -1,0 +1,87 @@
+"""What a capture stores: the record inside the model file, and the batch and `expect` beside it."""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+import torch
+from torch import Tensor, nn
+
+from torchkiln._axes import Axes
+from torchkiln._calls import Call
+from torchkiln._errors import usage_error
+from torchkiln._values import leaves, tensors
+
+RECORD_VERSION = 1
+
+Writer = Callable[[IO[bytes]], None]
+
+
+def record(model: nn.Module, calls: Sequence[Call], axes: Sequence[Axes], *, keeps_arguments: bool) -> str:
+    """What the model file would lose. docs/python.md describes the format."""
+    layers = dict(model.named_modules(remove_duplicate=False))
+    persistent = model.state_dict(keep_vars=True)
+    return json.dumps(
+        {
+            "version": RECORD_VERSION,
+            "layers": {name: getattr(layer, "original_name", type(layer).__name__) for name, layer in layers.items()},
+            "non_persistent_buffers": [
+                name for name, _ in model.named_buffers(remove_duplicate=False) if name not in persistent
+            ],
+            "methods": {
+                call.method: _inputs(call.arguments if keeps_arguments else call.inputs, own)
+                for call, own in zip(calls, axes, strict=True)
+            },
+        }
+    )
+
+
+def batch_writer(inputs: Mapping[str, Tensor], path: Path) -> Writer:
+    """Writes NumPy or safetensors where the extension says so, and otherwise what `torch.save` does."""
+    if path.suffix == ".npy" and len(inputs) != 1:
+        raise usage_error(f"{path} can hold one array, and the batch has {len(inputs)}", "end the name in .npz")
+
+    def write(file: IO[bytes]) -> None:
+        if path.suffix == ".safetensors":
+            from safetensors.torch import save
+
+            file.write(save({name: tensor.contiguous() for name, tensor in inputs.items()}))
+        elif path.suffix in (".npy", ".npz"):
+            import numpy
+
+            arrays = {name: tensor.numpy() for name, tensor in inputs.items()}
+            numpy.savez(file, **arrays) if path.suffix == ".npz" else numpy.save(file, *arrays.values())
+        else:
+            torch.save(dict(inputs), file)
+
+    return write
+
+
+def write_all(writers: Mapping[Path, Writer]) -> None:
+    """Replaces no file until all are written."""
+    with ExitStack() as stack:
+        staged = {}
+        for path, write in writers.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=".capture-", dir=path.parent))
+            staged[path] = Path(folder, path.name)
+            with staged[path].open("wb") as file:
+                write(file)
+        for path, written in staged.items():
+            os.replace(written, path)
+
+
+def _inputs(arguments: Mapping[str, Any], axes: Axes) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = []
+    for argument, value in arguments.items():
+        for name, leaf in (leaves(value, argument) if tensors(value) else {argument: value}).items():
+            if isinstance(leaf, Tensor):
+                shape = [axes.get(name, {}).get(dimension, size) for dimension, size in enumerate(leaf.shape)]
+                found.append({"name": name, "shape": shape, "dtype": str(leaf.dtype).removeprefix("torch.")})
+            elif leaf is not None:
+                found.append({"name": name, "value": leaf})
+    return found

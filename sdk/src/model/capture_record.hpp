@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <kiln/model.hpp>
+
+#include "files/zip.hpp"
+
+namespace kiln {
+
+/// What `kiln capture` stores in a model file because the file would lose it. docs/python.md describes the format.
+struct CaptureRecord {
+  std::map<std::string, std::string> layer_types;
+  std::set<std::string> non_persistent_buffers;
+  Names methods;
+  std::map<std::string, std::vector<RecordedInput>> inputs;  ///< By method.
+};
+
+/// Nothing if the file was made in another way.
+std::optional<CaptureRecord> read_capture_record(const ZipArchive& archive);
+
+}  // namespace kiln
