@@ -20,15 +20,19 @@ set(KILN_PRIVATE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/kiln)
 
 include(cmake/Dependencies.cmake)
 include(cmake/Compiling.cmake)
+include(cmake/Installing.cmake)
+include(cmake/KilnPlugin.cmake)
 
 add_subdirectory(sdk)
 add_subdirectory(tools)
 add_subdirectory(engine)
 add_subdirectory(plugins)
+add_subdirectory(testkit)
 
-# `kiln capture` runs this in the user's Python, which then need not have the package installed.
+# What `kiln capture` runs in the user's Python, and what `kiln new-plugin` copies.
 file(MAKE_DIRECTORY ${KILN_PRIVATE_DIRECTORY}/python)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/torchkiln ${KILN_PRIVATE_DIRECTORY}/python/torchkiln SYMBOLIC)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/sdk/template ${KILN_PRIVATE_DIRECTORY}/template SYMBOLIC)
 
 if(KILN_BUILD_TESTS)
   enable_testing()

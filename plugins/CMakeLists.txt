@@ -1,6 +1,11 @@
+function(kiln_add_built_in name)
+  kiln_add_own_plugin(${name} ${KILN_PRIVATE_DIRECTORY}/plugins ${ARGN})
+  kiln_install(kiln_plugin_${name} lib/kiln/plugins)
+endfunction()
+
 foreach(name IN ITEMS load-checkpoint set-mode amp-init trace quantize prune remove-reparam wrap save)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
-  kiln_add_plugin(${name} ${sources})
+  kiln_add_built_in(${name} ${sources})
 endforeach()
 
 add_subdirectory(onnx)

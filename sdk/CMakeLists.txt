@@ -13,7 +13,7 @@ add_library(kiln_lowering OBJECT ${onnx_sources})
 target_link_libraries(kiln_lowering PRIVATE kiln_headers)
 
 add_library(kiln_sdk SHARED)
-kiln_add_folders(kiln_sdk src/files src/graph src/model src/pt2 src/run)
+kiln_add_folders(kiln_sdk src/binding src/files src/graph src/inspect src/model src/pt2 src/run)
 add_library(kiln::sdk ALIAS kiln_sdk)
 target_include_directories(kiln_sdk PRIVATE src)
 target_link_libraries(kiln_sdk
@@ -21,3 +21,4 @@ target_link_libraries(kiln_sdk
   PRIVATE kiln_core kiln_lowering libdeflate::libdeflate_shared nlohmann_json::nlohmann_json)
 target_link_options(kiln_sdk PRIVATE LINKER:--no-undefined)
 kiln_use_precompiled_headers(kiln_sdk)
+kiln_install(kiln_sdk lib)

@@ -9,7 +9,7 @@ endfunction()
 
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(kiln_unit_tests ${unit_sources})
-target_include_directories(kiln_unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/sdk/src)
+target_include_directories(kiln_unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/sdk/src ${PROJECT_SOURCE_DIR}/engine)
 target_link_libraries(kiln_unit_tests PRIVATE kiln_engine GTest::gmock_main)
 kiln_test_only(kiln_unit_tests)
 add_test(NAME unit COMMAND kiln_unit_tests --gtest_brief=1)
@@ -20,16 +20,28 @@ target_link_libraries(list_lowerings PRIVATE kiln_onnx_ops kiln_lowering kiln_co
 kiln_test_only(list_lowerings)
 
 foreach(name IN ITEMS mischief foreign_stamp operators lowerings)
-  kiln_add_plugin(${name} plugins/${name}.cpp)
-  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/plugins)
-  kiln_test_only(${name})
+  kiln_add_own_plugin(${name} ${CMAKE_CURRENT_BINARY_DIR}/plugins plugins/${name}.cpp)
+  kiln_test_only(kiln_plugin_${name})
 endforeach()
 
+# Plugins that cannot be loaded.
+foreach(fault IN ITEMS missing_symbol crash_on_load)
+  add_library(${fault} MODULE plugins/${fault}.cpp)
+  target_link_libraries(${fault} PRIVATE kiln::sdk)
+  target_link_options(${fault} PRIVATE LINKER:--unresolved-symbols=ignore-all)
+  set_target_properties(${fault} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/plugins)
+  kiln_test_only(${fault})
+endforeach()
+
+# The tests build these from outside the tree. Nothing builds this target, which tells clang-tidy their flags.
+file(GLOB outside_sources CONFIGURE_DEPENDS ../sdk/template/*.cpp ../examples/plugins/*.cpp ../examples/library/*.cpp)
+add_library(kiln_linted_only OBJECT EXCLUDE_FROM_ALL ${outside_sources})
+target_link_libraries(kiln_linted_only PRIVATE kiln::testing GTest::gtest)
+
 # The example of docs/onnx.md: an operator, its lowering, and its kernel for ONNX Runtime.
-kiln_add_plugin(soft_clip ${PROJECT_SOURCE_DIR}/examples/custom-operator/soft_clip.cpp)
+kiln_add_own_plugin(soft_clip ${CMAKE_CURRENT_BINARY_DIR}/examples ../examples/custom-operator/soft_clip.cpp)
+kiln_test_only(kiln_plugin_soft_clip)
 add_library(soft_clip_kernel MODULE ${PROJECT_SOURCE_DIR}/examples/custom-operator/soft_clip_kernel.cpp)
 target_link_libraries(soft_clip_kernel PRIVATE onnxruntime::onnxruntime)
-foreach(name IN ITEMS soft_clip soft_clip_kernel)
-  set_target_properties(${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/examples)
-  kiln_test_only(${name})
-endforeach()
+set_target_properties(soft_clip_kernel PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/examples)
+kiln_test_only(soft_clip_kernel)

@@ -1,8 +1,8 @@
 #include "cli/command_line.hpp"
 
-#include <cstdlib>
-
 #include <CLI/CLI.hpp>
+
+#include "cli/completion.hpp"
 
 namespace kiln {
 namespace {
@@ -57,8 +57,17 @@ std::variant<CommandLine, Status> parse_command_line(int count, const char* cons
   add_pipeline_flags(*check, line);
 
   auto* stages = add_command(Stages, "stages", "List the stages, or the options of one");
-  stages->add_option("name", line.stage, "A stage");
+  stages->add_option("name", line.name, "A stage");
+  stages->add_flag("--markdown", line.markdown, "Print the whole reference")->excludes("name");
   add_plugin_flags(*stages, line);
+
+  add_plugin_flags(*add_command(Schema, "schema", "Print the JSON Schema of pipeline files, for editors"), line);
+
+  auto* inspect = add_command(Inspect, "inspect", "Show what a model, checkpoint, batch or artifact holds");
+  inspect->add_option("file", line.model, "The file")->required()->check(CLI::ExistingPath);
+  inspect->add_option("checkpoint", line.checkpoint, "Show how this binds to the model")->check(CLI::ExistingPath);
+  inspect->add_flag("--json", line.json, "Print JSON");
+  add_plugin_flags(*inspect, line);
 
   app.add_subcommand("capture",
                      "Capture an architecture as a model file, with your Python");  // See supervisor/capture.
@@ -70,6 +79,16 @@ std::variant<CommandLine, Status> parse_command_line(int count, const char* cons
   init->add_flag("--int8", line.int8, "Quantize the weights");
   add_plugin_flags(*init, line);
 
+  add_command(NewPlugin, "new-plugin", "Write a plugin project into the folder NAME")
+      ->add_option("name", line.name, "The name of its stage")
+      ->required();
+
+  std::string shell;
+  app.add_subcommand("completion", "Print the completions for a shell")
+      ->add_option("shell", shell)
+      ->required()
+      ->check(CLI::IsMember({"bash", "zsh", "fish"}));
+
   try {
     app.parse(count, arguments);
   } catch (const CLI::ParseError& error) {
@@ -79,11 +98,11 @@ std::variant<CommandLine, Status> parse_command_line(int count, const char* cons
     std::cerr << app.help();
     return Status::Invalid;
   }
-  if (std::error_code ignored; std::filesystem::is_directory(line.pipeline, ignored)) line.pipeline /= "kiln.toml";
-  const char* listed = std::getenv("KILN_PLUGIN_PATH");
-  for (const auto& path : split(listed ? listed : "", ':')) {
-    if (!path.empty()) line.plugin_paths.emplace_back(path);
+  if (!shell.empty()) {
+    std::cout << completion_script(app, shell);
+    return Status::Ok;
   }
+  if (std::error_code ignored; std::filesystem::is_directory(line.pipeline, ignored)) line.pipeline /= "kiln.toml";
   return line;
 }
 

@@ -14,7 +14,7 @@
 namespace kiln {
 
 struct CommandLine {
-  enum class Command : std::uint8_t { Run, Check, Stages, Init };
+  enum class Command : std::uint8_t { Run, Check, Stages, Schema, Inspect, Init, NewPlugin };
 
   Command command{};
   std::filesystem::path pipeline;
@@ -22,7 +22,9 @@ struct CommandLine {
   Names targets;
   std::vector<std::filesystem::path> plugin_paths;
   std::optional<std::filesystem::path> report;
-  std::string stage;
+  std::string name;  ///< Of a stage, or of a new plugin.
+  bool markdown = false;
+  bool json = false;
   std::filesystem::path model;
   std::optional<std::filesystem::path> checkpoint;
   std::string format = "torchscript";

@@ -2,19 +2,39 @@
 
 #include <format>
 #include <map>
-#include <set>
 
+#include <boost/core/demangle.hpp>
+#include <boost/dll/runtime_symbol_info.hpp>
 #include <boost/dll/shared_library.hpp>
 
 #include <kiln/error.hpp>
 #include <kiln/plugin.hpp>
 
+#include "loader/plugin_files.hpp"
 #include "loader/stamps.hpp"
 
 namespace kiln {
 namespace {
 
 namespace fs = std::filesystem;
+
+std::function<void(const fs::path&)>& loading_watcher() {
+  static std::function<void(const fs::path&)> announce = [](const fs::path&) {};
+  return announce;
+}
+
+Error loading_error(const fs::path& library, const std::string& cause) {
+  constexpr std::string_view marker = "undefined symbol: ";
+  const auto found = cause.find(marker);
+  if (found == std::string::npos)
+    return Error(std::format("cannot load {}: {}", display(library), cause),
+                 "rebuild it against this kiln's LibTorch " TORCH_VERSION);
+  const auto rest = cause.substr(found + marker.size());
+  return Error(
+      std::format("cannot load {}: it needs the symbol `{}`, which no library defines", display(library),
+                  boost::core::demangle(rest.substr(0, rest.find_first_of(",): ")).c_str())),
+      "link it with the library that has the symbol, or rebuild it against this kiln's LibTorch " TORCH_VERSION);
+}
 
 /// Returns whether the file is a plugin.
 bool offer(const fs::path& library) {
@@ -46,20 +66,27 @@ void discover_plugins(const fs::path& path) {
     throw Error(display(path) + " is not a kiln plugin: it has no stamp",
                 "register its stage with KILN_PLUGIN(Type, \"name\")");
   }
-  // A folder may also hold the libraries that its plugins link.
-  for (const auto& file : std::set<fs::path>(fs::directory_iterator(path), {})) {
-    if (file.extension() == ".so" && fs::is_regular_file(file)) offer(fs::canonical(file));
-  }
+  for (const auto& library : libraries_in(path)) offer(library);
 }
 
+void discover_installed_plugins(const std::vector<fs::path>& more) {
+  const auto private_folder = fs::canonical(boost::dll::this_line_location()).parent_path() / "kiln";
+  for (const auto& path : plugin_search_path(private_folder, more)) discover_plugins(path);
+}
+
+void watch_loading(std::function<void(const fs::path&)> announce) { loading_watcher() = std::move(announce); }
+
 void load_library(const fs::path& path) {
+  loading_watcher()(path);
+  std::optional<Error> failure;
   try {
     // Binding lazily would turn a missing symbol into a crash in the middle of a stage.
     new boost::dll::shared_library(path, boost::dll::load_mode::rtld_now);
   } catch (const std::exception& error) {
-    throw Error(std::format("cannot load {}: {}", display(path), error.what()),
-                "rebuild it against this kiln's LibTorch " TORCH_VERSION);
+    failure = loading_error(path, error.what());
   }
+  loading_watcher()({});
+  if (failure) throw Error(*failure);
 }
 
 }  // namespace kiln

@@ -17,13 +17,6 @@ namespace {
 
 const char* name_of(Level level) { return level == Level::Debug ? "debug" : level == Level::Info ? "info" : "warning"; }
 
-/// Names come from files. They must not be able to steer the terminal, or make a log invalid UTF-8.
-std::string printable(const std::string& raw) {
-  auto text = Json::parse(dump(Json(raw))).get<std::string>();
-  std::ranges::replace_if(text, [](unsigned char c) { return (c < 0x20 && c != '\n' && c != '\t') || c == 0x7F; }, '?');
-  return text;
-}
-
 std::size_t terminal_width() {
   winsize size{};
   return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;

@@ -85,11 +85,7 @@ void Report::fail(const event::Failed& failed) {
 void Report::write(const std::filesystem::path& path) const {
   Json whole = json_;
   whole["jobs"] = Json::array({{{"matrix", Json::object()}, {"status", json_["status"]}, {"error", json_["error"]}}});
-  const auto write_to = [&](const std::filesystem::path& file) {
-    OutputFile output(file);
-    output.write(dump(whole, 2) + "\n");
-    output.close();
-  };
+  const auto write_to = [&](const std::filesystem::path& file) { write_file(file, dump(whole, 2) + "\n"); };
   // A rename would replace a link such as /dev/stdout, or a pipe, and not write to it.
   if (std::filesystem::is_symlink(path) || std::filesystem::is_other(path)) {
     write_to(path);

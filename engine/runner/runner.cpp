@@ -2,10 +2,7 @@
 
 #include <chrono>
 
-#include <ATen/Parallel.h>
 #include <ATen/core/grad_mode.h>
-
-#include <kiln/context.hpp>
 
 #include "loader/plugins.hpp"
 
@@ -24,43 +21,53 @@ class WarningsAsDetails final : public c10::WarningHandler {
   Observer& observer_;
 };
 
-bool run_steps(const std::vector<Step>& steps, const std::string& target, Context& context) {
+std::optional<event::Failed> run_step(const Step& step, Context& context) {
+  try {
+    context.apply(step.use, *step.stage, *step.declaration, step.entry, step.inputs);
+    return std::nullopt;
+  } catch (const std::exception& error) {
+    return event::Failed{status_of(error), explain(error)};
+  } catch (...) {
+    return event::Failed{Status::Failed, "the stage threw something that is no std::exception"};
+  }
+}
+
+std::optional<event::Failed> run_steps(const std::vector<Step>& steps, const std::string& target, Context& context) {
   for (const auto& step : steps) {
     context.notify(event::StageStarted{step.use, target});
     const auto start = std::chrono::steady_clock::now();
-    try {
-      context.apply(step.use, *step.stage, *step.declaration, step.entry, step.inputs);
-    } catch (const std::exception& error) {
-      context.notify(event::Failed{status_of(error), explain(error)});
-      return false;
-    } catch (...) {
-      context.notify(event::Failed{Status::Failed, "the stage threw something that is no std::exception"});
-      return false;
+    if (const auto failure = run_step(step, context)) {
+      context.notify(*failure);
+      return event::Failed{failure->status, step.use + ": " + failure->text};
     }
     context.notify(
         event::StageFinished{std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()});
   }
-  return true;
+  return std::nullopt;
 }
 
 }  // namespace
 
-void run_plan(const Plan& plan, Observer& observer, int threads) {
+std::optional<event::Failed> run_plan(const Plan& plan, Observer& observer, const TargetDone& on_done) {
   WarningsAsDetails warnings(observer);
   const c10::WarningUtils::WarningHandlerGuard redirect(&warnings);
   const at::NoGradGuard no_grad;
-  if (threads > 0) at::set_num_threads(threads);
 
   Context shared(observer, plan.inputs, plan.seed);
   for (const auto& library : plan.op_libraries) {
     shared.files()(library);
     load_library(library);
   }
-  if (!run_steps(plan.shared, "", shared)) return;
+  auto first_failure = run_steps(plan.shared, "", shared);
+  if (first_failure) return first_failure;
+  if (plan.targets.empty() && on_done) on_done("", shared);
   for (const auto& target : plan.targets) {
     Context own = shared;
-    run_steps(target.steps, target.name, own);
+    const auto failure = run_steps(target.steps, target.name, own);
+    if (!failure && on_done) on_done(target.name, own);
+    if (!first_failure) first_failure = failure;
   }
+  return first_failure;
 }
 
 }  // namespace kiln

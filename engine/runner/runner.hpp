@@ -1,13 +1,18 @@
 #pragma once
 
-#include <kiln/events.hpp>
+#include <functional>
+#include <optional>
+
+#include <kiln/context.hpp>
 
 #include "config/plan.hpp"
 
 namespace kiln {
 
-/// Runs the shared stages, then each target on its own copy of the context. A failure ends only its own target, and
-/// goes to the observer. `threads` is zero for LibTorch's default.
-void run_plan(const Plan& plan, Observer& observer, int threads = 0);
+using TargetDone = std::function<void(const std::string& target, const Context&)>;
+
+/// Runs the shared stages, then each target on its own copy of the context. A failure ends only its own target. Each
+/// goes to the observer, and the first is returned too.
+std::optional<event::Failed> run_plan(const Plan& plan, Observer& observer, const TargetDone& on_done = {});
 
 }  // namespace kiln

@@ -38,6 +38,8 @@ class Supervisor final : public Observer {
 
   void notify(const Event& event) override {
     if (const auto* staging = std::get_if<event::StagingOpened>(&event)) staging_folders_.emplace_back(staging->path);
+    if (const auto* progress = std::get_if<event::Progress>(&event)) task_ = progress->task;
+    if (std::holds_alternative<event::StageStarted>(event)) task_.clear();
     log_.notify(event);
     report_.notify(event);
   }
@@ -57,7 +59,8 @@ class Supervisor final : public Observer {
     if (end.stop_signal != 0) throw Error("stopped by " + name(end.stop_signal));
     if (end.signal == SIGKILL)
       throw Error(subject + " was killed by " + name(end.signal), "the machine may be out of memory");
-    if (end.signal != 0) throw Error(subject + " crashed with " + name(end.signal));
+    if (end.signal != 0)
+      throw Error(subject + " crashed with " + name(end.signal) + (task_.empty() ? "" : " while " + task_));
     if (end.exit_code != 0 || report_.is_in_stage()) {
       throw Error(std::format("{} exited with status {} before it had finished", subject, end.exit_code));
     }
@@ -66,6 +69,7 @@ class Supervisor final : public Observer {
   CommandLine line_;
   Log log_;
   Report report_;
+  std::string task_;
   std::vector<std::filesystem::path> staging_folders_;
 };
 

@@ -13,17 +13,25 @@ const char* name_of(Effect effect) {
   return effect == Effect::Preserves ? "preserves" : effect == Effect::Approximates ? "approximates" : "redefines";
 }
 
-std::string describe_option(const Option& option) {
+std::string describe_role(const Declaration& stage) {
+  auto text = std::format("It {} the outputs.", name_of(stage.effect()));
+  if (!stage.needed().empty()) text += std::format(" Needs: {}.", join(stage.needed(), ", "));
+  if (!stage.provided().empty()) text += std::format(" Provides: {}.", join(stage.provided(), ", "));
+  return text;
+}
+
+std::string describe_value(const Option& option) {
   Names facts{describe_type(option.type)};
   if (const auto range = describe_range(option); !range.empty()) facts.push_back(range);
   if (option.is_required) facts.emplace_back("required");
   if (option.default_value) facts.push_back("default " + to_string(*option.default_value));
-  auto text = std::format("  {} ({})\n      {}\n", option.name, join(facts, ", "), option.help);
-  if (!option.allowed.empty()) {
-    text +=
-        std::format("      {}: {}\n", option.type == OptionType::Table ? "Keys" : "One of", join(option.allowed, ", "));
-  }
-  return text;
+  return join(facts, ", ");
+}
+
+std::string describe_choices(const Option& option, std::string_view before) {
+  if (option.allowed.empty()) return {};
+  return std::format("{}{}: {}", before, option.type == OptionType::Table ? "Keys" : "One of",
+                     join(option.allowed, ", "));
 }
 
 std::string describe_steps(const std::vector<Step>& steps, std::string_view indent) {
@@ -48,11 +56,26 @@ std::string list_stages() {
 std::string describe_stage(const std::string& name) {
   const Step step(name);
   const Declaration& stage = *step.declaration;
-  auto text = std::format("{}: {}\n\nIt {} the outputs.", name, stage.summary(), name_of(stage.effect()));
-  if (!stage.needed().empty()) text += std::format(" Needs: {}.", join(stage.needed(), ", "));
-  if (!stage.provided().empty()) text += std::format(" Provides: {}.", join(stage.provided(), ", "));
-  text += stage.options().empty() ? "\n" : "\n\nOptions:\n";
-  for (const auto& option : stage.options()) text += describe_option(option);
+  auto text = std::format("{}: {}\n\n{}\n{}", name, stage.summary(), describe_role(stage),
+                          stage.options().empty() ? "" : "\nOptions:\n");
+  for (const auto& option : stage.options()) {
+    text += std::format("  {} ({})\n      {}{}\n", option.name, describe_value(option), option.help,
+                        describe_choices(option, "\n      "));
+  }
+  return text;
+}
+
+std::string stage_reference() {
+  std::string text = "# Stages\n\n`kiln stages --markdown` generates this page. Every stage also takes `enabled`.\n";
+  for (const auto& name : registry::names("stage")) {
+    const Step step(name);
+    const Declaration& stage = *step.declaration;
+    text += std::format("\n## `{}`\n\n{} {}\n", name, stage.summary(), describe_role(stage));
+    if (!stage.options().empty()) text += "\n| option | value | meaning |\n| --- | --- | --- |\n";
+    for (const auto& option : stage.options())
+      text += std::format("| `{}` | {} | {}{} |\n", option.name, describe_value(option), option.help,
+                          describe_choices(option, " "));
+  }
   return text;
 }
 

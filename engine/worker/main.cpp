@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <iostream>
 
+#include <ATen/Parallel.h>
 #include <fcntl.h>
 
 #include "cli/command_line.hpp"
@@ -12,20 +13,31 @@
 #include "observers/channel.hpp"
 #include "runner/runner.hpp"
 #include "tools/init.hpp"
+#include "tools/inspect.hpp"
+#include "tools/new_plugin.hpp"
 #include "worker/listings.hpp"
+#include "worker/schema.hpp"
 
 namespace kiln {
 namespace {
 
 void perform(const CommandLine& line, Observer& observer) {
-  discover_plugins(private_folder() / "plugins");
-  for (const auto& path : line.plugin_paths) discover_plugins(path);
+  watch_loading([&](const std::filesystem::path& library) {
+    observer.notify(event::Progress{library.empty() ? "" : "loading " + display(library)});
+  });
+  discover_installed_plugins(line.plugin_paths);
+  if (line.threads > 0) at::set_num_threads(line.threads);
   const auto plan = [&] { return make_plan({line.pipeline, line.assignments, line.targets}); };
   switch (line.command) {
     using enum CommandLine::Command;
-    case Run: run_plan(plan(), observer, line.threads); break;
+    case Run: run_plan(plan(), observer); break;
     case Check: std::cout << describe_plan(plan()); break;
-    case Stages: std::cout << (line.stage.empty() ? list_stages() : describe_stage(line.stage)); break;
+    case Stages:
+      std::cout << (line.markdown ? stage_reference() : line.name.empty() ? list_stages() : describe_stage(line.name));
+      break;
+    case Schema: std::cout << pipeline_schema(); break;
+    case Inspect: std::cout << tools::inspection(line.model, line.checkpoint, line.json); break;
+    case NewPlugin: std::cout << tools::new_plugin(line.name, private_folder()); break;
     case Init:
       std::cout << tools::first_pipeline({line.model, line.checkpoint, line.format, line.int8}, observer);
       break;

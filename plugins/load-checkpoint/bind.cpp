@@ -78,7 +78,7 @@ Names mark_absent_buffers(Model& model, const Reading& reading) {
   Names absent;
   auto weights = model.weights();
   for (auto& weight : weights) {
-    if (is_required(weight) || !weight.is_persistent || bound.contains(weight.tie)) continue;
+    if (binding::is_required(weight) || !weight.is_persistent || bound.contains(weight.tie)) continue;
     absent.push_back(weight.name);
     // Old checkpoints lack the batch counter, though it is persistent.
     weight.is_persistent = model.knows_persistence() || weight.name.ends_with("num_batches_tracked");
@@ -97,7 +97,7 @@ void require_usable(const Model& model, const Model& original) {
     // doubt.
     const auto& own = original.weight(weight.name).value;
     const bool has_second_opinion =
-        !own.is_meta() && (!is_required(weight) || identity_of(own) != identity_of(weight.value));
+        !own.is_meta() && (!binding::is_required(weight) || identity_of(own) != identity_of(weight.value));
     if (!has_second_opinion || !(weight.value.isfinite() | (weight.value == own)).all().item<bool>())
       not_finite.push_back(weight.name);
   }

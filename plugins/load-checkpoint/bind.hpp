@@ -1,8 +1,11 @@
 #pragma once
 
-#include "readings.hpp"
+#include <kiln/binding.hpp>
+#include <kiln/kiln.hpp>
 
 namespace kiln::load_checkpoint {
+
+using binding::Reading;
 
 /// Throws, with every problem, unless the reading may be loaded. Otherwise says what it leaves out.
 void judge(const Reading& reading, bool is_strict, const Context& context);

@@ -150,12 +150,12 @@ class LoadCheckpoint final : public Stage {
       const auto text = [&](std::string_view name) {
         return find(*overlay_, name) ? std::optional(to_text(*find(*overlay_, name))) : std::nullopt;
       };
-      overlay = find_reading(checkpoint, model,
-                             {.key = text("key"), .prefix = text("prefix"), .renames = rename_, .is_partial = true});
+      overlay = binding::find_reading(
+          checkpoint, model, {.key = text("key"), .prefix = text("prefix"), .renames = rename_, .is_partial = true});
       overlay->missing.clear();
     }
     const auto reading =
-        find_reading(checkpoint, model, {key_, prefix_, rename_, overlay ? &*overlay : nullptr, !strict_});
+        binding::find_reading(checkpoint, model, {key_, prefix_, rename_, overlay ? &*overlay : nullptr, !strict_});
     judge(reading, strict_, context);
     bind_weights(model, reading);
     context.metric("weights_loaded", {std::ssize(reading.recipes)});

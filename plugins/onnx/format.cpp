@@ -6,6 +6,7 @@
 
 #include <kiln/staging.hpp>
 
+#include "emit/read.hpp"
 #include "emit/session.hpp"
 #include "export.hpp"
 
@@ -36,6 +37,24 @@ IValue as_result(const Values& tensors, const IValue& place) {
   return items;
 }
 
+NamedTensors weights_of(const StoredModel& model) {
+  NamedTensors tensors;
+  for (const auto& [name, value] : model.initializers) tensors.emplace_back(name, tensor_of(value));
+  return tensors;
+}
+
+std::vector<Contents::Port> listed_ports(const std::vector<StoredModel::Port>& stored) {
+  std::vector<Contents::Port> ports;
+  for (const auto& [name, type, shape] : stored) {
+    std::vector<Dimension> sizes;
+    for (const auto& dim : shape.value_or(Shape()))
+      sizes.push_back(dim.size ? Dimension{.offset = *dim.size}
+                               : Dimension{.axis = dim.symbol.empty() ? "?" : dim.symbol});
+    ports.push_back({name, type, shape ? std::optional(sizes) : std::nullopt});
+  }
+  return ports;
+}
+
 class ReopenedOnnx final : public Artifact {
  public:
   ReopenedOnnx(const Context& context, fs::path path)
@@ -62,11 +81,7 @@ class ReopenedOnnx final : public Artifact {
     });
   }
 
-  NamedTensors weights() const override {
-    NamedTensors tensors;
-    for (const auto& [name, value] : read_initializers(path_)) tensors.emplace_back(name, tensor_of(value));
-    return tensors;
-  }
+  NamedTensors weights() const override { return weights_of(read_model(path_).value()); }
 
   /// Runs a copy of the file that also gives every intermediate value, beside the model.
   std::string first_difference(const Example& example, double tolerance) const override {
@@ -131,6 +146,18 @@ class OnnxFormat final : public Format {
       if (std::string_view(error.what()).find("is not a registered") == std::string_view::npos) throw;
       throw Error(error.what(), "name the library of that kernel in `runtime_libraries` of the `onnx` stage");
     }
+  }
+
+  std::optional<Contents> inspect(const fs::path& path) const override {
+    const auto model = read_model(path);
+    if (!model) return std::nullopt;
+    Contents contents{.methods = {{"graph", listed_ports(model->inputs), listed_ports(model->outputs)}},
+                      .weights = weights_of(*model),
+                      .operators = model->operators};
+    for (const auto& [domain, version] : model->opsets)
+      contents.entries.emplace_back(child_name("opset", domain), Literal{version});
+    for (const auto& [key, text] : model->metadata) contents.entries.emplace_back(key, Literal{text});
+    return contents;
   }
 };
 

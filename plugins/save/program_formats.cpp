@@ -27,6 +27,16 @@ class ReopenedModel final : public Artifact {
   EntryPoint entry_;
 };
 
+/// Neither format says what shapes its methods take and give, which the next version's `compatible` must know.
+Metadata with_signature(const Context& context, const SaveOptions& options) {
+  auto files = options.metadata;
+  if (!options.will_verify) return files;
+  const auto entry = context.model().locate(context.entry_point());
+  files[signature_file] =
+      signature_text(child_name(entry.layer, entry.method), context.reference(), context.examples());
+  return files;
+}
+
 /// Returns whether any layer has the method.
 bool call_on_each_layer(const jit::Module& module, const std::string& name) {
   bool found = false;
@@ -56,7 +66,8 @@ class TorchScript final : public Format {
       file.write({static_cast<const char*>(data), size});
       return size;
     };
-    jit::ExportModule(module, sink, {options.metadata.begin(), options.metadata.end()});
+    const auto extra_files = with_signature(context, options);
+    jit::ExportModule(module, sink, {extra_files.begin(), extra_files.end()});
     file.close();
   }
 
@@ -90,7 +101,7 @@ class Pt2 final : public Format {
   }
 
   void write(Context& context, const SaveOptions& options, const fs::path& path) const override {
-    write_pt2(path, context.model(), options.metadata);
+    write_pt2(path, context.model(), with_signature(context, options));
   }
 
   std::unique_ptr<Artifact> reopen(Context& context, const SaveOptions& /*options*/,

@@ -50,6 +50,7 @@ class Save final : public Stage {
     if (find(options_.extra, options_.key))
       review.error("extra", std::format("`extra` would replace the weights under `{}`", options_.key),
                    "choose another name");
+    options_.will_verify = verify_;
     is_mode_chosen_ = review.has("mode");
 
     if (!format_name_) format_name_ = registry::name_for_alias("format", path_.extension());

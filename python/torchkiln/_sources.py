@@ -93,6 +93,8 @@ def _from_transformers(name: str, arguments: Mapping[str, Any]) -> Source:
     model, loading = saved_as.from_pretrained(name, **{"dtype": torch.float32, **arguments}, output_loading_info=True)
     if loading["missing_keys"]:
         print(f"warning: {name} lacks {sorted(loading['missing_keys'])}, which stay random", file=sys.stderr)
+        for key in loading["missing_keys"]:
+            model.state_dict()[key].nan_to_num_()  # Some are left as whatever the memory held.
     batch = _transformers_batch(model, name)
     if config.is_encoder_decoder and "decoder_input_ids" in inspect.signature(model.forward).parameters:
         batch["decoder_input_ids"] = torch.randint(config.get_text_config(decoder=True).vocab_size, (2, 5))

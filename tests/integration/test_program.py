@@ -48,7 +48,7 @@ def test_nothing_links_python_and_the_supervisor_links_no_libtorch():
 
 
 def test_dev_says_how_to_get_an_installer(tmp_path):
-    for tool in ("bash", "dirname", "grep", "sha256sum", "cut", "cat"):
+    for tool in ("bash", "dirname", "grep", "sha256sum", "cut", "cat", "mkdir", "flock"):
         os.symlink(shutil.which(tool), tool)
     done = subprocess.run(
         [ROOT / "dev", "build"], env={"PATH": tmp_path, "HOME": tmp_path}, capture_output=True, text=True
@@ -188,3 +188,14 @@ def test_plugin_paths(kiln):
 )
 def test_a_plugin_is_refused_before_its_code_runs(kiln, name, saying):
     kiln.refuse(stage("foreign"), plugins=[TEST_PLUGINS / name], status=2, saying=saying)
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "saying"),
+    [
+        ("missing_symbol", 2, ["missing_symbol.so: it needs the symbol `never_defined(int)`"]),
+        ("crash_on_load", 1, ["crashed with signal 6", "while loading", "crash_on_load.so"]),
+    ],
+)
+def test_a_plugin_that_cannot_be_loaded_is_named(kiln, name, status, saying):
+    kiln.refuse(stage(name), plugins=[TEST_PLUGINS / f"{name}.so"], status=status, saying=saying)

@@ -40,13 +40,6 @@ void sweep(proto::GraphProto& graph, std::set<std::string>& live) {
   keep_if(*graph.mutable_value_info(), [&](const auto& info) { return live.contains(info.name()); });
 }
 
-void count_operators(const proto::GraphProto& graph, std::map<std::string, std::int64_t>& counts) {
-  for (const auto& node : graph.node()) {
-    ++counts[child_name(node.domain(), node.op_type())];
-    for (const auto& attribute : node.attribute()) count_operators(attribute.g(), counts);
-  }
-}
-
 }  // namespace
 
 Draft::Draft(proto::ModelProto model, std::vector<std::pair<std::string, Value>> initializers,
@@ -86,11 +79,7 @@ Draft Draft::exposing(const std::vector<std::string>& names) const {
   return {std::move(model), initializers_, checks_};
 }
 
-std::map<std::string, std::int64_t> Draft::operators() const {
-  std::map<std::string, std::int64_t> counts;
-  count_operators(model_->graph(), counts);
-  return counts;
-}
+std::map<std::string, std::int64_t> Draft::operators() const { return count_operators(model_->graph()); }
 
 std::vector<std::string> Draft::listing() const {
   Names lines;

@@ -47,7 +47,4 @@ class Draft {
   std::set<std::string> checks_;
 };
 
-/// The initializers of a file that a draft wrote.
-std::vector<std::pair<std::string, Value>> read_initializers(const std::filesystem::path& path);
-
 }  // namespace kiln::onnx

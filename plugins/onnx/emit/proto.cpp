@@ -4,6 +4,7 @@
 #include <array>
 
 #include <kiln/overloaded.hpp>
+#include <kiln/text.hpp>
 
 namespace kiln::onnx {
 
@@ -100,6 +101,17 @@ void add_subgraph(proto::NodeProto& node, const std::string& attribute, proto::G
   added.set_type(proto::AttributeProto::GRAPH);
   graph.set_name(attribute);
   *added.mutable_g() = std::move(graph);
+}
+
+std::map<std::string, std::int64_t> count_operators(const proto::GraphProto& graph) {
+  std::map<std::string, std::int64_t> counts;
+  for (const auto& node : graph.node()) {
+    ++counts[child_name(node.domain(), node.op_type())];
+    for (const auto& attribute : node.attribute()) {
+      for (const auto& [name, count] : count_operators(attribute.g())) counts[name] += count;
+    }
+  }
+  return counts;
 }
 
 proto::ModelProto model_proto(std::int64_t opset) {

@@ -3,6 +3,7 @@
 // Values and operations as the ONNX library's protobuf classes.
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,9 @@ proto::TensorProto tensor_proto(const Value& constant);
 /// The operator and its attributes, with no inputs or outputs yet.
 proto::NodeProto node_proto(const Operation& operation);
 void add_subgraph(proto::NodeProto& node, const std::string& attribute, proto::GraphProto graph);
+
+/// The nodes of each operator, in subgraphs too.
+std::map<std::string, std::int64_t> count_operators(const proto::GraphProto& graph);
 
 /// An empty model of the oldest IR version that has the opset.
 proto::ModelProto model_proto(std::int64_t opset);

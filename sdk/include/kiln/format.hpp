@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
+#include <kiln/contents.hpp>
 #include <kiln/data_files.hpp>
 #include <kiln/model.hpp>
 
 namespace kiln {
 
 class Context;
-class Examples;
 
 /// What `save` was asked to write, beyond the model.
 struct SaveOptions {
@@ -21,6 +21,7 @@ struct SaveOptions {
   std::string key;
   Names keep;
   Literal::Table extra;
+  bool will_verify = false;
 };
 
 /// Written bytes, opened again in the runtime that will serve them.
@@ -60,6 +61,9 @@ class Format {
   virtual void write(Context& context, const SaveOptions& options, const std::filesystem::path& path) const = 0;
   virtual std::unique_ptr<Artifact> reopen(Context& context, const SaveOptions& options,
                                            const std::filesystem::path& path) const = 0;
+
+  /// What a file holds, for `kiln inspect` and `compatible`. Nothing if it is not of this format.
+  virtual std::optional<Contents> inspect(const std::filesystem::path& /*path*/) const { return std::nullopt; }
 };
 
 /// The persistent weights under the names that PyTorch would give them.

@@ -21,6 +21,9 @@ struct Bytes {
 /// Maps a whole file. The pages are private, so no write can reach the file.
 Bytes map_file(const std::filesystem::path& path);
 
+/// A file that another file names. It is an error if that leads out of the folder.
+std::filesystem::path file_within(const std::filesystem::path& folder, const std::string& name);
+
 /// Maps a file on a reader's behalf. A context's opener also records the file as a source of the run.
 using FileOpener = std::function<Bytes(const std::filesystem::path&)>;
 

@@ -41,4 +41,6 @@ class OutputFile {
   int error_ = 0;
 };
 
+void write_file(const std::filesystem::path& path, std::string_view bytes);
+
 }  // namespace kiln

@@ -17,6 +17,13 @@ Bytes Bytes::owning(std::string bytes) {
   return {*owner, owner};
 }
 
+std::filesystem::path file_within(const std::filesystem::path& folder, const std::string& name) {
+  const auto relative = std::filesystem::path(name).lexically_normal();
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == "..")
+    throw Error("it names the file `" + name + "`, which is outside its folder");
+  return folder / relative;
+}
+
 Bytes map_file(const std::filesystem::path& path) {
   const Descriptor file(path);
   struct stat status{};

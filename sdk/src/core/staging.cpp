@@ -71,4 +71,10 @@ void OutputFile::close() {
   if (error_ != 0) throw file_error("write", path_.filename(), error_);
 }
 
+void write_file(const fs::path& path, std::string_view bytes) {
+  OutputFile file(path);
+  file.write(bytes);
+  file.close();
+}
+
 }  // namespace kiln

@@ -29,24 +29,17 @@ fs::path weights_in(const fs::path& folder) {
 }
 
 /// The names of the tensors in each shard.
-std::map<std::string, Names> parse_index(const Bytes& index) {
+std::map<fs::path, Names> parse_index(const Bytes& index, const fs::path& folder) {
   const auto json = nlohmann::json::parse(index.view, nullptr, /*allow_exceptions=*/false);
   if (!json.contains("weight_map")) throw Error("it starts as JSON, but is no index of shards with a `weight_map`");
-  std::map<std::string, Names> shards;
-  for (const auto& [key, file] : json["weight_map"].items()) {
-    const auto name = fs::path(file.get<std::string>()).lexically_normal();
-    if (name.empty() || name.is_absolute() || *name.begin() == "..") {
-      throw Error(std::format("it names the shard `{}`, which is outside its folder", name.string()));
-    }
-    shards[name].push_back(key);
-  }
+  std::map<fs::path, Names> shards;
+  for (const auto& [key, file] : json["weight_map"].items()) shards[file_within(folder, file)].push_back(key);
   return shards;
 }
 
 Datum read_shards(const fs::path& index_path, const Bytes& index, const FileOpener& open) {
   Datum::Mapping joined;
-  for (const auto& [name, keys] : reading(index_path, [&] { return parse_index(index); })) {
-    const auto path = index_path.parent_path() / name;
+  for (const auto& [path, keys] : reading(index_path, [&] { return parse_index(index, index_path.parent_path()); })) {
     const auto file = open(path);
     const auto shard = reading(path, [&] { return read_data(file); });
     const auto members = shard.members();

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string_view>
 
-#include <kiln/datum.hpp>
+#include <kiln/data_files.hpp>
 #include <kiln/error.hpp>
 #include <kiln/mapped_file.hpp>
 
@@ -36,6 +36,7 @@ Datum read_shapes(const Bytes& pickled);
 Datum read_legacy(const Bytes& file);
 Datum read_plain_pickle(const Bytes& file);
 Datum read_safetensors(const Bytes& file);
+Metadata read_safetensors_metadata(const Bytes& file);
 Datum read_npy(const Bytes& file);
 Datum read_npz(const ZipArchive& archive);
 

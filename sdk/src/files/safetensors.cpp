@@ -74,6 +74,11 @@ Datum read_safetensors(const Bytes& file) {
   }
 }
 
+Metadata read_safetensors_metadata(const Bytes& file) {
+  const auto metadata = json::parse(Cursor(file.view).counted<std::uint64_t>())["__metadata__"];
+  return metadata.is_object() ? metadata.get<Metadata>() : Metadata();
+}
+
 void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors, Metadata metadata) {
   NamedTensors stored;
   std::map<TensorIdentity, std::string> first_names;

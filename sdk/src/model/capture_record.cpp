@@ -10,13 +10,8 @@ namespace kiln {
 namespace {
 
 constexpr int newest_record = 1;
-
-std::optional<Bytes> extra_file(const ZipArchive& archive, const std::string& name) {
-  for (const auto* folder : {"extra/", "extra_files/"}) {
-    if (archive.contains(folder + name)) return archive.read(folder + name);
-  }
-  return std::nullopt;
-}
+constexpr const char* record_file = "kiln.json";
+constexpr const char* samples_file = "kiln-samples.pt";
 
 RecordedInput read_recorded_input(const Json& entry, const Datum* samples) {
   RecordedInput input{.spec = {.name = entry.at("name")}};
@@ -25,9 +20,7 @@ RecordedInput read_recorded_input(const Json& entry, const Datum* samples) {
     return input;
   }
   input.spec.dtype = entry.at("dtype");
-  auto& shape = input.spec.shape.emplace();
-  for (const auto& size : entry.at("shape"))
-    shape.push_back(size.is_string() ? Dimension{.axis = size} : Dimension{.offset = size});
+  input.spec.shape = entry.at("shape").get<std::vector<Dimension>>();
   const Datum* sample = samples ? samples->find(input.spec.name) : nullptr;
   if (sample && sample->as<at::Tensor>()) {
     input.sample = *sample->as<at::Tensor>();
@@ -52,12 +45,25 @@ CaptureRecord parse_record(const Json& json, const Datum& samples) {
 
 }  // namespace
 
+std::map<std::string, Bytes> extra_files(const ZipArchive& archive) {
+  std::map<std::string, Bytes> files;
+  for (const auto& name : archive.names()) {
+    if (name.starts_with("extra/") || name.starts_with("extra_files/"))
+      files[name.substr(name.find('/') + 1)] = archive.read(name);
+  }
+  return files;
+}
+
+bool is_part_of_record(const std::string& extra_file) {
+  return extra_file == record_file || extra_file == samples_file;
+}
+
 std::optional<CaptureRecord> read_capture_record(const ZipArchive& archive) {
-  const auto text = extra_file(archive, "kiln.json");
-  if (!text) return std::nullopt;
-  const auto samples = extra_file(archive, "kiln-samples.pt");
+  const auto files = extra_files(archive);
+  if (!files.contains(record_file)) return std::nullopt;
   try {
-    return parse_record(Json::parse(text->view), samples ? read_data(*samples) : Datum());
+    return parse_record(Json::parse(files.at(record_file).view),
+                        files.contains(samples_file) ? read_data(files.at(samples_file)) : Datum());
   } catch (const Json::exception& error) {
     throw Error(std::format("its capture record is damaged: {}", error.what()), "capture the model again");
   }

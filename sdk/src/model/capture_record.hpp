@@ -20,6 +20,10 @@ struct CaptureRecord {
   std::map<std::string, std::vector<RecordedInput>> inputs;  ///< By method.
 };
 
+/// The files that were saved along with a TorchScript module or an exported program.
+std::map<std::string, Bytes> extra_files(const ZipArchive& archive);
+bool is_part_of_record(const std::string& extra_file);
+
 /// Nothing if the file was made in another way.
 std::optional<CaptureRecord> read_capture_record(const ZipArchive& archive);
 

@@ -3,11 +3,15 @@
 #include <map>
 #include <string>
 
+#include <kiln/datum.hpp>
 #include <kiln/kernels.hpp>
 
 namespace kiln {
 
 /// Replaces a call whose matrices are all quantized by LibTorch's dynamic kernel, and adds its packed weights.
 void lower_if_quantized(const graph::KernelCall& call, const Model& model, std::map<std::string, c10::IValue>& packed);
+
+/// The tensors inside the packed attributes of a loaded module, which are no parameters or buffers.
+NamedTensors packed_weights(const torch::jit::Module& module);
 
 }  // namespace kiln

@@ -120,10 +120,7 @@ void write_pt2(const std::filesystem::path& path, const Model& model, const Meta
   zip.add("data/sample_inputs/model.pt", was_elsewhere ? "" : program.sample_inputs.view);
 
   auto extra = metadata;
-  for (const auto& name : program.archive.names()) {
-    if (name.starts_with("extra/") || name.starts_with("extra_files/"))
-      extra.emplace(name.substr(name.find('/') + 1), program.archive.read(name).view);
-  }
+  for (const auto& [name, content] : extra_files(program.archive)) extra.emplace(name, content.view);
   for (const auto& [name, content] : extra) zip.add("extra/" + name, content);
   zip.add("archive_format", "pt2");
   zip.add("archive_version", "0");

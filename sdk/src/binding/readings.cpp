@@ -1,11 +1,14 @@
 // Finds where in a checkpoint the weights are, and which prefix either side adds to their names.
-#include "readings.hpp"
-
 #include <algorithm>
 #include <format>
 #include <set>
 
-namespace kiln::load_checkpoint {
+#include <kiln/error.hpp>
+#include <kiln/tensors.hpp>
+
+#include "binding/stored_weights.hpp"
+
+namespace kiln::binding {
 namespace {
 
 /// A dictionary of the checkpoint that holds tensors.
@@ -142,6 +145,8 @@ class Finder {
       }
     }
 
+    reading.spellings = unused;
+
     std::set<std::string> bound_ties;
     for (std::size_t i = 0; i < names_.size(); ++i) {
       const Weight& weight = model_.weights()[i];
@@ -273,4 +278,4 @@ Reading find_reading(const Datum& checkpoint, const Model& model, const Search& 
   return chosen;
 }
 
-}  // namespace kiln::load_checkpoint
+}  // namespace kiln::binding

@@ -1,11 +1,12 @@
-#include "stored_weights.hpp"
+#include "binding/stored_weights.hpp"
 
 #include <algorithm>
 #include <format>
 
+#include <kiln/error.hpp>
 #include <kiln/reparametrization.hpp>
 
-namespace kiln::load_checkpoint {
+namespace kiln::binding {
 namespace {
 
 using Tensors = std::vector<at::Tensor>;
@@ -61,4 +62,4 @@ at::Tensor follow(const Recipe& recipe, const StoredWeights& stored) {
   }
 }
 
-}  // namespace kiln::load_checkpoint
+}  // namespace kiln::binding

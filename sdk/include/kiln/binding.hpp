@@ -1,13 +1,28 @@
 #pragma once
 
+// How the keys of a checkpoint bind to the weights of a model.
+
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "stored_weights.hpp"
+#include <kiln/datum.hpp>
+#include <kiln/model.hpp>
 
-namespace kiln::load_checkpoint {
+namespace kiln::binding {
+
+/// A checkpoint's entries under the names that the model would use.
+using StoredWeights = std::map<std::string, const Datum*>;
+
+/// How to get one of the model's weights from a checkpoint.
+struct Recipe {
+  Names keys;                                                         ///< The first has the weight's shape.
+  std::function<at::Tensor(const std::vector<at::Tensor>&)> combine;  ///< Empty if the first key is the weight.
+};
+
+at::Tensor follow(const Recipe& recipe, const StoredWeights& stored);
 
 /// One way to take a checkpoint for the model's weights, and how well it fits.
 struct Reading {
@@ -16,7 +31,8 @@ struct Reading {
   std::string model_prefix;
 
   StoredWeights stored;
-  std::map<std::string, Recipe> recipes;  ///< By the model's names.
+  std::map<std::string, std::string> spellings;  ///< The checkpoint's own key for each of those.
+  std::map<std::string, Recipe> recipes;         ///< By the model's names.
   Names missing;
   Names unexpected;
   Names mis_shaped;  ///< Sentences, with both shapes.
@@ -40,4 +56,4 @@ Reading find_reading(const Datum& checkpoint, const Model& model, const Search& 
 /// Whether a checkpoint must have the weight. TorchScript forgets which buffers were not persistent.
 bool is_required(const Weight& weight);
 
-}  // namespace kiln::load_checkpoint
+}  // namespace kiln::binding

@@ -1,0 +1,27 @@
+#include <kiln/engine.hpp>
+
+#include "config/plan.hpp"
+#include "loader/plugins.hpp"
+#include "runner/runner.hpp"
+
+namespace kiln {
+
+std::vector<Outcome> run_pipeline(const RunRequest& request, Observer& observer) {
+  discover_installed_plugins(request.plugin_paths);
+  std::vector<Outcome> outcomes;
+  const auto plan = std::make_shared<Plan>(make_plan({request.pipeline, request.assignments, request.targets}));
+  const auto keep = [&](const std::string& target, const Context& context) {
+    outcomes.push_back({target, context, plan});
+  };
+  if (const auto failure = run_plan(*plan, observer, keep)) throw Error(failure->text, {}, failure->status);
+  return outcomes;
+}
+
+std::vector<Outcome> run_pipeline(const RunRequest& request) {
+  static struct : Observer {
+    void notify(const Event& /*event*/) override {}
+  } nobody;
+  return run_pipeline(request, nobody);
+}
+
+}  // namespace kiln

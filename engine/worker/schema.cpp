@@ -1,0 +1,124 @@
+#include "worker/schema.hpp"
+
+#include <kiln/json.hpp>
+#include <kiln/registry.hpp>
+
+#include "config/plan.hpp"
+
+namespace kiln {
+namespace {
+
+// What the engine reads itself. A test holds these keys against those that `kiln check` accepts.
+constexpr auto frame = R"({
+  "$schema": "http://json-schema.org/draft-07/schema#",
+  "title": "A kiln pipeline",
+  "type": "object",
+  "additionalProperties": false,
+  "properties": {
+    "name": {"description": "What logs and metrics call the pipeline.", "type": "string"},
+    "seed": {"description": "The same seed and sources give the same bytes.", "type": "integer", "minimum": 0},
+    "vars": {"description": "Values for ${name}, which --set overrides.", "type": "object"},
+    "axes": {"description": "The example size of each dynamic axis, or both of its sizes.", "type": "object",
+             "additionalProperties": {"type": ["integer", "array", "string"]}},
+    "plugins": {"description": "More plugin files or folders.", "type": ["array", "string"], "items": {"type": "string"}},
+    "op_libraries": {"description": "Libraries of custom operators that the model needs.", "type": ["array", "string"],
+                     "items": {"type": "string"}},
+    "input": {"description": "The example inputs.", "type": "array", "items": {"$ref": "#/definitions/input"}},
+    "stage": {"description": "The stages that all targets share.", "type": "array", "items": {"$ref": "#/definitions/stage"}},
+    "target": {"description": "Each goes on from the shared stages, on its own copy.", "type": "array",
+               "items": {"$ref": "#/definitions/target"}}
+  },
+  "definitions": {
+    "variable": {"type": "string", "pattern": "\\$\\{.+\\}"},
+    "input": {
+      "type": "object", "additionalProperties": false, "required": ["name"],
+      "properties": {
+        "name": {"description": "The argument that it is for.", "type": "string"},
+        "shape": {"description": "Sizes, and names for dynamic axes.", "type": "array", "items": {"type": ["integer", "string"]}},
+        "dtype": {"description": "The type of its elements.", "type": "string"},
+        "range": {"description": "Of generated values, upper end excluded.", "type": "array", "minItems": 2, "maxItems": 2},
+        "file": {"description": "A real batch: .npy, .npz, safetensors or torch.save.", "type": "string"},
+        "key": {"description": "The entry of the file, if not the input's name.", "type": "string"},
+        "value": {"description": "A literal: text, numbers or nested lists."}
+      }
+    },
+    "target": {
+      "type": "object", "additionalProperties": false, "required": ["name", "stage"],
+      "properties": {
+        "name": {"description": "What --target and the report call it.", "type": "string"},
+        "enabled": {"description": "Whether it runs.", "type": "boolean"},
+        "stage": {"description": "Its own stages.", "type": "array", "items": {"$ref": "#/definitions/stage"}}
+      }
+    }
+  }
+})";
+
+Json type_schema(OptionType type) {
+  switch (type) {
+    case OptionType::Boolean: return {{"type", "boolean"}};
+    case OptionType::Integer: return {{"type", "integer"}};
+    case OptionType::Number:
+    case OptionType::CountOrFraction: return {{"type", "number"}};
+    case OptionType::Text:
+    case OptionType::Path: return {{"type", "string"}};
+    case OptionType::TextList: return {{"type", {"array", "string"}}, {"items", {{"type", "string"}}}};
+    case OptionType::IntegerList: return {{"type", "array"}, {"items", {{"type", {"integer", "string"}}}}};
+    case OptionType::Inputs: return {{"type", {"object", "array"}}, {"items", {{"$ref", "#/definitions/input"}}}};
+    case OptionType::Table: break;
+  }
+  return {{"type", "object"}};
+}
+
+Json option_schema(const Option& option) {
+  auto schema = type_schema(option.type);
+  schema["description"] = option.help;
+  if (option.default_value) schema["default"] = *option.default_value;
+  if (option.minimum) schema["minimum"] = *option.minimum;
+  if (option.maximum) schema["maximum"] = *option.maximum;
+  if (option.allowed.empty()) return schema;
+  if (option.type == OptionType::Text) schema["enum"] = option.allowed;
+  if (option.type == OptionType::TextList) schema["items"]["enum"] = option.allowed;
+  if (option.type != OptionType::Table) return schema;
+  for (const auto& key : option.allowed) schema["properties"][key] = Json::object();
+  schema["additionalProperties"] = false;
+  return schema;
+}
+
+/// Any value may be written as "${name}".
+void allow_variables(Json& table) {
+  for (auto& property : table["properties"]) {
+    const bool is_free_text = !property.contains("enum") && property.value("type", Json("string")) == "string";
+    if (is_free_text) continue;
+    property = {{"description", property["description"]}, {"anyOf", {property, {{"$ref", "#/definitions/variable"}}}}};
+  }
+}
+
+Json stage_schema(const std::string& name, const Json& enabled) {
+  const Step step(name);
+  Json schema{{"type", "object"}, {"additionalProperties", false}, {"required", {"use"}}};
+  for (const auto& option : step.declaration->options()) {
+    schema["properties"][option.name] = option_schema(option);
+    if (option.is_required) schema["required"].push_back(option.name);
+  }
+  allow_variables(schema);
+  schema["properties"]["use"] = {{"description", step.declaration->summary()}, {"const", name}};
+  schema["properties"]["enabled"] = enabled;
+  return schema;
+}
+
+}  // namespace
+
+std::string pipeline_schema() {
+  auto schema = Json::parse(frame);
+  schema["definitions"]["input"]["properties"]["dtype"]["enum"] = input_dtypes();
+  for (Json* table : {&schema, &schema["definitions"]["input"], &schema["definitions"]["target"]})
+    allow_variables(*table);
+  auto stages = Json::array();
+  for (const auto& name : registry::names("stage"))
+    stages.push_back(stage_schema(name, schema["definitions"]["target"]["properties"]["enabled"]));
+  stages.push_back({{"required", {"use"}}, {"properties", {{"use", {{"$ref", "#/definitions/variable"}}}}}});
+  schema["definitions"]["stage"]["oneOf"] = stages;
+  return dump(schema, 2) + "\n";
+}
+
+}  // namespace kiln

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.25)
+project(kiln-examples LANGUAGES CXX)
+
+find_package(kiln REQUIRED)
+# One library may provide several things.
+kiln_add_plugin(examples round_weights.cpp outliers_first.cpp tanh_by_sigmoid.cpp raw_weights.cpp)

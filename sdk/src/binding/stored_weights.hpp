@@ -1,0 +1,10 @@
+#pragma once
+
+#include <kiln/binding.hpp>
+
+namespace kiln::binding {
+
+/// Looks for a weight under its own name, under an older spelling, or pruned, weight-normed or spectral-normed.
+std::optional<Recipe> find_recipe(const std::string& name, const StoredWeights& stored, std::string_view layer_type);
+
+}  // namespace kiln::binding

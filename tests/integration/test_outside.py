@@ -1,0 +1,152 @@
+"""An installed kiln, as the author of a plugin or of a program meets it: from outside the tree."""
+
+import os
+import re
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+import numpy
+import pytest
+import torch
+from harness import BUILD, ROOT, Function, assert_agrees, capture, load, save, stage, target
+from onnx_harness import Served, error_of
+from torch import nn
+
+# They share one installation, and so one process.
+pytestmark = pytest.mark.xdist_group("outside")
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def with_compiler(*command, **options):
+    return run(ROOT / "dev", "exec", *command, **options)
+
+
+def build(source, binary, prefix):
+    with_compiler("cmake", "-S", source, "-B", binary, "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    with_compiler("cmake", "--build", binary, "--parallel", "2")
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installation")
+    with_compiler("cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")
+
+
+def assert_exports_alone(prefix):
+    pipelines = prefix / "share/kiln/pipelines"
+    for name in ("quickstart", "all-stages"):
+        assert "verified: outputs" in run(
+            prefix / "bin/kiln", "run", pipelines / f"{name}.toml", "--set=out=out", env={}
+        )
+    assert Served(next(Path("out").glob("*.onnx")))(torch.rand(3, 1, 8, 8))[0].shape == (3, 10)
+
+
+def test_a_moved_installation_needs_nothing_of_the_checkout(prefix):
+    assert_exports_alone(prefix)
+    assert str(ROOT) not in run("ldd", *prefix.glob("lib/kiln/plugins/*.so"), prefix / "lib/kiln/kiln-worker")
+    assert not [path for path in prefix.rglob("*") if path.is_symlink()]
+
+
+def test_a_new_plugin_builds_passes_its_test_and_runs(prefix):
+    kiln = prefix / "bin/kiln"
+    run(kiln, "new-plugin", "clip-all")
+    os.chdir("clip-all")
+    assert len(Path("stage.cpp").read_text().splitlines()) < 40
+    build(".", "build", prefix)
+    assert "100% tests passed" in with_compiler("ctest", "--test-dir", "build")
+    run(kiln, "run", "pipeline.toml", "--plugin-path", "build", env={})
+    expected = torch.jit.load("tiny.pt")
+    for weight in expected.parameters():
+        weight.data.clamp_(-1, 1)
+    assert_agrees(torch.jit.load("out/model.pt"), expected, torch.randn(5, 8))
+
+
+@pytest.mark.parametrize(
+    ("name", "saying"), [("9 lives", "cannot name"), ("prune", "already a stage"), ("mine", "exists")]
+)
+def test_names_that_a_new_plugin_cannot_have(kiln, name, saying):
+    Path("mine/work").mkdir(parents=True)
+    result = kiln.call("new-plugin", name)
+    assert (result.status, saying in result.stderr, os.listdir()) == (2, True, ["mine"])
+
+
+def test_the_examples_of_the_manual(kiln, prefix):
+    build(shutil.copytree(ROOT / "examples/plugins", "source"), "built", prefix)
+    model = Function(lambda m, x: m.layer(x).tanh(), layer=nn.Linear(8, 8))
+    capture(model, torch.ones(2, 8), "traced")
+    rounding = stage("round-weights", weight="layer.weight")
+    targets = [
+        target("rounded", rounding, save("rounded.pt"), save("rounded.raw")),
+        target("pruned", stage("prune", pruning_fn="outliers_first", amount=3), stage("remove-reparam"), save()),
+        target("onnx", stage("onnx"), save("out.onnx")),
+    ]
+    kiln.run(load(), target=targets, plugins=["built"])
+
+    weight, served, x = model.layer.weight.detach(), Served("out.onnx"), torch.randn(2, 8)
+    assert torch.equal(torch.jit.load("rounded.pt").layer.weight, (weight * 8).round() / 8)
+    assert numpy.array_equal(numpy.fromfile("rounded.raw", "f4")[:64], (weight * 8).round().flatten() / 8)
+    removed = (torch.jit.load("out.pt").layer.weight == 0).flatten().nonzero().flatten()
+    assert set(removed.tolist()) == set((weight - weight.mean()).abs().flatten().topk(3).indices.tolist())
+    assert "Tanh" not in served.operators and error_of(served(x), model(x)) < 1e-5
+
+    undone = load(), rounding, stage("amp-init", opt_level="O0"), stage("quantize"), save("int8.pt")
+    kiln.refuse(*undone, plugins=["built"], status=3, saying="the check `rounded weights` failed")
+
+
+def test_the_engine_as_a_library(prefix):
+    from sklearn.datasets import load_digits
+
+    build(shutil.copytree(ROOT / "examples/library", "source"), "built", prefix)
+    images = torch.tensor(load_digits().images[:40], dtype=torch.float32)[:, None] / 16
+    numpy.save("images.npy", images)
+    printed = run("built/classify", ROOT / "pipelines/quickstart.toml", "images.npy", "out=out", env={})
+    assert list(map(int, printed.split())) == torch.jit.load("out/digits.pt")(images).argmax(1).tolist()
+    failed = subprocess.run(["built/classify", ROOT / "pipelines/quickstart.toml", "images.npy", "to=out"])
+    assert failed.returncode == 2
+
+
+def test_the_manual_quotes_the_examples():
+    def squeezed(text):
+        return " ".join(text.split())
+
+    folders = ("examples/plugins", "examples/library", "sdk/template")
+    sources = squeezed("".join(path.read_text() for name in folders for path in (ROOT / name).glob("*.cpp")))
+    quotes = re.findall(r"(?s)```cpp\n(.*?)```", (ROOT / "docs/plugins.md").read_text())
+    assert len(quotes) >= 5
+    assert [quote for quote in quotes if squeezed(quote) not in sources] == []
+
+
+@pytest.mark.slow
+def test_the_archive_needs_nothing_outside_itself():
+    run(ROOT / "dev", "package")
+    with tarfile.open(next((ROOT / "dist").glob("*.tar.gz"))) as archive:
+        archive.extractall("unpacked", filter="data")
+    [tree] = Path("unpacked").resolve().iterdir()
+    assert_exports_alone(tree)
+    linked = re.findall(r"=> (\S+)", run("ldd", tree / "bin/kiln", *tree.glob("lib/kiln/plugins/*.so"), env={}))
+    assert all(path.startswith(str(tree)) or re.search(r"/lib(c|m|dl|rt|pthread)\.so", path) for path in linked)
+    assert any((tree / "share/kiln/licences/libtorch").iterdir())
+
+
+@pytest.mark.slow
+def test_fetching_from_a_git_url(kiln):
+    kiln.call("new-plugin", "fetched")
+    project = Path("fetched/CMakeLists.txt")
+    fetching = (
+        f"FetchContent_Declare(kiln GIT_REPOSITORY {ROOT.as_uri()} GIT_TAG main)\nFetchContent_MakeAvailable(kiln)"
+    )
+    project.write_text(project.read_text().replace("find_package(kiln REQUIRED)", f"include(FetchContent)\n{fetching}"))
+    build("fetched", "built", "")
+    assert "100% tests passed" in with_compiler("ctest", "--test-dir", "built")
+    for component in ([], ["--component", "bundle"]):
+        with_compiler("cmake", "--install", "built", "--prefix", Path("installed").resolve(), *component)
+    shutil.rmtree("built")
+    assert_exports_alone(Path("installed").resolve())

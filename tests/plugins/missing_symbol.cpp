@@ -1,0 +1,16 @@
+// A plugin that needs a function which no library has.
+#include <kiln/plugin.hpp>
+#include <kiln/stage.hpp>
+
+void never_defined(int argument);
+
+namespace {
+
+class Incomplete final : public kiln::Stage {
+  void declare(kiln::Declaration& /*stage*/) override {}
+  void run(kiln::Context& /*context*/) override { never_defined(0); }
+};
+
+}  // namespace
+
+KILN_PLUGIN(Incomplete, "missing_symbol")
