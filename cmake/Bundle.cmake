@@ -1,5 +1,5 @@
 # Copies into an installed tree every library that it needs, short of the C library, and points it at the copies.
-cmake_policy(VERSION 3.25)
+cmake_policy(VERSION 3.25...4.3)
 get_filename_component(prefix "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}" ABSOLUTE)
 if(NOT EXISTS ${prefix}/bin/kiln)
   message(FATAL_ERROR "${prefix} has no kiln to bundle: run `cmake --install` without --component first.")

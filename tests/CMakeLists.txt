@@ -9,8 +9,8 @@ endfunction()
 
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(kiln_unit_tests ${unit_sources})
-target_include_directories(kiln_unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/sdk/src ${PROJECT_SOURCE_DIR}/engine)
-target_link_libraries(kiln_unit_tests PRIVATE kiln_engine GTest::gmock_main)
+target_include_directories(kiln_unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/sdk/src)
+target_link_libraries(kiln_unit_tests PRIVATE kiln_document kiln::sdk GTest::gmock_main)
 kiln_test_only(kiln_unit_tests)
 add_test(NAME unit COMMAND kiln_unit_tests --gtest_brief=1)
 

@@ -1,5 +1,7 @@
 #include "cli/command_line.hpp"
 
+#include <sstream>
+
 #include <CLI/CLI.hpp>
 
 #include "cli/completion.hpp"
@@ -34,6 +36,44 @@ void add_pipeline_flags(CLI::App& command, CommandLine& line) {
       ->check(CLI::IsMember({"text", "json"}));
 }
 
+void add_metrics_flag(CLI::App& command, CommandLine& line) {
+  command.add_option("--metrics", line.metrics, "Write metrics in Prometheus's text format")->type_name("FILE");
+}
+
+Shard parse_shard(const std::string& text) {
+  Shard shard;
+  char slash = 0;
+  std::istringstream parts(text);
+  if (parts >> shard.index >> slash >> shard.count && parts.eof() && slash == '/' && shard.index < shard.count &&
+      shard.count <= most_shards)
+    return shard;
+  throw CLI::ValidationError("--shard", text + " is no shard: write I/N, with I from 0 to N - 1");
+}
+
+double parse_timeout(const std::string& text) {
+  if (const auto seconds = parse_duration(text) ? parse_duration(text) : parse_duration(text + "s")) return *seconds;
+  throw CLI::ValidationError("--timeout", text + " is no duration: write seconds, or 90s, 20m or 1.5h");
+}
+
+void add_run_flags(CLI::App& run, CommandLine& line) {
+  run.add_option("--report", line.report, "Write a JSON report, on failure too")->type_name("FILE");
+  add_metrics_flag(run, line);
+  run.add_flag("--force", line.force, "Export even if the artifacts are up to date");
+  run.add_option("--state-dir", line.state_folder, "Where successes are recorded (default: .kiln beside the pipeline)")
+      ->type_name("DIR")
+      ->envname("KILN_STATE_DIR");
+  run.add_option_function<std::string>(
+         "--shard", [&](const auto& text) { line.shard = parse_shard(text); },
+         "Only this part of the jobs; I counts from 0")
+      ->type_name("I/N");
+  run.add_option("-j,--jobs", line.jobs, "Jobs to run at a time")->check(CLI::Range(1, 1024));
+  run.add_option("--threads", line.threads, "Threads for each job (default: its share of the usable CPUs)")
+      ->check(CLI::Range(1, 4096));
+  run.add_option_function<std::string>(
+         "--timeout", [&](const auto& text) { line.timeout = parse_timeout(text); }, "Fail a job that takes longer")
+      ->type_name("DURATION");
+}
+
 }  // namespace
 
 std::variant<CommandLine, Status> parse_command_line(int count, const char* const* arguments) {
@@ -49,9 +89,7 @@ std::variant<CommandLine, Status> parse_command_line(int count, const char* cons
 
   auto* run = add_command(Run, "run", "Run a pipeline");
   add_pipeline_flags(*run, line);
-  run->add_option("--report", line.report, "Write a JSON report, on failure too")->type_name("FILE");
-  run->add_option("--threads", line.threads, "Threads to compute with")->check(CLI::Range(1, 4096));
-  run->add_flag("--force", "Export even if the artifacts are up to date");
+  add_run_flags(*run, line);
 
   auto* check = add_command(Check, "check", "Validate a pipeline and print its plan");
   add_pipeline_flags(*check, line);
@@ -82,6 +120,14 @@ std::variant<CommandLine, Status> parse_command_line(int count, const char* cons
   add_command(NewPlugin, "new-plugin", "Write a plugin project into the folder NAME")
       ->add_option("name", line.name, "The name of its stage")
       ->required();
+
+  auto* merge = add_command(Merge, "report", "Work on reports")
+                    ->require_subcommand(1)
+                    ->add_subcommand("merge", "Join the reports of a sweep's shards");
+  merge->add_option("reports", line.reports, "The reports")->required()->check(CLI::ExistingFile);
+  merge->add_option("-o,--output,--report", line.report, "Where to write it, if not to standard output")
+      ->type_name("FILE");
+  add_metrics_flag(*merge, line);
 
   std::string shell;
   app.add_subcommand("completion", "Print the completions for a shell")

@@ -13,25 +13,45 @@
 
 namespace kiln {
 
+inline constexpr std::size_t most_shards = 1'000'000;
+
+struct Shard {
+  std::size_t index = 0;
+  std::size_t count = 1;
+};
+
 struct CommandLine {
-  enum class Command : std::uint8_t { Run, Check, Stages, Schema, Inspect, Init, NewPlugin };
+  enum class Command : std::uint8_t { Run, Check, Stages, Schema, Inspect, Init, NewPlugin, Merge };
 
   Command command{};
+  std::vector<std::filesystem::path> plugin_paths;
+  Level least_level = Level::Info;
+  bool json_log = false;
+
+  // Running and checking.
   std::filesystem::path pipeline;
   Names assignments;
   Names targets;
-  std::vector<std::filesystem::path> plugin_paths;
+  std::optional<Shard> shard;
+  bool force = false;
+  int jobs = 1;
+  int threads = 0;
+  std::optional<double> timeout;
+  std::optional<std::filesystem::path> state_folder;
+
+  // Reporting.
   std::optional<std::filesystem::path> report;
+  std::optional<std::filesystem::path> metrics;
+  std::vector<std::filesystem::path> reports;  ///< Those to merge.
+
+  // The other commands.
   std::string name;  ///< Of a stage, or of a new plugin.
-  bool markdown = false;
-  bool json = false;
   std::filesystem::path model;
   std::optional<std::filesystem::path> checkpoint;
   std::string format = "torchscript";
   bool int8 = false;
-  int threads = 0;
-  Level least_level = Level::Info;
-  bool json_log = false;
+  bool markdown = false;
+  bool json = false;
 };
 
 /// A status if there is nothing left to do, as after `--help` or bad usage.

@@ -181,14 +181,6 @@ std::vector<fs::path> OptionReader::existing_paths(const Setting* list) {
   return paths;
 }
 
-fs::path OptionReader::resolve(const Setting& setting) const {
-  const auto path = (setting.is_from_command_line ? fs::current_path() : folder_) / to_text(setting.scalar);
-  // After a link, `..` is not the folder that the text suggests.
-  std::error_code error;
-  const auto real = std::ranges::count(path, "..") > 0 ? fs::weakly_canonical(path, error) : path;
-  return (error ? path : real).lexically_normal();
-}
-
 void OptionReader::claim(const Setting& setting, Option::Access access) {
   if (!checks_files_ || access == Option::Access::None) return;
   const auto path = resolve(setting);

@@ -7,7 +7,7 @@
 
 #include <kiln/declaration.hpp>
 
-#include "config/document.hpp"
+#include "document/document.hpp"
 
 namespace kiln {
 
@@ -34,8 +34,7 @@ class OptionReader {
   /// The files or folders in a list, each of which must exist.
   std::vector<std::filesystem::path> existing_paths(const Setting* list);
 
-  /// A relative path starts at the pipeline's folder or, if it begins with a `--set` value, at the working directory.
-  std::filesystem::path resolve(const Setting& setting) const;
+  std::filesystem::path resolve(const Setting& setting) const { return setting.path_from(folder_); }
 
   /// While false, as for a disabled stage, paths need not exist and claim nothing.
   void set_checks_files(bool checks) { checks_files_ = checks; }

@@ -2,14 +2,11 @@
 
 #include <algorithm>
 #include <format>
-#include <iostream>
 
 #include <kiln/error.hpp>
-#include <kiln/mapped_file.hpp>
 
 #include "config/inputs.hpp"
 #include "config/stages.hpp"
-#include "config/variables.hpp"
 #include "loader/plugins.hpp"
 
 namespace kiln {
@@ -22,6 +19,7 @@ void read_header(const Setting& document, OptionReader& reader, Plan& plan) {
   keys.option("name", plan.name, "");
   keys.option("seed", seed, "").range(0);
   keys.option("vars", read_elsewhere, "");
+  keys.option("matrix", read_elsewhere, "");
   keys.option("axes", read_elsewhere, "");
   reader.read(document, keys, "a pipeline", {"input", "stage", "target", "plugins", "op_libraries"});
   plan.seed = static_cast<std::uint64_t>(seed);
@@ -70,21 +68,27 @@ void read_targets(const Setting& document, const Names& wanted, OptionReader& re
 
 }  // namespace
 
-Plan make_plan(const PlanRequest& request) {
-  const auto text =
-      request.pipeline == "-" ? Bytes::owning({std::istreambuf_iterator(std::cin), {}}) : map_file(request.pipeline);
-  Diagnostics diagnostics(request.pipeline.string(), text.view);
-  auto document = parse_document(text.view, diagnostics);
-  substitute_variables(document, request.assignments, diagnostics);
+std::vector<std::filesystem::path> Plan::paths(Option::Access access) const {
+  std::vector<std::filesystem::path> all;
+  const auto add = [&](const std::vector<Step>& steps) {
+    for (const auto& step : steps) std::ranges::copy(step.paths(access), std::back_inserter(all));
+  };
+  add(shared);
+  for (const auto& target : targets) add(target.steps);
+  return all;
+}
 
-  Plan plan{.name = request.pipeline.stem()};
-  OptionReader reader(std::filesystem::absolute(request.pipeline).parent_path(), diagnostics);
+Plan make_plan(Job job) {
+  const Setting& document = job.document;
+  Diagnostics& diagnostics = job.diagnostics;
+  Plan plan{.name = job.name()};
+  OptionReader reader(job.pipeline.parent_path(), diagnostics);
   read_header(document, reader, plan);
   plan.inputs = read_inputs(document, reader);
 
   StageChecker checker(reader, plan.inputs);
   plan.shared = checker.read(reader.tables(document, "stage", "stage"), true);
-  read_targets(document, request.targets, reader, checker, plan);
+  read_targets(document, job.targets, reader, checker, plan);
   if (diagnostics.count() == 0 && !document.find("stage") && !document.find("target")) {
     diagnostics.add({1, 1, 1}, "the pipeline has no stage", "add a [[stage]]; `kiln stages` lists them");
   }

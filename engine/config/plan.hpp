@@ -8,7 +8,7 @@
 
 #include <kiln/stage.hpp>
 
-#include "config/diagnostics.hpp"
+#include "document/jobs.hpp"
 
 namespace kiln {
 
@@ -17,12 +17,16 @@ struct Step {
   /// Loads the stage's plugin if need be.
   explicit Step(std::string name);
 
+  /// The paths of the options that it declares to read, or to write.
+  std::vector<std::filesystem::path> paths(Option::Access access) const;
+
   std::string use;
   std::shared_ptr<Stage> stage;
   std::shared_ptr<Declaration> declaration = std::make_shared<Declaration>();
   Literal::Table options;  ///< Those that the pipeline sets.
   EntryPoint entry;
-  std::optional<Inputs> inputs;  ///< The examples from here on, if it gives new ones.
+  std::optional<Inputs> inputs;                     ///< The examples from here on, if it gives new ones.
+  std::vector<std::filesystem::path> absent_files;  ///< Those that its check looked for.
   Span span;
 };
 
@@ -39,15 +43,11 @@ struct Plan {
   std::vector<std::filesystem::path> op_libraries;
   std::vector<Step> shared;
   std::vector<Target> targets;
-};
 
-struct PlanRequest {
-  std::filesystem::path pipeline;
-  Names assignments;  ///< "name=value"
-  Names targets;      ///< Empty for all.
+  std::vector<std::filesystem::path> paths(Option::Access access) const;
 };
 
 /// Throws one Error, of status Invalid, that shows every mistake.
-Plan make_plan(const PlanRequest& request);
+Plan make_plan(Job job);
 
 }  // namespace kiln

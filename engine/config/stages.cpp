@@ -44,9 +44,18 @@ Step::Step(std::string name)
   stage->declare(*declaration);
 }
 
+std::vector<std::filesystem::path> Step::paths(Option::Access access) const {
+  std::vector<std::filesystem::path> found;
+  for (const auto& option : declaration->options()) {
+    const Literal* value = option.access == access ? find(options, option.name) : nullptr;
+    if (value && option.type == OptionType::Path) found.push_back(std::filesystem::absolute(to_text(*value)));
+  }
+  return found;
+}
+
 class StageChecker::StageReview final : public Review {
  public:
-  StageReview(StageChecker& checker, const Setting& table, const Step& step)
+  StageReview(StageChecker& checker, const Setting& table, Step& step)
       : checker_(checker), table_(table), step_(step) {}
 
   bool is_set(std::string_view option) const override { return table_.find(option) != nullptr; }
@@ -62,6 +71,10 @@ class StageChecker::StageReview final : public Review {
     if (setting.as<std::string>()) return {as_path(option)};
     for (const auto& item : setting.members) paths.push_back(checker_.reader_.resolve(item));
     return paths;
+  }
+  bool has_file(const std::filesystem::path& path) override {
+    if (!std::filesystem::exists(path)) step_.absent_files.push_back(path);
+    return Review::has_file(path);
   }
   void provides(const std::string& what) override { checker_.provided_.insert(what); }
   void withdraws(const std::string& what) override { checker_.provided_.erase(what); }
@@ -87,7 +100,7 @@ class StageChecker::StageReview final : public Review {
  private:
   StageChecker& checker_;
   const Setting& table_;
-  const Step& step_;
+  Step& step_;
 };
 
 std::vector<Step> StageChecker::read(const std::vector<const Setting*>& tables, bool is_list_enabled) {
@@ -137,7 +150,7 @@ std::optional<Step> StageChecker::instantiate(const Setting& table) {
   }
 }
 
-void StageChecker::review(const Setting& table, const Step& step, bool has_valid_options) {
+void StageChecker::review(const Setting& table, Step& step, bool has_valid_options) {
   StageReview review(*this, table, step);
   for (const auto& what : step.declaration->needed()) review.needs(what);
   if (step.declaration->provides_model()) {

@@ -22,7 +22,7 @@ class StageChecker {
   class StageReview;
 
   std::optional<Step> instantiate(const Setting& table);
-  void review(const Setting& table, const Step& step, bool has_valid_options);
+  void review(const Setting& table, Step& step, bool has_valid_options);
 
   OptionReader& reader_;
   const Inputs& pipeline_inputs_;

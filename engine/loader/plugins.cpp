@@ -10,7 +10,7 @@
 #include <kiln/error.hpp>
 #include <kiln/plugin.hpp>
 
-#include "loader/plugin_files.hpp"
+#include "document/plugin_files.hpp"
 #include "loader/stamps.hpp"
 
 namespace kiln {

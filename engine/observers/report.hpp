@@ -1,33 +1,75 @@
 #pragma once
 
 #include <chrono>
-#include <filesystem>
+#include <deque>
+#include <optional>
 
-#include <kiln/events.hpp>
-#include <kiln/json.hpp>
+#include "cli/command_line.hpp"
+#include "document/jobs.hpp"
+#include "state/record.hpp"
 
 namespace kiln {
 
-/// Gathers a run into the JSON report.
-class Report final : public Observer {
+/// The exit status for two failures: the first of 2, 1, 3 and 75 that either has.
+Status worse(Status a, Status b);
+
+/// Gathers one job's part of the report.
+class JobReport final : public Observer {
  public:
-  Report();
+  explicit JobReport(const Job& job);
 
+  void start() { start_ = std::chrono::steady_clock::now(); }
   void notify(const Event& event) override;
+  void finish();
+  /// Finishes it as up to date, with the sources and artifacts of its last success.
+  void recall(const Record& record);
 
-  /// The exit status: the first of 2, 1, 3 and 75 that any failure had.
+  bool is_finished() const { return is_finished_; }
   Status status() const { return status_; }
-  bool is_in_stage() const { return is_in_stage_; }
-
-  void write(const std::filesystem::path& path) const;
+  /// A whole report, of this job alone.
+  Json json() const;
 
  private:
+  void add_artifact(const event::ArtifactPublished& artifact, const Json& target);
   void fail(const event::Failed& failed);
 
-  Json json_;
+  Literal::Table matrix_;
+  std::string label_;
+  Json lists_;
+  Names errors_;
   Status status_ = Status::Ok;
+  bool is_finished_ = false;
+  bool is_up_to_date_ = false;
   bool is_in_stage_ = false;
+  double seconds_ = 0;
+  std::chrono::steady_clock::time_point start_;
   std::chrono::steady_clock::time_point stage_start_;
 };
+
+/// The JSON report of a run.
+class Report {
+ public:
+  Report(std::string name, std::optional<Shard> shard) : name_(std::move(name)), shard_(shard) {}
+
+  void set_name(std::string name) { name_ = std::move(name); }
+  JobReport& add_job(const Job& job) { return jobs_.emplace_back(job); }
+  /// Takes what belongs to no one job.
+  void notify(const Event& event) { own_.notify(event); }
+  /// Marks the jobs that never ran, because the run was stopped or the pipeline refused.
+  void fail_unfinished();
+
+  Status status() const;
+  Json json() const;
+
+ private:
+  std::string name_;
+  std::optional<Shard> shard_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  JobReport own_{{}};
+  std::deque<JobReport> jobs_;
+};
+
+/// One report for the jobs of several. It has no `name`, `shard` or `seconds` yet.
+Json joined_reports(const std::vector<Json>& parts);
 
 }  // namespace kiln

@@ -8,12 +8,18 @@ namespace kiln {
 
 std::vector<Outcome> run_pipeline(const RunRequest& request, Observer& observer) {
   discover_installed_plugins(request.plugin_paths);
+  std::vector<std::pair<Literal::Table, std::shared_ptr<const Plan>>> plans;
+  for (const auto& job : read_jobs({request.pipeline, request.assignments, request.targets}))
+    plans.emplace_back(job.matrix, std::make_shared<Plan>(make_plan(job)));
+
   std::vector<Outcome> outcomes;
-  const auto plan = std::make_shared<Plan>(make_plan({request.pipeline, request.assignments, request.targets}));
-  const auto keep = [&](const std::string& target, const Context& context) {
-    outcomes.push_back({target, context, plan});
-  };
-  if (const auto failure = run_plan(*plan, observer, keep)) throw Error(failure->text, {}, failure->status);
+  for (const auto& [matrix, plan] : plans) {
+    const auto locks = lock_outputs(*plan, observer);
+    const auto keep = [&](const std::string& target, const Context& context) {
+      outcomes.push_back({target, context, plan, matrix});
+    };
+    if (const auto failure = run_plan(*plan, observer, keep)) throw Error(failure->text, {}, failure->status);
+  }
   return outcomes;
 }
 

@@ -21,9 +21,23 @@ class WarningsAsDetails final : public c10::WarningHandler {
   Observer& observer_;
 };
 
-std::optional<event::Failed> run_step(const Step& step, Context& context) {
+void apply_step(const Step& step, Context& context) {
+  // They are sources even if the stage reads them by other means than the context.
+  for (const auto& path : step.paths(Option::Access::Reads)) {
+    if (std::filesystem::is_regular_file(path)) context.files()(path);
+  }
+  for (const auto& path : step.absent_files) context.notify(event::SourceAbsent{display(path)});
   try {
     context.apply(step.use, *step.stage, *step.declaration, step.entry, step.inputs);
+  } catch (...) {
+    context.require_unchanged_sources();  // A file that changed under the stage explains any failure.
+    throw;
+  }
+}
+
+std::optional<event::Failed> run_step(const Step& step, Context& context) {
+  try {
+    apply_step(step, context);
     return std::nullopt;
   } catch (const std::exception& error) {
     return event::Failed{status_of(error), explain(error)};
@@ -47,6 +61,18 @@ std::optional<event::Failed> run_steps(const std::vector<Step>& steps, const std
 }
 
 }  // namespace
+
+std::list<Staging> lock_outputs(const Plan& plan, Observer& observer) {
+  std::list<Staging> locks;
+  for (const auto& path : plan.paths(Option::Access::Writes)) {
+    try {
+      observer.notify(event::StagingOpened{locks.emplace_back(path).folder()});
+    } catch (const Error& error) {
+      if (error.status() == Status::TryLater) throw;  // An unwritable folder fails only its own target, later.
+    }
+  }
+  return locks;
+}
 
 std::optional<event::Failed> run_plan(const Plan& plan, Observer& observer, const TargetDone& on_done) {
   WarningsAsDetails warnings(observer);

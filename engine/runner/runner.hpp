@@ -1,13 +1,18 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <optional>
 
 #include <kiln/context.hpp>
+#include <kiln/staging.hpp>
 
 #include "config/plan.hpp"
 
 namespace kiln {
+
+/// Keeps other runs from the files that the plan writes. Throws, with the status TryLater, if one has any of them.
+std::list<Staging> lock_outputs(const Plan& plan, Observer& observer);
 
 using TargetDone = std::function<void(const std::string& target, const Context&)>;
 

@@ -4,20 +4,20 @@
 #include <csignal>
 #include <filesystem>
 #include <system_error>
+#include <utility>
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <kiln/error.hpp>
+
 #include "cli/installation.hpp"
-#include "observers/channel.hpp"
 
 namespace kiln {
 namespace {
-
-volatile std::sig_atomic_t stop_signal = 0;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
 
 int checked(int result, const char* action) {
   if (result < 0) throw std::system_error(errno, std::generic_category(), action);
@@ -41,33 +41,23 @@ std::filesystem::path worker_program() {
 
 }  // namespace
 
-WorkerEnd run_worker(char* const* arguments, Observer& observer, const std::function<void()>& tick) {
+WorkerProcess::WorkerProcess(char* const* arguments) {
   const auto program = worker_program();
-  std::array<int, 2> channel{};
-  checked(::pipe2(channel.data(), O_CLOEXEC), "cannot open a pipe");
-  for (const int number : {SIGINT, SIGTERM}) (void)std::signal(number, [](int received) { stop_signal = received; });
-  // A write that cannot succeed then fails with an error, in both processes.
-  for (const int number : {SIGXFSZ, SIGPIPE}) (void)std::signal(number, SIG_IGN);
-
+  std::array<int, 2> ends{};
+  checked(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "cannot open a socket");
+  channel_ = std::make_unique<Channel>(ends[0]);
+  const Channel theirs(ends[1]);
   const pid_t supervisor = ::getpid();
-  const pid_t worker = checked(::fork(), "cannot start the worker");
-  if (worker == 0) become_worker(program.c_str(), arguments, channel[1], supervisor);
-  ::close(channel[1]);
+  id_ = checked(::fork(), "cannot start the worker");
+  if (id_ == 0) become_worker(program.c_str(), arguments, theirs.descriptor(), supervisor);
+}
 
-  ChannelReader reader;
-  std::array<char, 65536> buffer{};
-  for (pollfd waiting{.fd = channel[0], .events = POLLIN};; tick()) {
-    if (stop_signal != 0) ::kill(worker, SIGKILL);
-    if (::poll(&waiting, 1, 100) <= 0) continue;
-    const auto size = ::read(channel[0], buffer.data(), buffer.size());
-    if (size <= 0) break;
-    reader.feed({buffer.data(), static_cast<std::size_t>(size)}, observer);
-  }
-  ::close(channel[0]);
-
+WorkerEnd WorkerProcess::kill() noexcept {
+  if (id_ == 0) return {};
+  ::kill(id_, SIGKILL);
   int status = 0;
-  checked(::waitpid(worker, &status, 0), "cannot wait for the worker");
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : 0, WIFSIGNALED(status) ? WTERMSIG(status) : 0, stop_signal};
+  ::waitpid(std::exchange(id_, 0), &status, 0);
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : 0, WIFSIGNALED(status) ? WTERMSIG(status) : 0};
 }
 
 }  // namespace kiln

@@ -1,18 +1,34 @@
 #pragma once
 
-#include <functional>
+#include <memory>
 
-#include <kiln/events.hpp>
+#include <sys/types.h>
+
+#include "protocol/channel.hpp"
 
 namespace kiln {
 
 struct WorkerEnd {
   int exit_code = 0;
-  int signal = 0;       ///< The signal that ended it, or zero.
-  int stop_signal = 0;  ///< The signal that asked the supervisor to stop, or zero.
+  int signal = 0;  ///< The signal that ended it, or zero.
 };
 
-/// Runs the worker with the supervisor's own arguments, passing its events on and calling `tick` while it waits.
-WorkerEnd run_worker(char* const* arguments, Observer& observer, const std::function<void()>& tick);
+/// A worker, started with the supervisor's own arguments. It outlives neither this object nor this process.
+class WorkerProcess {
+ public:
+  explicit WorkerProcess(char* const* arguments);
+  ~WorkerProcess() { kill(); }
+  WorkerProcess(const WorkerProcess&) = delete;
+  WorkerProcess& operator=(const WorkerProcess&) = delete;
+
+  Channel& channel() { return *channel_; }
+
+  /// Ends it, if it has not ended by itself, and says how it did.
+  WorkerEnd kill() noexcept;
+
+ private:
+  std::unique_ptr<Channel> channel_;
+  pid_t id_ = 0;
+};
 
 }  // namespace kiln

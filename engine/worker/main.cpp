@@ -1,17 +1,21 @@
-// The process that loads LibTorch and the plugins. It reports failures as events, so it exits with 0 unless it breaks.
+// The process that loads LibTorch and the plugins. It serves orders until its supervisor hangs up, and reports failures
+// as events, so it exits with 0 unless it breaks.
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <iostream>
 
 #include <ATen/Parallel.h>
 #include <fcntl.h>
+#include <malloc.h>
 
 #include "cli/command_line.hpp"
 #include "cli/installation.hpp"
-#include "config/plan.hpp"
 #include "loader/plugins.hpp"
-#include "observers/channel.hpp"
+#include "protocol/channel.hpp"
+#include "protocol/messages.hpp"
 #include "runner/runner.hpp"
+#include "state/recorder.hpp"
 #include "tools/init.hpp"
 #include "tools/inspect.hpp"
 #include "tools/new_plugin.hpp"
@@ -21,41 +25,94 @@
 namespace kiln {
 namespace {
 
-void perform(const CommandLine& line, Observer& observer) {
-  watch_loading([&](const std::filesystem::path& library) {
-    observer.notify(event::Progress{library.empty() ? "" : "loading " + display(library)});
-  });
-  discover_installed_plugins(line.plugin_paths);
-  if (line.threads > 0) at::set_num_threads(line.threads);
-  const auto plan = [&] { return make_plan({line.pipeline, line.assignments, line.targets}); };
-  switch (line.command) {
-    using enum CommandLine::Command;
-    case Run: run_plan(plan(), observer); break;
-    case Check: std::cout << describe_plan(plan()); break;
-    case Stages:
-      std::cout << (line.markdown ? stage_reference() : line.name.empty() ? list_stages() : describe_stage(line.name));
-      break;
-    case Schema: std::cout << pipeline_schema(); break;
-    case Inspect: std::cout << tools::inspection(line.model, line.checkpoint, line.json); break;
-    case NewPlugin: std::cout << tools::new_plugin(line.name, private_folder()); break;
-    case Init:
-      std::cout << tools::first_pipeline({line.model, line.checkpoint, line.format, line.int8}, observer);
-      break;
+class Worker final : public Observer {
+ public:
+  explicit Worker(CommandLine line) : line_(std::move(line)) {
+    watch_loading([this](const std::filesystem::path& library) {
+      notify(event::Progress{library.empty() ? "" : "loading " + display(library)});
+    });
   }
-}
+
+  void serve() {
+    do {
+      while (const auto message = channel_.take()) answer(obey(decode_order(*message)));
+    } while (channel_.fill());
+  }
+
+  void notify(const Event& event) override { answer(event); }
+
+ private:
+  void answer(const Answer& answer) const {
+    if (!channel_.send(encode(answer))) throw Error("the worker has no supervisor to report to");
+  }
+
+  Reply obey(const Order& order) {
+    Reply reply;
+    try {
+      discover_installed_plugins(line_.plugin_paths);
+      if (order.kind == Order::Kind::Command) std::cout << command_output();
+      if (order.kind == Order::Kind::Check) reply = described(make_plan(order.job));
+      if (order.kind == Order::Kind::Run) run(make_plan(order.job), order);
+    } catch (const std::exception& error) {
+      // The runner reports what goes wrong in a stage, so this went wrong before the first.
+      notify(event::Failed{status_of(error) == Status::TryLater ? Status::TryLater : Status::Invalid, explain(error)});
+    }
+    if (!std::cout.flush() || std::fflush(nullptr) != 0)
+      notify(event::Failed{Status::Failed, "cannot write to standard output"});
+    ::malloc_trim(0);  // So that a long sweep holds no more than its present job needs.
+    return reply;
+  }
+
+  std::string command_output() {
+    switch (line_.command) {
+      using enum CommandLine::Command;
+      case Schema: return pipeline_schema();
+      case Inspect: return tools::inspection(line_.model, line_.checkpoint, line_.json);
+      case Init: return tools::first_pipeline({line_.model, line_.checkpoint, line_.format, line_.int8}, *this);
+      case NewPlugin: return tools::new_plugin(line_.name, private_folder());
+      default:
+        return line_.markdown ? stage_reference() : line_.name.empty() ? list_stages() : describe_stage(line_.name);
+    }
+  }
+
+  static Reply described(const Plan& plan) {
+    Reply reply{describe_plan(plan)};
+    for (const auto& path : plan.paths(Option::Access::Writes))
+      reply.outputs.push_back(std::filesystem::weakly_canonical(path));
+    return reply;
+  }
+
+  void run(const Plan& plan, const Order& order) {
+    const auto locks = lock_outputs(plan, *this);
+    if (order.threads > 0) at::set_num_threads(order.threads);
+    notify(event::Message{Level::Debug, "computing with " + count_of(at::get_num_threads(), "thread")});
+    Recorder recorder(*this, order.fingerprint);
+    if (run_plan(plan, recorder) || order.record_path.empty()) return;
+    try {
+      if (const auto record = recorder.finish(plan.paths(Option::Access::Reads), plan.paths(Option::Access::Writes)))
+        write_record(order.record_path, *record);
+    } catch (const std::exception& error) {
+      notify(event::Message{
+          Level::Warning,
+          explain(error) +
+              "; the next run will export again, unless `--state-dir` names a folder that kiln can write"});
+    }
+  }
+
+  CommandLine line_;
+  Channel channel_{channel_descriptor};
+};
 
 }  // namespace
 }  // namespace kiln
 
 int main(int count, char** arguments) {  // NOLINT(bugprone-exception-escape): the supervisor reports a crash
-  ::fcntl(kiln::channel_descriptor, F_SETFD, FD_CLOEXEC);
-  kiln::ChannelWriter channel;
-  try {
-    kiln::perform(std::get<kiln::CommandLine>(kiln::parse_command_line(count, arguments)), channel);
-  } catch (const std::exception& error) {
-    // The runner reports what goes wrong in a stage, so this went wrong before the first.
-    channel.notify(kiln::event::Failed{kiln::Status::Invalid, kiln::explain(error)});
+  if (::fcntl(kiln::channel_descriptor, F_SETFD, FD_CLOEXEC) != 0) {
+    std::cerr << "error: only `kiln` starts this program\n";
+    return static_cast<int>(kiln::Status::Invalid);
   }
-  // Tearing LibTorch's registries down takes time and gains nothing.
-  std::_Exit(std::cout.flush() && std::fflush(nullptr) == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
+  // A mapped file that is cut short raises this. The supervisor finds which, and nobody needs a core dump.
+  (void)std::signal(SIGBUS, [](int number) { std::_Exit(128 + number); });
+  kiln::Worker(std::get<kiln::CommandLine>(kiln::parse_command_line(count, arguments))).serve();
+  std::_Exit(EXIT_SUCCESS);  // Tearing LibTorch's registries down takes time and gains nothing.
 }

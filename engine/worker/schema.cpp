@@ -18,6 +18,8 @@ constexpr auto frame = R"({
     "name": {"description": "What logs and metrics call the pipeline.", "type": "string"},
     "seed": {"description": "The same seed and sources give the same bytes.", "type": "integer", "minimum": 0},
     "vars": {"description": "Values for ${name}, which --set overrides.", "type": "object"},
+    "matrix": {"description": "One job for each combination: lists of values, or { glob = ... }.", "type": "object",
+               "additionalProperties": {"type": ["array", "object", "string"]}},
     "axes": {"description": "The example size of each dynamic axis, or both of its sizes.", "type": "object",
              "additionalProperties": {"type": ["integer", "array", "string"]}},
     "plugins": {"description": "More plugin files or folders.", "type": ["array", "string"], "items": {"type": "string"}},

@@ -50,11 +50,12 @@ class LoadCheckpoint final : public Stage {
     stage.option("expect", expect_,
                  "A file, or a key of the checkpoint, with `inputs` and the `outputs` that the training code computed "
                  "in eval mode.");
+    stage.option("max_age", max_age_, "Fail if the weights were written longer ago than this, such as \"36h\".");
     stage.option("device", device_, "Where the export computes.");
   }
 
   void check(Review& review) override {
-    if (!model_ && logdir_ && fs::exists(*logdir_ / "architecture.pt")) model_ = *logdir_ / "architecture.pt";
+    if (!model_ && logdir_ && review.has_file(*logdir_ / "architecture.pt")) model_ = *logdir_ / "architecture.pt";
     if (!model_)
       review.error("model", "stage `load-checkpoint` needs the option `model`",
                    "name the architecture, which `kiln capture` writes");
@@ -75,6 +76,8 @@ class LoadCheckpoint final : public Stage {
         continue;
       review.error(option, std::format("the values of `{}` must be strings", option), "put them in quotes");
     }
+    if (max_age_ && !parse_duration(*max_age_))
+      review.error("max_age", std::format("`{}` is no duration", *max_age_), "write \"36h\", with s, m, h, d or w");
     if (expect_) locate_expectation(*expect_, review);
     if (const auto problem = device_problem(device_))
       review.error("device", *problem,
@@ -82,6 +85,7 @@ class LoadCheckpoint final : public Stage {
   }
 
   void run(Context& context) override {
+    if (max_age_) require_recent(checkpoint_.value_or(model_.value()), context);
     context.progress("reading " + display(model_.value()));
     const auto original = Model::load(model_.value(), context.files());
     auto model = original;
@@ -115,9 +119,10 @@ class LoadCheckpoint final : public Stage {
   /// Catalyst 22 names its files "model.best.pth"; earlier releases, "best.pth".
   std::optional<fs::path> find_in_logdir(const fs::path& logdir, Review& review) const {
     const auto folder = fs::is_directory(logdir / "checkpoints") ? logdir / "checkpoints" : logdir;
+    if (folder == logdir) review.has_file(logdir / "checkpoints");  // Its coming would change the answer.
     for (const auto& name : {checkpoint_name_ + ".pth", "model." + checkpoint_name_ + ".pth", checkpoint_name_,
                              "runner." + checkpoint_name_ + ".pth", checkpoint_name_ + "_full.pth"}) {
-      if (fs::is_regular_file(folder / name)) return folder / name;
+      if (review.has_file(folder / name)) return folder / name;
     }
     Names present;
     std::error_code ignored;
@@ -129,10 +134,20 @@ class LoadCheckpoint final : public Stage {
     return std::nullopt;
   }
 
+  void require_recent(const fs::path& source, const Context& context) const {
+    const auto weights = weights_file(source, context.files());
+    const auto limit = parse_duration(max_age_.value()).value();
+    if (const auto age = age_of(weights); age > limit) {
+      throw Error(std::format("{} is {} old, and `max_age` is {}", display(weights), format_duration(age), *max_age_),
+                  "see whether the training still writes checkpoints");
+    }
+    context.notify(event::AgeLimited{display(weights), limit});
+  }
+
   void locate_expectation(const std::string& expect, Review& review) {
     const auto path = review.as_path("expect");
     const Names file_extensions{".pt", ".pth", ".npz", ".safetensors", ".ckpt", ".pkl"};
-    if (fs::is_regular_file(path)) {
+    if (review.has_file(path)) {
       expect_file_ = path;
     } else if ((!checkpoint_ && !logdir_) || expect.find('/') != std::string::npos ||
                std::ranges::count(file_extensions, path.extension().string()) > 0) {
@@ -181,6 +196,7 @@ class LoadCheckpoint final : public Stage {
   bool strict_ = true;
   std::optional<std::string> expect_;
   std::optional<fs::path> expect_file_;
+  std::optional<std::string> max_age_;
   std::string device_ = "cpu";
 };
 

@@ -1,9 +1,12 @@
 #include <algorithm>
 #include <format>
+#include <set>
 
 #include <kiln/staging.hpp>
 
+#include "compatibility.hpp"
 #include "verify.hpp"
+#include "versions.hpp"
 
 namespace kiln::save {
 namespace {
@@ -26,6 +29,10 @@ class Save final : public Stage {
         .option("min_agreement", bounds_.min_agreement,
                 "The least share of integer outputs that must agree with the reference.")
         .range(0, 1);
+    stage.option("versioned", is_versioned_, "Publish `repo/model.onnx` as `repo/N/model.onnx`, with the next number.");
+    stage.option(
+        "compatible", is_compatible_,
+        "Refuse inputs or outputs that differ in name, type or shape from those of the file that it succeeds.");
     stage.option("freeze", options_.freeze, "TorchScript: fold the weights into the graph, as torch.jit.freeze does.");
     stage.option("pack", options_.pack,
                  "TorchScript: call each layer's `_pack` for writing, and `_unpack` after the verifying load.");
@@ -47,6 +54,9 @@ class Save final : public Stage {
       if (review.is_set(gate) && !verify_)
         review.error(gate, std::format("`{}` gates nothing with `verify = false`", gate), "remove one of them");
     }
+    if (is_compatible_ && !verify_)
+      review.error("compatible", "`compatible` compares what verification finds, so it needs `verify`",
+                   "remove one of them");
     if (find(options_.extra, options_.key))
       review.error("extra", std::format("`extra` would replace the weights under `{}`", options_.key),
                    "choose another name");
@@ -84,21 +94,48 @@ class Save final : public Stage {
     context.progress("writing " + display(path_));
     format_->write(context, options_, staging.main_file());
 
-    event::ArtifactPublished result{.path = display(path_), .format = format_name_.value(), .verified = "no"};
+    event::ArtifactPublished result{.format = format_name_.value(), .verified = "no"};
     if (verify_ || !context.checks().empty()) {
       context.progress("reopening " + display(path_));
       const auto artifact = reopen(context, staging.main_file());
       if (verify_) verify(context, *artifact, result);
       for (const auto& check : context.checks()) run_check(check, *artifact);
     }
-    for (const auto& file : fs::directory_iterator(staging.folder())) result.bytes += file.file_size();
+    const auto succeeded = is_versioned_ ? Versions(path_).latest : path_;
+    if (is_compatible_ && succeeded && fs::exists(*succeeded))
+      require_compatible(context, *format_, options_, *succeeded, staging.main_file());
+    publish(context, staging, result);
+  }
+
+ private:
+  void publish(const Context& context, Staging& staging, event::ArtifactPublished& result) const {
+    std::set<fs::path> side_files;
+    for (const auto& file : fs::directory_iterator(staging.folder())) {
+      result.bytes += file.file_size();
+      if (file != staging.main_file()) side_files.insert(file.path().filename());
+    }
     result.sha256 = sha256(staging.main_file());
-    staging.publish();
+    context.require_unchanged_sources();
+    if (!is_versioned_) staging.publish();
+    const auto folder = is_versioned_ ? publish_version(context, staging) : path_.parent_path();
+    result.path = display(folder / path_.filename());
+    for (const auto& name : side_files) result.side_files.push_back(display(folder / name));
     context.metric("bytes", {static_cast<std::int64_t>(result.bytes)});
     context.notify(result);
   }
 
- private:
+  /// Returns the version's folder.
+  fs::path publish_version(const Context& context, Staging& staging) const {
+    const Versions versions(path_);
+    const bool is_new = !versions.latest || !holds_same_files(versions.latest->parent_path(), staging.folder());
+    const auto numbered = [&](std::uint64_t number) { return path_.parent_path() / std::to_string(number); };
+    if (is_new) staging.publish_as_folder(std::to_string(versions.next));
+    if (!is_new) context.info(display(*versions.latest) + " has the same bytes, so there is no new version");
+    // A later version, from other options, would be served in this one's place.
+    context.files().exists(numbered(versions.next + (is_new ? 1 : 0)) / path_.filename());
+    return is_new ? numbered(versions.next) : versions.latest->parent_path();
+  }
+
   std::unique_ptr<Artifact> reopen(Context& context, const fs::path& file) const {
     try {
       return format_->reopen(context, options_, file);
@@ -146,6 +183,8 @@ class Save final : public Stage {
   std::optional<std::string> format_name_;
   std::shared_ptr<Format> format_;
   bool verify_ = true;
+  bool is_versioned_ = false;
+  bool is_compatible_ = false;
   bool is_mode_chosen_ = false;
   Bounds bounds_;
   Literal::Table metadata_;

@@ -7,6 +7,10 @@ from harness import KILN, KINDS, Kiln, Net, capture, images  # noqa: E402
 
 torch.set_num_threads(1)
 
+# TorchScript knows operators by `id`. Once one is redefined and freed, any object at its address passes for a builtin.
+OPERATORS, register = [], torch.jit._builtins._register_builtin
+torch.jit._builtins._register_builtin = lambda operator, name: OPERATORS.append(operator) or register(operator, name)
+
 
 @pytest.fixture(autouse=True)
 def kiln(tmp_path, monkeypatch):

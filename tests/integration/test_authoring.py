@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from harness import ROOT, TEST_PLUGINS, load, save, shell, stage, target
 
-EXAMPLES = [*ROOT.glob("pipelines/*.toml"), *ROOT.glob("examples/*/pipeline.toml")]
+EXAMPLES = [*ROOT.glob("pipelines/*.toml"), *ROOT.glob("examples/*/*.toml")]
 
 
 def taplo(kiln, *files, flags=()):

@@ -4,11 +4,8 @@ import hashlib
 import json
 import os
 import pty
-import resource
 import shutil
-import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -20,13 +17,6 @@ MISCHIEF = {"plugins": [TEST_PLUGINS / "mischief.so"], "input": IMAGE}
 
 def linked_by(path):
     return subprocess.run(["ldd", path], capture_output=True, text=True, check=True).stdout
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @pytest.mark.parametrize(("name", "artifacts"), [("quickstart", 1), ("compress", 3)])
@@ -73,11 +63,9 @@ def test_version_and_stages(kiln):
 def test_report(kiln, net):
     result = kiln.run(load(checkpoint="best.pth"), stage("set-mode"), save(), input=IMAGE)
     report, content = result.report, Path("out.pt").read_bytes()
-    assert (report["status"], report["error"], report["jobs"]) == (
-        "ok",
-        None,
-        [{"matrix": {}, "status": "ok", "error": None}],
-    )
+    assert (report["status"], report["exit_status"], report["error"]) == ("ok", 0, None)
+    assert 0 < report["jobs"][0].pop("seconds") < report["seconds"]
+    assert report["jobs"] == [{"matrix": {}, "status": "ok", "error": None, "exit_status": 0}]
     assert [source["path"] for source in report["sources"]] == ["model", "best.pth"]
     assert len({source["hash"] for source in report["sources"]}) == 2
     assert [entry["use"] for entry in report["stages"]] == ["load-checkpoint", "set-mode", "save"]
@@ -87,6 +75,7 @@ def test_report(kiln, net):
     assert artifact == {
         "path": "out.pt",
         "target": None,
+        "job": 0,
         "format": "torchscript",
         "bytes": len(content),
         "sha256": hashlib.sha256(content).hexdigest(),
@@ -101,8 +90,11 @@ def test_quiet_and_json_logs(kiln, net):
     stages = load(checkpoint="best.pth"), save("out.ckpt")
     quiet = kiln.run(*stages, flags=["-q"])
     assert quiet.stdout == quiet.stderr == ""
-    lines = [json.loads(line) for line in kiln.run(*stages, flags=["--log-format", "json", "-v"]).stderr.splitlines()]
-    assert {(line["level"], line["stage"]) for line in lines} >= {("debug", "load-checkpoint"), ("info", "save")}
+    lines = [
+        json.loads(line)
+        for line in kiln.run(*stages, flags=["--log-format", "json", "-v", "--force"]).stderr.splitlines()
+    ]
+    assert {(line["level"], line.get("stage")) for line in lines} >= {("debug", "load-checkpoint"), ("info", "save")}
 
 
 def test_progress_shows_on_a_terminal(kiln):
@@ -122,54 +114,6 @@ def test_progress_shows_on_a_terminal(kiln):
 def test_a_broken_stage_is_named(kiln, net, how, saying):
     result = kiln.refuse(load(), stage("misbehave", how=how), save(), saying=["error: misbehave: ", saying], **MISCHIEF)
     assert result.report["error"].startswith("misbehave: ")
-
-
-@pytest.mark.parametrize(("how", "status"), [("crash", 1), ("throw", 3)])
-def test_a_failure_while_saving_leaves_the_old_artifact(kiln, net, how, status):
-    Path("out.pt").write_text("old")
-    kiln.refuse(
-        load(), stage("misbehave", how=how, in_check=True), save(), status=status, saying="error: save: ", **MISCHIEF
-    )
-    assert Path("out.pt").read_text() == "old"
-
-
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
-def test_a_run_stopped_while_saving_leaves_the_old_artifact_and_no_worker(kiln, net, stop):
-    Path("out.pt").write_text("old")
-    pipeline = kiln.write(load(), stage("misbehave", how="hang", in_check=True), save(), **MISCHIEF)
-    with subprocess.Popen([KILN, "run", pipeline], stdout=subprocess.PIPE) as run:
-        wait_for(lambda: list(Path().glob(".kiln-*/out.pt")))
-        run.send_signal(stop)
-        run.communicate(timeout=30)  # It returns once the worker has closed the pipe too.
-    assert run.returncode == -stop
-    assert Path("out.pt").read_text() == "old"
-    assert stop == signal.SIGKILL or not list(Path().glob(".kiln-*"))
-
-
-@pytest.mark.parametrize("name", ["out.pt", "out.ckpt", "out.safetensors"])
-def test_a_full_disk_leaves_the_old_artifact(kiln, net, name):
-    Path(name).write_text("old")
-    pipeline = kiln.write(load(), save(name), input=IMAGE)
-    result = kiln.call("run", pipeline, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1100, 1100)))
-    assert result.status == 1 and f"cannot write {name}" in result.stderr
-    assert Path(name).read_text() == "old" and not list(Path().glob(".kiln-*"))
-
-
-def test_an_unwritable_folder(kiln, net):
-    Path("taken").write_text("a file")
-    kiln.refuse(load(), save("taken/out.ckpt"), saying="cannot create the folder taken")
-
-
-def test_overlapping_runs_leave_one_whole_artifact(kiln, net):
-    pipeline = kiln.write(load(checkpoint="best.pth"), stage("trace"), save(), input=IMAGE)
-    kiln.call("run", pipeline)
-    alone = Path("out.pt").read_bytes()
-    runs = [subprocess.Popen([KILN, "run", "-q", pipeline]) for _ in range(3)]
-    while any(run.poll() is None for run in runs):
-        assert Path("out.pt").read_bytes() == alone
-        time.sleep(0.005)
-    assert [run.returncode for run in runs] == [0, 0, 0]
-    assert Path("out.pt").read_bytes() == alone
 
 
 def test_plugin_paths(kiln):

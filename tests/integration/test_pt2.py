@@ -268,7 +268,7 @@ def test_saving_a_pt2_with_new_weights(kiln, net, layout):
     kiln.run(load(checkpoint="best.pth"), stage("set-mode"), TRACE, save("out.pt2", metadata={"run": "7"}))
     files = {"run": ""}
     program = torch.export.load("out.pt2", extra_files=files)
-    assert files == {"run": "7"}
+    assert (files["run"], sorted(files)) == ("7", ["kiln-signature.json", "run"])
     assert_same_weights(program.state_dict, net.state_dict())
     assert program.state_dict["conv.weight"].is_contiguous(memory_format=layout)
     assert_agrees(program.module(), net, images(5))

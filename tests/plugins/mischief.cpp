@@ -5,6 +5,7 @@
 
 #include <kiln/compression.hpp>
 #include <kiln/kiln.hpp>
+#include <kiln/staging.hpp>
 
 namespace {
 
@@ -13,20 +14,26 @@ void misbehave(const std::string& how) {
   if (how == "throw") throw std::runtime_error("thrown on request");
   if (how == "exit") std::_Exit(0);
   if (how == "hang") std::this_thread::sleep_for(std::chrono::minutes(1));
+  if (how == "wait") kiln::write_file("waiting", "");  // Until the test removes it.
+  while (how == "wait" && std::filesystem::exists("waiting"))
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
 }
 
 class Misbehave final : public kiln::Stage {
  public:
   void declare(kiln::Declaration& stage) override {
     stage.summary("Misbehave.");
-    stage.option("how", how_, "In what way.").choices({"crash", "throw", "exit", "hang"});
+    stage.option("how", how_, "In what way.").choices({"crash", "throw", "exit", "hang", "wait"});
     stage.option("in_check", in_check_, "Wait until `save` has written its file.");
   }
 
   void run(kiln::Context& context) override {
     context.progress("misbehaving", 1, 2);
-    if (!in_check_) misbehave(how_);
-    context.add_check({"mischief", [how = how_](const kiln::Artifact& /*artifact*/) { misbehave(how); }});
+    if (in_check_) {
+      context.add_check({"mischief", [how = how_](const kiln::Artifact& /*artifact*/) { misbehave(how); }});
+    } else {
+      misbehave(how_);
+    }
   }
 
  private:

@@ -1,4 +1,4 @@
-#include "config/variables.hpp"
+#include "document/variables.hpp"
 
 #include <gmock/gmock.h>
 
@@ -20,7 +20,7 @@ Setting value_of(const std::string& expression, const Names& assignments = {}) {
       on = false)";
   Diagnostics diagnostics("p.toml", text);
   auto document = parse_document(text, diagnostics);
-  substitute_variables(document, assignments, diagnostics);
+  Variables(document, assignments, ".", diagnostics).substitute_document(document);
   diagnostics.throw_if_any();
   return *document.find("x");
 }

@@ -22,10 +22,11 @@ struct Outcome {
   std::string target;
   Context context;
   std::shared_ptr<const void> stages;  ///< Keeps them alive, since a model's rewrites may refer to them.
+  Literal::Table matrix;               ///< Its job, in a sweep.
 };
 
-/// Runs every stage, and then throws the first failure as an `Error`. The observer must outlive the outcomes.
-/// Plugins stay loaded, and LibTorch's seed is set, for the whole process: call it from one thread at a time.
+/// Runs every job, up to date or not, and throws the first failure as an `Error`. The observer must outlive the
+/// outcomes. Plugins stay loaded, and LibTorch's seed is set, for the whole process: call it from one thread at a time.
 std::vector<Outcome> run_pipeline(const RunRequest& request, Observer& observer);
 std::vector<Outcome> run_pipeline(const RunRequest& request);
 

@@ -74,6 +74,8 @@ class Context {
 
   /// Maps files, and records each as a source of the run.
   FileOpener files() const;
+  /// Throws, with the status TryLater, if a source has changed since it was opened.
+  void require_unchanged_sources() const;
 
   template <class T>
   void put(const Slot<T>& slot, T value) {

@@ -11,7 +11,10 @@ namespace kiln {
 
 /// Reads a checkpoint or a batch, whatever its name: `torch.save` in any version, safetensors, .npy, .npz, or a folder
 /// or index of shards. Tensors are views of the mapped file wherever it stores them plainly.
-Datum read_data(const std::filesystem::path& path, const FileOpener& open = map_file);
+Datum read_data(const std::filesystem::path& file_or_folder, const FileOpener& open = map_file);
+
+/// The file that `read_data` starts from: the path itself, or the file or index of a folder.
+std::filesystem::path weights_file(const std::filesystem::path& path, const FileOpener& open = map_file);
 
 /// Writes what `torch.load(weights_only=True)` opens, or names the entry that it could not open.
 void write_torch_save(const std::filesystem::path& path, const Datum& datum);

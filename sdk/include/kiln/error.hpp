@@ -29,6 +29,11 @@ class VerificationError : public Error {
       : Error(cause, hint, Status::Unverified) {}
 };
 
+inline Error source_changed(const std::string& path) {
+  return Error(path + " changed during the run, and may still be being written",
+               "try again when the writer has finished", Status::TryLater);
+}
+
 inline Status status_of(const std::exception& error) {
   const auto* ours = dynamic_cast<const Error*>(&error);
   return ours ? ours->status() : Status::Failed;

@@ -44,6 +44,18 @@ struct StageFinished {
 struct SourceRead {
   std::string path;
   std::string hash;
+  std::string stamp;  ///< Its `change_stamp`.
+};
+
+/// A file that was looked for, and would have changed the result.
+struct SourceAbsent {
+  std::string path;
+};
+
+/// The result stands only while a source is no older than this.
+struct AgeLimited {
+  std::string path;
+  double seconds = 0;
 };
 
 /// A temporary folder that must not outlive the run, even if the run crashes.
@@ -59,6 +71,7 @@ struct ArtifactPublished {
   std::string verified;  ///< "outputs", "structure", "weights" or "no"
   std::string verified_on;
   std::vector<std::pair<std::string, double>> measures;  ///< Such as "error" and "drift".
+  std::vector<std::string> side_files;
 };
 
 /// Ends the running stage, if there is one.
@@ -70,7 +83,8 @@ struct Failed {
 }  // namespace event
 
 using Event = std::variant<event::Message, event::Progress, event::StageStarted, event::Metric, event::StageFinished,
-                           event::SourceRead, event::StagingOpened, event::ArtifactPublished, event::Failed>;
+                           event::SourceRead, event::StagingOpened, event::ArtifactPublished, event::Failed,
+                           event::SourceAbsent, event::AgeLimited>;
 
 /// Watches a run from outside, which keeps logging, timing and reports out of the stages.
 class Observer {

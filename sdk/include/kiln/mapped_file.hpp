@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -24,8 +25,30 @@ Bytes map_file(const std::filesystem::path& path);
 /// A file that another file names. It is an error if that leads out of the folder.
 std::filesystem::path file_within(const std::filesystem::path& folder, const std::string& name);
 
-/// Maps a file on a reader's behalf. A context's opener also records the file as a source of the run.
-using FileOpener = std::function<Bytes(const std::filesystem::path&)>;
+/// Reaches files on a reader's behalf. A context's opener records what the run depends on: each file, and each absence.
+class FileOpener {
+ public:
+  using Probe = std::function<bool(const std::filesystem::path&)>;
+
+  template <std::invocable<const std::filesystem::path&> Open>
+  FileOpener(Open open, Probe probe = {}) : open_(std::move(open)), probe_(std::move(probe)) {}
+
+  Bytes operator()(const std::filesystem::path& path) const { return open_(path); }
+  bool exists(const std::filesystem::path& path) const { return probe_ ? probe_(path) : std::filesystem::exists(path); }
+
+ private:
+  std::function<Bytes(const std::filesystem::path&)> open_;
+  Probe probe_;
+};
+
+/// Differs once a file has been written to, replaced or removed, whatever is done to its size and time.
+std::string change_stamp(const std::filesystem::path& path);
+
+/// The seconds since a file was last written.
+double age_of(const std::filesystem::path& path);
+
+/// 32 hexadecimal digits, the same on every machine.
+std::string text_hash(std::string_view text);
 
 // Both read the file piece by piece, so that it does not count as the process's memory.
 std::string content_hash(const std::filesystem::path& path);

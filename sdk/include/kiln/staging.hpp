@@ -1,14 +1,23 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string_view>
 
 namespace kiln {
 
+class Claim;
+
 /// A hidden folder beside a destination, in which its files are written and checked. It goes away with this object.
+///
+/// While it lives, no other process can stage that destination. The kernel lifts the lock if the process dies, and
+/// whoever takes it next clears what was left.
 class Staging {
  public:
-  explicit Staging(std::filesystem::path destination);
+  enum class IfHeld : std::uint8_t { TryLater, Wait };
+
+  explicit Staging(std::filesystem::path destination, IfHeld if_held = IfHeld::TryLater);
   ~Staging();
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
@@ -18,9 +27,17 @@ class Staging {
 
   /// Syncs every file and moves it beside the destination, the main file last.
   void publish();
+  /// Syncs every file and makes the folder itself appear, whole, under a new name beside the destination.
+  void publish_as_folder(const std::filesystem::path& name);
+
+  /// Removes the `folder()` of a process that has died, unless another has taken over.
+  static void clear_abandoned(const std::filesystem::path& folder);
+  /// Clears whatever was abandoned at a destination. False if a live process is staging it.
+  static bool is_idle(const std::filesystem::path& destination);
 
  private:
   std::filesystem::path destination_;
+  std::shared_ptr<Claim> claim_;
   std::filesystem::path folder_;
 };
 
@@ -42,5 +59,8 @@ class OutputFile {
 };
 
 void write_file(const std::filesystem::path& path, std::string_view bytes);
+
+/// Replaces a small file, so that a reader sees the old content or the new.
+void replace_file(const std::filesystem::path& path, std::string_view bytes);
 
 }  // namespace kiln

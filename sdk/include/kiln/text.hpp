@@ -22,6 +22,10 @@ std::string list_names(const Names& names, std::size_t most = 8);
 std::string count_of(std::size_t count, std::string_view noun);
 
 std::string format_bytes(std::uint64_t bytes);
+/// "36.0 h"
+std::string format_duration(double seconds);
+/// The seconds of "90s", "1.5h" or "1d12h". Nothing if the text is no positive duration.
+std::optional<double> parse_duration(std::string_view text);
 std::string format_shape(std::span<const std::int64_t> shape);
 
 /// A path as the user would type it: from the working directory if it lies below, else absolute.

@@ -22,14 +22,17 @@ void for_each_piece(const std::filesystem::path& path, const std::function<void(
   }
 }
 
+std::string digits_of(XXH128_hash_t hash) { return std::format("{:016x}{:016x}", hash.high64, hash.low64); }
+
 }  // namespace
+
+std::string text_hash(std::string_view text) { return digits_of(XXH3_128bits(text.data(), text.size())); }
 
 std::string content_hash(const std::filesystem::path& path) {
   XXH3_state_t state{};
   XXH3_128bits_reset(&state);
   for_each_piece(path, [&](const char* data, std::size_t size) { XXH3_128bits_update(&state, data, size); });
-  const auto hash = XXH3_128bits_digest(&state);
-  return std::format("xxh128:{:016x}{:016x}", hash.high64, hash.low64);
+  return "xxh128:" + digits_of(XXH3_128bits_digest(&state));
 }
 
 std::string sha256(const std::filesystem::path& path) {

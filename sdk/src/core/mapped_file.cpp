@@ -1,3 +1,6 @@
+#include <chrono>
+#include <format>
+
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -22,6 +25,16 @@ std::filesystem::path file_within(const std::filesystem::path& folder, const std
   if (relative.empty() || relative.is_absolute() || *relative.begin() == "..")
     throw Error("it names the file `" + name + "`, which is outside its folder");
   return folder / relative;
+}
+
+std::string change_stamp(const std::filesystem::path& path) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0) return {};
+  return std::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
+double age_of(const std::filesystem::path& path) {
+  return std::chrono::duration<double>(std::chrono::file_clock::now() - std::filesystem::last_write_time(path)).count();
 }
 
 Bytes map_file(const std::filesystem::path& path) {

@@ -1,9 +1,9 @@
-#include <cstdlib>
 #include <utility>
 #include <vector>
 
 #include <kiln/staging.hpp>
 
+#include "claim.hpp"
 #include "descriptor.hpp"
 
 namespace kiln {
@@ -17,14 +17,12 @@ void sync(const fs::path& path) {
 
 }  // namespace
 
-Staging::Staging(fs::path destination) : destination_(std::move(destination)) {
+Staging::Staging(fs::path destination, IfHeld if_held) : destination_(std::move(destination)) {
   destination_ = fs::absolute(destination_);
-  std::error_code error;
-  fs::create_directories(destination_.parent_path(), error);
-  if (error) throw file_error("create the folder", destination_.parent_path(), error.value());
-  std::string pattern = destination_.parent_path() / ".kiln-XXXXXX";
-  if (!::mkdtemp(pattern.data())) throw file_error("write in the folder", destination_.parent_path());
-  folder_ = pattern;
+  claim_ = Claim::take(Claim::folder_for(destination_), if_held == IfHeld::Wait);
+  if (!claim_)
+    throw Error("another run is writing " + display(destination_), "try again when it has finished", Status::TryLater);
+  folder_ = claim_->new_subfolder();
 }
 
 Staging::~Staging() {
@@ -44,6 +42,25 @@ void Staging::publish() {
     if (::rename(file.c_str(), published.c_str()) != 0) throw file_error("replace", published);
     sync(destination_.parent_path());
   }
+}
+
+void Staging::publish_as_folder(const fs::path& name) {
+  for (const auto& entry : fs::directory_iterator(folder_)) sync(entry.path());
+  sync(folder_);
+  const auto published = destination_.parent_path() / name;
+  if (::rename(folder_.c_str(), published.c_str()) != 0) throw file_error("create the folder", published);
+  folder_.clear();  // Its name is free for another now.
+  sync(destination_.parent_path());
+}
+
+void Staging::clear_abandoned(const fs::path& folder) {
+  if (fs::exists(folder) && folder.parent_path().filename().string().starts_with(".kiln-"))
+    Claim::take(folder.parent_path(), /*waits=*/false);
+}
+
+bool Staging::is_idle(const fs::path& destination) {
+  const auto folder = Claim::folder_for(destination);
+  return !fs::exists(folder) || Claim::take(folder, /*waits=*/false);
 }
 
 OutputFile::OutputFile(fs::path path)
@@ -75,6 +92,17 @@ void write_file(const fs::path& path, std::string_view bytes) {
   OutputFile file(path);
   file.write(bytes);
   file.close();
+}
+
+void replace_file(const fs::path& path, std::string_view bytes) {
+  // A rename would replace a link such as /dev/stdout, or a pipe, and not write to it.
+  if (fs::is_symlink(path) || fs::is_other(path)) {
+    write_file(path, bytes);
+    return;
+  }
+  Staging staging(path, Staging::IfHeld::Wait);
+  write_file(staging.main_file(), bytes);
+  staging.publish();
 }
 
 }  // namespace kiln

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cctype>
 #include <format>
+#include <map>
 #include <ranges>
+#include <sstream>
 
 #include <fnmatch.h>
 
@@ -66,6 +68,24 @@ std::string format_bytes(std::uint64_t bytes) {
     if (size < 1024) return std::format("{:.1f} {}", size, unit);
   }
   return std::format("{:.2f} GiB", size / 1024);
+}
+
+std::string format_duration(double seconds) {
+  if (seconds < 120) return std::format("{:.3g} s", seconds);
+  return seconds < 7200 ? std::format("{:.1f} min", seconds / 60) : std::format("{:.1f} h", seconds / 3600);
+}
+
+std::optional<double> parse_duration(std::string_view text) {
+  static const std::map<char, double> units{{'s', 1}, {'m', 60}, {'h', 3600}, {'d', 86400}, {'w', 604800}};
+  double seconds = 0;
+  std::istringstream parts{std::string(text)};
+  while (!(parts >> std::ws).eof()) {
+    double count = 0;
+    char unit = 0;
+    if (!(parts >> count >> unit) || count < 0 || !units.contains(unit)) return std::nullopt;
+    seconds += count * units.at(unit);
+  }
+  return seconds > 0 ? std::optional(seconds) : std::nullopt;
 }
 
 std::string format_shape(std::span<const std::int64_t> shape) {

@@ -13,11 +13,11 @@ namespace {
 namespace fs = std::filesystem;
 
 /// The file that holds or lists the weights of a folder, as transformers and diffusers lay one out.
-fs::path weights_in(const fs::path& folder) {
+fs::path weights_in(const fs::path& folder, const FileOpener& open) {
   const Names stems{"model.safetensors", "diffusion_pytorch_model.safetensors", "pytorch_model.bin"};
   for (const auto& stem : stems) {
     for (const auto& name : {stem + ".index.json", stem}) {
-      if (fs::exists(folder / name)) return folder / name;
+      if (open.exists(folder / name)) return folder / name;
     }
   }
   if (fs::exists(folder / ".metadata")) {
@@ -73,8 +73,12 @@ Datum read_as(FileKind kind, const Bytes& file) {
 
 Datum read_data(const Bytes& file) { return read_as(identify(file), file); }
 
-Datum read_data(const fs::path& path, const FileOpener& open) {
-  if (fs::is_directory(path)) return read_data(weights_in(path), open);
+fs::path weights_file(const fs::path& path, const FileOpener& open) {
+  return fs::is_directory(path) ? weights_in(path, open) : path;
+}
+
+Datum read_data(const fs::path& file_or_folder, const FileOpener& open) {
+  const auto path = weights_file(file_or_folder, open);
   const auto file = open(path);
   const auto kind = reading(path, [&] { return identify(file); });
   if (kind == FileKind::ShardIndex) return read_shards(path, file, open);

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <format>
-#include <set>
 
 #include <kiln/context.hpp>
 #include <kiln/outputs.hpp>
@@ -12,7 +11,7 @@ struct Context::Job {
   Observer& observer;
   Inputs inputs;
   std::uint64_t seed;
-  std::set<std::filesystem::path> sources;
+  std::map<std::filesystem::path, std::string> source_stamps;
 };
 
 Context::Context(Observer& observer, Inputs inputs, std::uint64_t seed)
@@ -128,11 +127,25 @@ const Examples& Context::examples() const {
 std::uint64_t Context::seed() const { return job_->seed; }
 
 FileOpener Context::files() const {
-  return [job = job_](const std::filesystem::path& path) {
+  const auto open = [job = job_](const std::filesystem::path& path) {
+    const auto stamp = change_stamp(path);
     auto bytes = map_file(path);
-    if (job->sources.insert(path).second) job->observer.notify(event::SourceRead{display(path), content_hash(path)});
+    if (job->source_stamps.emplace(path, stamp).second)
+      job->observer.notify(event::SourceRead{display(path), content_hash(path), stamp});
     return bytes;
   };
+  const auto probe = [job = job_](const std::filesystem::path& path) {
+    const bool exists = std::filesystem::exists(path);
+    if (!exists) job->observer.notify(event::SourceAbsent{display(path)});
+    return exists;
+  };
+  return {open, probe};
+}
+
+void Context::require_unchanged_sources() const {
+  for (const auto& [path, stamp] : job_->source_stamps) {
+    if (change_stamp(path) != stamp) throw source_changed(display(path));
+  }
 }
 
 void Context::notify(const Event& event) const {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <kiln/json.hpp>
 #include <kiln/text.hpp>
 
 namespace kiln {
@@ -15,11 +16,13 @@ struct Span {
   std::size_t length = 0;
 
   auto operator<=>(const Span&) const = default;
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Span, line, column, length)
 };
 
 /// Gathers every mistake in a pipeline, to report them all at once.
 class Diagnostics {
  public:
+  Diagnostics() = default;
   Diagnostics(std::string file_name, std::string_view text);
 
   void add(Span span, std::string message, std::string hint = {});
@@ -35,7 +38,9 @@ class Diagnostics {
     std::string hint;
 
     bool operator==(const Mistake&) const = default;
+    NLOHMANN_DEFINE_TYPE_INTRUSIVE(Mistake, span, message, hint)
   };
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Diagnostics, file_name_, lines_, mistakes_)
 
   std::string render(const Mistake& mistake) const;
 

@@ -1,4 +1,4 @@
-#include "config/document.hpp"
+#include "document/document.hpp"
 
 #include <algorithm>
 #include <array>
@@ -70,6 +70,14 @@ Literal Setting::literal() const {
     kind == Kind::List ? list.push_back(member.literal()) : table.push_back({member.key, member.literal()});
   }
   return kind == Kind::List ? Literal{list} : kind == Kind::Table ? Literal{table} : scalar;
+}
+
+std::filesystem::path Setting::path_from(const std::filesystem::path& pipeline_folder) const {
+  const auto path = (is_from_command_line ? std::filesystem::current_path() : pipeline_folder) / to_text(scalar);
+  // After a link, `..` is not the folder that the text suggests.
+  std::error_code error;
+  const auto real = std::ranges::count(path, "..") > 0 ? std::filesystem::weakly_canonical(path, error) : path;
+  return (error ? path : real).lexically_normal();
 }
 
 bool Setting::has_fault() const { return kind == Kind::Faulty || std::ranges::any_of(members, &Setting::has_fault); }

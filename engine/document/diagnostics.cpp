@@ -1,4 +1,4 @@
-#include "config/diagnostics.hpp"
+#include "document/diagnostics.hpp"
 
 #include <algorithm>
 #include <format>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -8,7 +9,7 @@
 
 #include <kiln/literal.hpp>
 
-#include "config/diagnostics.hpp"
+#include "document/diagnostics.hpp"
 
 namespace kiln {
 
@@ -26,6 +27,9 @@ struct Setting {
 
   const Setting* find(std::string_view name) const;
   Literal literal() const;
+  /// Its text as a path. That starts at the pipeline's folder or, if it begins with a `--set` value, at the working
+  /// one.
+  std::filesystem::path path_from(const std::filesystem::path& pipeline_folder) const;
   bool has_fault() const;
   /// "an integer", "a table"
   std::string type_name() const;

@@ -1,4 +1,4 @@
-#include "loader/plugin_files.hpp"
+#include "document/plugin_files.hpp"
 
 #include <cstdlib>
 #include <set>

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include <kiln/text.hpp>
+
+namespace kiln {
+
+/// The paths that a pattern matches from a folder, spelled as the pattern is, with 900 before 1000.
+/// `**` stands for any folders. No wildcard matches a hidden name, and a part that exists as it is written is no
+/// pattern.
+Names expand_glob(const std::filesystem::path& folder, const std::string& pattern);
+
+}  // namespace kiln

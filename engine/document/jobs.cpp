@@ -1,0 +1,98 @@
+#include "document/jobs.hpp"
+
+#include <format>
+#include <iostream>
+#include <ranges>
+#include <set>
+
+#include <kiln/mapped_file.hpp>
+
+#include "document/variables.hpp"
+
+namespace kiln {
+namespace {
+
+constexpr std::size_t most_jobs = 10'000;
+
+struct Axis {
+  std::vector<Setting> values;  ///< Each has the axis's name for its key.
+  bool holds_paths = false;
+};
+
+/// A faulty axis has one faulty value, so that the rest of the pipeline is still checked.
+Axis read_matrix_axis(Setting entry, Variables& variables, Diagnostics& diagnostics) {
+  variables.substitute(entry);
+  Axis axis{.holds_paths = entry.find("glob") && entry.members.size() == 1};
+  if (axis.holds_paths) {
+    axis.values = variables.matches(entry);
+  } else if (entry.kind == Setting::Kind::List && !entry.members.empty()) {
+    axis.values = entry.members;
+  } else if (!entry.has_fault()) {
+    diagnostics.add(entry.span, std::format("`{}` must list at least one value", entry.key),
+                    R"(write [0.3, 0.5], or { glob = "runs/*/best.pth" })");
+  }
+  if (axis.values.empty()) axis = {{{.kind = Setting::Kind::Faulty}}};
+  for (auto& value : axis.values) value.key = entry.key;
+  return axis;
+}
+
+Job job_at(std::size_t index, Job job, const std::vector<Axis>& axes, const Names& assignments) {
+  const auto folder = job.pipeline.parent_path();
+  std::vector<Setting> values;
+  std::set<std::string> spellings;
+  for (const auto& axis : axes | std::views::reverse) {
+    const auto& value = values.emplace_back(axis.values[index % axis.values.size()]);
+    index /= axis.values.size();
+    spellings.insert(value.key + "=" + to_string(value.literal()));
+    job.matrix.emplace(job.matrix.begin(), value.key,
+                       axis.holds_paths ? Literal{display(value.path_from(folder))} : value.literal());
+  }
+  job.identity = join({spellings.begin(), spellings.end()}, "\n");
+  Variables variables(job.document, assignments, folder, job.diagnostics);
+  variables.set_matrix(values);
+  variables.substitute_document(job.document);
+  // A long list would otherwise be kept once for each of its values.
+  if (!axes.empty()) std::erase_if(job.document.members, [](const Setting& member) { return member.key == "matrix"; });
+  return job;
+}
+
+}  // namespace
+
+std::string Job::name() const {
+  const Setting* given = document.find("name");
+  return given && given->as<std::string>() ? *given->as<std::string>() : pipeline.stem().string();
+}
+
+std::string Job::label() const {
+  Names parts;
+  for (const auto& [key, value] : matrix) parts.push_back(key + " = " + to_text(value));
+  return join(parts, ", ");
+}
+
+bool Job::is_in_shard(std::size_t index, std::size_t count) const {
+  return std::stoull(text_hash(identity).substr(0, 16), nullptr, 16) % count == index;
+}
+
+std::vector<Job> read_jobs(const JobRequest& request) {
+  const auto text =
+      request.pipeline == "-" ? Bytes::owning({std::istreambuf_iterator(std::cin), {}}) : map_file(request.pipeline);
+  Job common{std::filesystem::absolute(request.pipeline), request.targets, {}, {request.pipeline.string(), text.view}};
+  common.document = parse_document(text.view, common.diagnostics);
+
+  std::vector<Axis> axes;
+  std::size_t count = 1;
+  Variables variables(common.document, request.assignments, common.pipeline.parent_path(), common.diagnostics);
+  const Setting* matrix = common.document.find("matrix");
+  for (const auto& entry : matrix && matrix->kind == Setting::Kind::Table ? matrix->members : std::vector<Setting>()) {
+    count *= axes.emplace_back(read_matrix_axis(entry, variables, common.diagnostics)).values.size();
+    if (count <= most_jobs) continue;
+    common.diagnostics.add(entry.key_span, std::format("[matrix] makes more than {} jobs", most_jobs),
+                           "split the sweep");
+    common.diagnostics.throw_if_any();
+  }
+  std::vector<Job> jobs;
+  while (jobs.size() < count) jobs.push_back(job_at(jobs.size(), common, axes, request.assignments));
+  return jobs;
+}
+
+}  // namespace kiln

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "document/document.hpp"
+
+namespace kiln {
+
+struct JobRequest {
+  std::filesystem::path pipeline;  ///< "-" for standard input.
+  Names assignments;               ///< "name=value"
+  Names targets;                   ///< Empty for all.
+};
+
+/// A pipeline for one combination of `[matrix]`, with its variables replaced. Making one needs no plugin.
+struct Job {
+  std::filesystem::path pipeline;  ///< Absolute.
+  Names targets;
+  Setting document;
+  Diagnostics diagnostics;  ///< The mistakes so far, which planning reports with its own.
+  Literal::Table matrix;    ///< With paths as the report gives them.
+  /// The same on every machine and in every working directory, and whatever other jobs there are.
+  std::string identity;
+
+  std::string name() const;
+  /// "amount = 0.5", or nothing outside a sweep.
+  std::string label() const;
+  bool is_in_shard(std::size_t index, std::size_t count) const;
+};
+
+/// At least one. The last entry of `[matrix]` varies fastest.
+std::vector<Job> read_jobs(const JobRequest& request);
+
+}  // namespace kiln

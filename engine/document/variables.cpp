@@ -1,0 +1,199 @@
+#include "document/variables.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <format>
+#include <ranges>
+
+#include "document/glob.hpp"
+
+namespace kiln {
+namespace {
+
+using Kind = Setting::Kind;
+
+/// A value as it stands at another place, where any mistake in it is to be shown.
+Setting placed_at(Setting value, const Setting& place, bool is_member = false) {
+  if (!is_member) value.key = place.key;
+  value.key_span = is_member ? place.span : place.key_span;
+  value.span = place.span;
+  for (auto& member : value.members) {
+    member.is_from_command_line = member.is_from_command_line || value.is_from_command_line;
+    member = placed_at(std::move(member), place, true);
+  }
+  return value;
+}
+
+bool is_pick(const Setting& variable) { return variable.kind == Kind::Table && variable.find("glob"); }
+
+}  // namespace
+
+Variables::Variables(const Setting& document, const Names& assignments, std::filesystem::path folder,
+                     Diagnostics& diagnostics)
+    : folder_(std::move(folder)), diagnostics_(diagnostics) {
+  if (const Setting* table = document.find("vars"); table && table->kind == Kind::Table) {
+    for (const auto& member : table->members) variables_[member.key] = {member};
+  }
+  for (const auto& assignment : assignments) assign(assignment);
+}
+
+void Variables::substitute(Setting& setting) {
+  for (auto& member : setting.members) substitute(member);
+  const auto* text = setting.as<std::string>();
+  if (!text) return;
+  const bool is_one_reference = text->starts_with("${") && text->find('}') == text->size() - 1;
+  setting = placed_at(
+      is_one_reference ? lookup(text->substr(2, text->size() - 3), setting.span) : interpolate(*text, setting.span),
+      setting);
+}
+
+void Variables::substitute_document(Setting& document) {
+  for (const auto& [name, variable] : variables_) lookup(name, variable.value.span);
+  for (auto& member : document.members) {
+    if (member.key != "vars" && member.key != "matrix") substitute(member);
+  }
+}
+
+std::vector<Setting> Variables::matches(const Setting& table) {
+  const Setting& pattern = *table.find("glob");
+  if (pattern.has_fault()) return {};
+  const auto folder = pattern.is_from_command_line ? std::filesystem::current_path() : folder_;
+  std::vector<Setting> paths;
+  for (const auto& path : pattern.as<std::string>() ? expand_glob(folder, *pattern.as<std::string>()) : Names())
+    paths.push_back(placed_at({.scalar = {path}, .is_from_command_line = pattern.is_from_command_line}, table));
+  if (paths.empty())
+    fault(pattern.span, "no file matches " + to_string(pattern.literal()),
+          "a relative pattern starts at " + folder.string());
+  return paths;
+}
+
+void Variables::assign(const std::string& assignment) {
+  const auto equals = assignment.find('=');
+  const auto name = assignment.substr(0, equals);
+  if (equals == std::string::npos) {
+    diagnostics_.add({}, std::format("`--set {}` has no value", assignment), "write `--set name=value`");
+  } else if (!variables_.contains(name)) {
+    diagnostics_.add({}, std::format("`--set` names `{}`, which [vars] does not declare", name),
+                     suggest(name, names()));
+  } else {
+    variables_[name] = {typed_like(variables_[name].value, assignment.substr(equals + 1)), State::Resolved};
+  }
+}
+
+Names Variables::names() const {
+  Names all;
+  for (const auto& [name, variable] : variables_) all.push_back(name);
+  return all;
+}
+
+Setting Variables::fault(Span span, std::string message, std::string hint) {
+  diagnostics_.add(span, std::move(message), std::move(hint));
+  return {.kind = Kind::Faulty};
+}
+
+Setting Variables::typed_like(const Setting& declared, const std::string& text) {
+  if (is_pick(declared)) return placed_at({.scalar = {text}, .is_from_command_line = true}, declared);
+  auto value = declared.as<std::string>() ? Setting{.scalar = {text}} : parse_value(text);
+  if (value && value->as<std::int64_t>() && declared.as<double>())
+    value->scalar = {static_cast<double>(*value->as<std::int64_t>())};
+  if (!value || value->type_name() != declared.type_name()) {
+    return fault(
+        {},
+        std::format("`--set {}={}` is not {}, as its default in [vars] is", declared.key, text, declared.type_name()),
+        "write it as TOML does, like " + to_string(declared.literal()));
+  }
+  value->is_from_command_line = true;
+  return placed_at(*value, declared);
+}
+
+Setting Variables::lookup(const std::string& name, Span span) {
+  if (name.starts_with("env.")) {
+    const char* value = std::getenv(name.substr(4).c_str());
+    if (value) return {.scalar = {std::string(value)}};
+    return fault(span, std::format("the environment variable `{}` is not set", name.substr(4)),
+                 "set it, or use [vars] and `--set`");
+  }
+  if (name.starts_with("matrix.") && !variables_.contains(name)) return matrix_value(name.substr(7), span);
+  const auto found = variables_.find(name);
+  if (found == variables_.end()) {
+    return fault(span, std::format("there is no variable `{}`", name),
+                 variables_.empty() ? "declare it in [vars], or write $$ for a plain $" : suggest(name, names()));
+  }
+  auto& [value, state] = found->second;
+  if (state == State::Resolving)
+    return fault(span, std::format("the variable `{}` is defined in terms of itself", name), "");
+  if (std::exchange(state, State::Resolving) == State::Raw) {
+    substitute(value);
+    if (is_pick(value)) value = picked(value);
+  }
+  state = State::Resolved;
+  return value;
+}
+
+Setting Variables::matrix_value(const std::string& name, Span span) {
+  const auto axis = std::ranges::find_if(matrix_, [&](const Setting& each) { return is_within(name, each.key); });
+  if (axis == matrix_.end()) {
+    Names known;
+    for (const auto& each : matrix_) known.push_back(each.key);
+    return fault(span, std::format("[matrix] has no `{}`", name),
+                 known.empty() ? "declare it there" : suggest(name, known));
+  }
+  const auto part = relative_name(name, axis->key);
+  if (part.empty() || axis->has_fault()) return *axis;
+  if (const Setting* member = axis->find(part)) return *member;
+  if (axis->as<std::string>()) {
+    const auto path = (axis->path_from(folder_) / "").parent_path();
+    if (part == "name") return {.scalar = {path.filename().string()}};
+    if (part == "stem") return {.scalar = {path.stem().string()}};
+    if (part == "parent") return {.scalar = {path.parent_path().filename().string()}};
+  }
+  return fault(span, std::format("`matrix.{}` has no `{}`", axis->key, part), "a path has .name, .stem and .parent");
+}
+
+Setting Variables::picked(const Setting& table) {
+  const Setting* pick = table.find("pick");
+  const auto rule = pick ? to_text(pick->literal()) : "";
+  if (table.has_fault()) return {.kind = Kind::Faulty};
+  if (table.members.size() != 2 || (rule != "last" && rule != "newest")) {
+    return fault(pick ? pick->span : table.span, "a `glob` in [vars] takes a `pick`, and nothing else",
+                 R"(write pick = "last", in natural order, or pick = "newest", by time)");
+  }
+  const auto paths = matches(table);
+  if (paths.empty()) return {.kind = Kind::Faulty};
+  const auto written_at = [&](const Setting& path) {
+    std::error_code gone;  // As when the trainer rotates its checkpoints. That counts as the oldest.
+    return std::filesystem::last_write_time(path.path_from(folder_), gone);
+  };
+  return rule == "last" ? paths.back() : std::ranges::max(paths | std::views::reverse, {}, written_at);
+}
+
+Setting Variables::interpolate(std::string_view rest, Span span) {
+  constexpr std::size_t longest_text = 1U << 20U;
+  Setting result;
+  std::string text;
+  while (!rest.empty()) {
+    if (!rest.starts_with("${")) {
+      text += rest.front();
+      rest.remove_prefix(rest.starts_with("$$") ? 2 : 1);
+      continue;
+    }
+    const auto end = rest.find('}');
+    if (end == std::string_view::npos)
+      return fault(span, "this `${` is never closed", "close it with }, or write $$ for a plain $");
+    const auto value = lookup(std::string(rest.substr(2, end - 2)), span);
+    if (value.kind == Kind::List || value.kind == Kind::Table) {
+      return fault(
+          span, std::format("`{}` is {}, so it cannot be part of a string", rest.substr(0, end + 1), value.type_name()),
+          "");
+    }
+    if (value.kind == Kind::Faulty) result.kind = Kind::Faulty;
+    if (text.empty()) result.is_from_command_line = value.is_from_command_line;
+    text += to_text(value.scalar);
+    if (text.size() > longest_text) return fault(span, "this string grows past 1 MiB", "");
+    rest.remove_prefix(end + 1);
+  }
+  result.scalar = {text};
+  return result;
+}
+
+}  // namespace kiln

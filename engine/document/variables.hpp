@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+
+#include "document/document.hpp"
+
+namespace kiln {
+
+/// What `${name}` stands for: `[vars]` with `--set` applied, the environment, and one job's values of `[matrix]`.
+class Variables {
+ public:
+  Variables(const Setting& document, const Names& assignments, std::filesystem::path folder, Diagnostics& diagnostics);
+
+  void set_matrix(std::vector<Setting> values) { matrix_ = std::move(values); }
+
+  /// Replaces each `${name}` in a value.
+  void substitute(Setting& setting);
+  /// The same in all of a document but `[vars]` and `[matrix]`. Every variable is checked, used or not.
+  void substitute_document(Setting& document);
+
+  /// The paths that a `{ glob = "..." }` matches. If there is none, that is reported.
+  std::vector<Setting> matches(const Setting& table);
+
+ private:
+  enum class State : std::uint8_t { Raw, Resolving, Resolved };
+  struct Variable {
+    Setting value;
+    State state = State::Raw;
+  };
+
+  void assign(const std::string& assignment);
+  Names names() const;
+  Setting fault(Span span, std::string message, std::string hint);
+  Setting typed_like(const Setting& declared, const std::string& text);
+  Setting lookup(const std::string& name, Span span);
+  Setting matrix_value(const std::string& name, Span span);
+  Setting picked(const Setting& table);
+  Setting interpolate(std::string_view rest, Span span);
+
+  std::filesystem::path folder_;
+  Diagnostics& diagnostics_;
+  std::map<std::string, Variable> variables_;
+  std::vector<Setting> matrix_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,95 @@
+#include "state/freshness.hpp"
+
+#include <algorithm>
+
+#include <kiln/mapped_file.hpp>
+#include <kiln/staging.hpp>
+
+#include "document/plugin_files.hpp"
+
+namespace kiln {
+namespace {
+
+bool depends_on_working_directory(const Setting& setting) {
+  const auto* text = setting.as<std::string>();
+  return (text && setting.is_from_command_line && !text->starts_with('/')) ||
+         std::ranges::any_of(setting.members, depends_on_working_directory);
+}
+
+std::string resolved_options(const Job& job) {
+  Names parts;
+  for (const auto& member : job.document.members) {
+    if (member.key == "vars") continue;
+    parts.push_back(member.key + " = " + to_string(member.literal()));
+    if (depends_on_working_directory(member)) parts.push_back(std::filesystem::current_path());
+  }
+  return join(parts, "\n");
+}
+
+}  // namespace
+
+Fingerprint Freshness::fingerprint(const Job& job) {
+  auto paths = programs_;
+  if (const Setting* plugins = job.document.find("plugins")) {
+    for (const auto& item : plugins->kind == Setting::Kind::List ? plugins->members : std::vector{*plugins})
+      paths.push_back(item.path_from(job.pipeline.parent_path()));
+  }
+  Fingerprint print{text_hash(resolved_options(job))};
+  for (const auto& path : paths) {
+    for (const auto& file : std::filesystem::is_directory(path) ? libraries_in(path) : std::vector{path})
+      print.programs[file.filename()] += hash_of(file);
+  }
+  return print;
+}
+
+std::variant<Record, std::string> Freshness::judge(const std::filesystem::path& record_path, const Fingerprint& now) {
+  try {
+    auto record = read_record(record_path);
+    require_unchanged(record, now);
+    Staging::is_idle(record_path);
+    return record;
+  } catch (const std::exception& reason) {
+    return reason.what();
+  }
+}
+
+const std::string& Freshness::hash_of(const std::filesystem::path& path) {
+  if (!hashes_.contains(path)) {
+    const auto status = std::filesystem::status(path);
+    hashes_[path] = std::filesystem::is_regular_file(status) ? content_hash(path)
+                    : std::filesystem::exists(status)        ? "no file"
+                                                             : "";
+  }
+  return hashes_[path];
+}
+
+void Freshness::require_unchanged(const Record& record, const Fingerprint& now) {
+  if (record.fingerprint.options != now.options) throw Error("its options have changed");
+  if (const auto [old, current] = std::ranges::mismatch(record.fingerprint.programs, now.programs);
+      old != record.fingerprint.programs.end() || current != now.programs.end()) {
+    throw Error("kiln or a plugin has changed: " + (current != now.programs.end() ? current : old)->first);
+  }
+  for (const auto& [kind, files] : {std::pair{"source", &record.sources}, {"artifact", &record.outputs}}) {
+    for (const auto& [path, hash] : *files) {
+      if (hash_of(path) == hash) continue;
+      const auto* change = hash.empty() ? "has appeared" : hash_of(path).empty() ? "is missing" : "has changed";
+      throw Error(join({"the", kind, display(path), change}, " "));
+    }
+  }
+  for (const auto& [path, seconds] : record.age_limits) {
+    if (age_of(path) > seconds) throw Error(display(path) + " has passed its age limit");
+  }
+  for (const auto& [path, hash] : record.outputs) {
+    if (!Staging::is_idle(path)) throw Error("another run is writing " + display(path));
+  }
+}
+
+std::string record_name(const Job& job, Names assignments) {
+  auto targets = job.targets;
+  std::ranges::sort(targets);
+  std::ranges::sort(assignments);
+  const auto pipeline = std::filesystem::weakly_canonical(job.pipeline.parent_path()) / job.pipeline.filename();
+  return text_hash(dump({pipeline, job.identity, targets, assignments})) + ".json";
+}
+
+}  // namespace kiln

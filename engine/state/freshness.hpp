@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "document/jobs.hpp"
+#include "state/record.hpp"
+
+namespace kiln {
+
+/// Tells whether jobs are up to date, by replaying their records. It needs neither LibTorch nor a plugin.
+class Freshness {
+ public:
+  /// `programs` are kiln's own binaries, and the files and folders in which it looks for plugins.
+  explicit Freshness(std::vector<std::filesystem::path> programs) : programs_(std::move(programs)) {}
+
+  Fingerprint fingerprint(const Job& job);
+
+  /// The record if it still holds, or else why the job must run.
+  std::variant<Record, std::string> judge(const std::filesystem::path& record_path, const Fingerprint& now);
+
+ private:
+  const std::string& hash_of(const std::filesystem::path& path);
+  void require_unchanged(const Record& record, const Fingerprint& now);
+
+  std::vector<std::filesystem::path> programs_;
+  std::map<std::filesystem::path, std::string> hashes_;  ///< The jobs of a sweep share most of their files.
+};
+
+/// The name of a job's record. Runs with other targets or `--set` values each keep their own.
+std::string record_name(const Job& job, Names assignments);
+
+}  // namespace kiln

@@ -1,0 +1,36 @@
+#include "state/record.hpp"
+
+#include <kiln/mapped_file.hpp>
+#include <kiln/staging.hpp>
+
+namespace kiln {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record::File, path, hash)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record::Artifact, target, result)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, fingerprint, sources, outputs, age_limits, artifacts)
+
+namespace {
+
+constexpr int record_version = 1;
+
+}  // namespace
+
+Record read_record(const std::filesystem::path& path) {
+  if (!std::filesystem::exists(path)) throw Error("no success is on record with these options");
+  try {
+    const auto json = Json::parse(map_file(path).view);
+    if (json.at("version") != record_version) throw Error("its record is of another version");
+    // A record that has lost a source but still parses would keep a stale artifact for good.
+    if (json.at("checksum") == text_hash(dump(json.at("record")))) return json["record"].get<Record>();
+  } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): reported below
+  }
+  throw Error("its record is damaged");
+}
+
+void write_record(const std::filesystem::path& path, const Record& record) {
+  const Json content = record;
+  replace_file(
+      path, dump({{"version", record_version}, {"checksum", text_hash(dump(content))}, {"record", content}}, 1) + "\n");
+}
+
+}  // namespace kiln

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <kiln/events.hpp>
+#include <kiln/json.hpp>
+
+namespace kiln {
+
+/// What decides a job's result, short of the files that it reads.
+struct Fingerprint {
+  std::string options;
+  std::map<std::string, std::string> programs;  ///< The hash of each binary, by its file's name.
+};
+
+/// What a job's last success depended on, and what it left. Paths are absolute.
+struct Record {
+  struct File {
+    std::string path;
+    std::string hash;  ///< Empty if there was none.
+  };
+  struct Artifact {
+    std::string target;
+    event::ArtifactPublished result;
+  };
+
+  Fingerprint fingerprint;
+  std::vector<File> sources;
+  std::vector<File> outputs;
+  std::vector<event::AgeLimited> age_limits;
+  std::vector<Artifact> artifacts;
+};
+
+/// Throws if the file is missing, damaged or of a later version. That costs only a rerun.
+Record read_record(const std::filesystem::path& path);
+void write_record(const std::filesystem::path& path, const Record& record);
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fingerprint, options, programs)
+
+namespace event {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AgeLimited, path, seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ArtifactPublished, path, format, bytes, sha256, verified, verified_on, measures,
+                                   side_files)
+}  // namespace event
+
+}  // namespace kiln

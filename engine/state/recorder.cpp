@@ -1,0 +1,51 @@
+#include "state/recorder.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include <kiln/mapped_file.hpp>
+#include <kiln/text.hpp>
+
+namespace kiln {
+
+void Recorder::notify(const Event& event) {
+  const auto whole = [](const std::string& path) { return std::filesystem::absolute(path).string(); };
+  std::visit(
+      Overloaded{
+          [&](const event::StageStarted& stage) { target_ = stage.target; },
+          [&](const event::SourceRead& source) { record_.sources.push_back({whole(source.path), source.hash}); },
+          [&](const event::SourceAbsent& source) { record_.sources.push_back({whole(source.path)}); },
+          [&](const event::AgeLimited& limit) { record_.age_limits.push_back({whole(limit.path), limit.seconds}); },
+          [&](const event::ArtifactPublished& artifact) {
+            auto& result = record_.artifacts.emplace_back(target_, artifact).result;
+            result.path = whole(result.path);
+            std::ranges::transform(result.side_files, result.side_files.begin(), whole);
+          },
+          [](const auto&) {},
+      },
+      event);
+  next_.notify(event);
+}
+
+std::optional<Record> Recorder::finish(const std::vector<std::filesystem::path>& read,
+                                       std::vector<std::filesystem::path> written) {
+  const auto never = [&](const std::string& why) {
+    next_.notify(event::Message{Level::Debug, "this job is never up to date, since " + why});
+    return std::nullopt;
+  };
+  if (record_.artifacts.empty()) return never("it publishes nothing");
+  for (const auto& path : read) {
+    const auto is_inside = [&](const Record::File& source) { return source.path.starts_with((path / "").string()); };
+    if (std::filesystem::is_directory(path) && std::ranges::none_of(record_.sources, is_inside))
+      return never("a stage reads " + display(path) + " without the context");
+  }
+  for (const auto& [target, result] : record_.artifacts) {
+    written.emplace_back(result.path);
+    written.insert(written.end(), result.side_files.begin(), result.side_files.end());
+  }
+  for (const auto& path : std::set(written.begin(), written.end()))
+    record_.outputs.push_back({path, std::filesystem::is_regular_file(path) ? content_hash(path) : ""});
+  return record_;
+}
+
+}  // namespace kiln

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "state/record.hpp"
+
+namespace kiln {
+
+/// Passes a job's events on, and makes its record from them.
+class Recorder final : public Observer {
+ public:
+  Recorder(Observer& next, Fingerprint fingerprint) : next_(next), record_{.fingerprint = std::move(fingerprint)} {}
+
+  void notify(const Event& event) override;
+
+  /// Call it while the outputs are still locked. `read` and `written` are the paths that the stages declare.
+  /// Nothing if no record could tell that the job is up to date.
+  std::optional<Record> finish(const std::vector<std::filesystem::path>& read,
+                               std::vector<std::filesystem::path> written);
+
+ private:
+  Observer& next_;
+  Record record_;
+  std::string target_;
+};
+
+}  // namespace kiln

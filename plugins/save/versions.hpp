@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+namespace kiln::save {
+
+/// The numbered folders beside a path, as in a Triton model repository.
+struct Versions {
+  explicit Versions(const std::filesystem::path& path);
+
+  std::uint64_t next = 1;
+  /// The file of that name in the highest version that has one.
+  std::optional<std::filesystem::path> latest;
+};
+
+/// Whether a version already has every file of a staging folder, with the same content.
+bool holds_same_files(const std::filesystem::path& version, const std::filesystem::path& staged);
+
+}  // namespace kiln::save
