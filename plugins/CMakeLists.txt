@@ -3,7 +3,7 @@ function(kiln_add_built_in name)
   kiln_install(kiln_plugin_${name} lib/kiln/plugins)
 endfunction()
 
-foreach(name IN ITEMS load-checkpoint set-mode amp-init trace quantize prune remove-reparam wrap save)
+foreach(name IN ITEMS load-checkpoint set-mode amp-init trace quantize prune remove-reparam wrap evaluate benchmark save)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
   kiln_add_built_in(${name} ${sources})
 endforeach()

@@ -6,6 +6,7 @@ Run it with `./dev python scripts/train_quickstart.py`.
 
 from pathlib import Path
 
+import numpy
 import torch
 from sklearn.datasets import load_digits
 from torch import nn
@@ -13,6 +14,7 @@ from torch import nn
 FOLDER = Path(__file__).parent.parent / "pipelines" / "quickstart"
 EPOCHS = 40
 VALIDATION_SIZE = 360
+CALIBRATION_SIZE = 128
 
 
 class Digits(nn.Module):
@@ -61,6 +63,8 @@ def main() -> None:
 
     checkpoint = {"model_state_dict": model.state_dict(), "epoch": EPOCHS, "accuracy": accuracy, "expect": expect}
     torch.save(checkpoint, FOLDER / "best.pth")
+    numpy.savez_compressed(FOLDER / "valid.npz", image=images[:VALIDATION_SIZE], labels=labels[:VALIDATION_SIZE])
+    numpy.savez_compressed(FOLDER / "calibration.npz", image=images[-CALIBRATION_SIZE:])
     capture_architecture(FOLDER / "digits.pt2")
     print(f"validation accuracy: {accuracy:.3f}")
 

@@ -56,7 +56,9 @@ double parse_timeout(const std::string& text) {
 }
 
 void add_run_flags(CLI::App& run, CommandLine& line) {
-  run.add_option("--report", line.report, "Write a JSON report, on failure too")->type_name("FILE");
+  run.add_option("--report", line.report_paths, "Write a report, on failure too: JSON, or a page if FILE ends in .html")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
   add_metrics_flag(run, line);
   run.add_flag("--force", line.force, "Export even if the artifacts are up to date");
   run.add_option("--state-dir", line.state_folder, "Where successes are recorded (default: .kiln beside the pipeline)")
@@ -124,9 +126,10 @@ std::variant<CommandLine, Status> parse_command_line(int count, const char* cons
   auto* merge = add_command(Merge, "report", "Work on reports")
                     ->require_subcommand(1)
                     ->add_subcommand("merge", "Join the reports of a sweep's shards");
-  merge->add_option("reports", line.reports, "The reports")->required()->check(CLI::ExistingFile);
-  merge->add_option("-o,--output,--report", line.report, "Where to write it, if not to standard output")
-      ->type_name("FILE");
+  merge->add_option("reports", line.shard_reports, "The reports")->required()->check(CLI::ExistingFile);
+  merge->add_option("-o,--output,--report", line.report_paths, "Where to write it, if not to standard output")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
   add_metrics_flag(*merge, line);
 
   std::string shell;

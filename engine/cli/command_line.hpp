@@ -40,9 +40,9 @@ struct CommandLine {
   std::optional<std::filesystem::path> state_folder;
 
   // Reporting.
-  std::optional<std::filesystem::path> report;
+  std::vector<std::filesystem::path> report_paths;
   std::optional<std::filesystem::path> metrics;
-  std::vector<std::filesystem::path> reports;  ///< Those to merge.
+  std::vector<std::filesystem::path> shard_reports;  ///< Those to merge.
 
   // The other commands.
   std::string name;  ///< Of a stage, or of a new plugin.

@@ -38,6 +38,7 @@ std::optional<Literal> converted(const Setting& setting, OptionType type) {
     case OptionType::Table: return as_it_is(is_table(setting));
     case OptionType::IntegerList: return as_it_is(is_list_of(setting, is_integer));
     case OptionType::Inputs: return as_it_is(setting.kind == Kind::Table || is_list_of(setting, is_table));
+    case OptionType::NameOrIndex: return as_it_is(is_text(setting) || is_integer(setting));
     case OptionType::TextList: break;
   }
   if (is_text(setting)) return Literal{Literal::List{setting.scalar}};
@@ -78,6 +79,7 @@ std::string describe_type(OptionType type) {
     case OptionType::TextList: return "a list of strings";
     case OptionType::IntegerList: return "a list of integers";
     case OptionType::Inputs: return "a table of values, or a list of tables like [[input]]";
+    case OptionType::NameOrIndex: return "a name or an index";
     case OptionType::Table: break;
   }
   return "a table";

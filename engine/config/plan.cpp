@@ -93,7 +93,7 @@ Plan make_plan(Job job) {
     diagnostics.add({1, 1, 1}, "the pipeline has no stage", "add a [[stage]]; `kiln stages` lists them");
   }
   diagnostics.throw_if_any();
-  resolve_entry_points(plan);
+  place_steps(plan);
   return plan;
 }
 

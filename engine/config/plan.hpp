@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <kiln/stage.hpp>
+#include <kiln/context.hpp>
 
 #include "document/jobs.hpp"
 
@@ -24,8 +24,7 @@ struct Step {
   std::shared_ptr<Stage> stage;
   std::shared_ptr<Declaration> declaration = std::make_shared<Declaration>();
   Literal::Table options;  ///< Those that the pipeline sets.
-  EntryPoint entry;
-  std::optional<Inputs> inputs;                     ///< The examples from here on, if it gives new ones.
+  Placement placement;
   std::vector<std::filesystem::path> absent_files;  ///< Those that its check looked for.
   Span span;
 };

@@ -32,9 +32,18 @@ void resolve_chain(const std::vector<Step*>& chain) {
         std::find_if(start + 1, chain.end(), [](const Step* step) { return step->declaration->starts_entry_point(); });
     std::optional<EntryPoint> entry;
     for (const Step* step : std::span(start, end)) entry = entry ? entry : step->stage->entry_point();
-    for (Step* step : std::span(start, end)) step->entry = entry.value_or(EntryPoint{});
+    for (Step* step : std::span(start, end)) step->placement.entry = entry.value_or(EntryPoint{});
     start = end;
   }
+}
+
+/// Returns whether any of the steps publishes, or something after them does.
+bool mark_published(std::vector<Step>& steps, bool is_published_after) {
+  for (auto& step : steps | std::views::reverse) {
+    step.placement.is_published_later = is_published_after;
+    is_published_after = is_published_after || step.declaration->is_publishing();
+  }
+  return is_published_after;
 }
 
 }  // namespace
@@ -117,7 +126,7 @@ std::vector<Step> StageChecker::read(const std::vector<const Setting*>& tables, 
     step->options = options.value_or(Literal::Table());
     for (const auto& option : step->declaration->options()) {
       if (option.type == OptionType::Inputs && find(step->options, option.name))
-        step->inputs = read_stage_inputs(*table, option.name, reader_);
+        step->placement.inputs = read_stage_inputs(*table, option.name, reader_);
     }
     review(*table, *step, options.has_value());
     steps.push_back(std::move(*step));
@@ -159,7 +168,7 @@ void StageChecker::review(const Setting& table, Step& step, bool has_valid_optio
     inputs_ = pipeline_inputs_;
   }
   if (step.declaration->starts_entry_point()) entry_.reset();
-  if (step.inputs) inputs_ = *step.inputs;
+  if (step.placement.inputs) inputs_ = *step.placement.inputs;
   if (has_valid_options) step.stage->check(review);
   for (auto& [what, changer] : derived_) {
     if (step.declaration->effect() != Effect::Preserves && provided_.erase(what) > 0) changer = step.use;
@@ -186,7 +195,11 @@ bool is_enabled(const Setting& table, OptionReader& reader) {
   return enabled;
 }
 
-void resolve_entry_points(Plan& plan) {
+void place_steps(Plan& plan) {
+  bool is_any_published = false;
+  for (auto& target : plan.targets) is_any_published = mark_published(target.steps, false) || is_any_published;
+  mark_published(plan.shared, is_any_published);
+
   std::vector<Step*> shared;
   shared.reserve(plan.shared.size());
   for (auto& step : plan.shared) shared.push_back(&step);

@@ -38,6 +38,7 @@ class StageChecker {
 bool is_enabled(const Setting& table, OptionReader& reader);
 
 /// Gives each step the entry point that the stages around it declare. Shared steps take the first target's.
-void resolve_entry_points(Plan& plan);
+/// Also tells each whether a later one publishes.
+void place_steps(Plan& plan);
 
 }  // namespace kiln

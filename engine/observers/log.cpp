@@ -98,7 +98,9 @@ void JobLog::notify(const Event& event) {
                  [&](const event::ArtifactPublished& artifact) {
                    auto line = std::format("{}: {}, {}, verified: {}", artifact.path, artifact.format,
                                            format_bytes(artifact.bytes), artifact.verified);
-                   for (const auto& [name, value] : artifact.measures) line += std::format(", {} {:.3g}", name, value);
+                   for (const auto& [name, value] : artifact.measures) {
+                     if (!name.starts_with("reference_")) line += std::format(", {} {:.3g}", name, value);
+                   }
                    log_.print_result(line);
                  },
                  [&](const event::Failed& failed) { end_stage("error", failed.text); },

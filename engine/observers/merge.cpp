@@ -5,7 +5,6 @@
 #include <set>
 
 #include <kiln/mapped_file.hpp>
-#include <kiln/staging.hpp>
 
 #include "observers/metrics.hpp"
 #include "observers/report.hpp"
@@ -54,8 +53,9 @@ Names missing_shards(const std::vector<Json>& reports, const std::vector<std::fi
 Status merge_reports(const CommandLine& line) {
   std::vector<Json> reports;
   double seconds = 0;
-  for (const auto& path : line.reports) seconds += reports.emplace_back(read_report(path))["seconds"].get<double>();
-  if (const auto missing = missing_shards(reports, line.reports); !missing.empty()) {
+  for (const auto& path : line.shard_reports)
+    seconds += reports.emplace_back(read_report(path))["seconds"].get<double>();
+  if (const auto missing = missing_shards(reports, line.shard_reports); !missing.empty()) {
     Report absent("", std::nullopt);
     absent.notify(event::Failed{Status::Failed, "there is no report of the shard " + list_names(missing)});
     reports.emplace_back(absent.json())["jobs"].clear();
@@ -64,8 +64,8 @@ Status merge_reports(const CommandLine& line) {
   merged.update({{"name", reports.front()["name"]}, {"shard", nullptr}, {"seconds", seconds}});
 
   if (line.metrics) write_metrics(*line.metrics, merged);
-  const auto text = dump(merged, 2) + "\n";
-  line.report ? replace_file(*line.report, text) : static_cast<void>(std::cout << text << std::flush);
+  for (const auto& path : line.report_paths) write_report(path, merged);
+  if (line.report_paths.empty()) std::cout << dump(merged, 2) << '\n' << std::flush;
   if (merged["error"].is_string()) std::cerr << "error: " << printable(merged["error"]) << '\n';
   return merged["exit_status"];
 }

@@ -5,6 +5,10 @@
 #include <map>
 #include <set>
 
+#include <kiln/staging.hpp>
+
+#include "observers/html.hpp"
+
 namespace kiln {
 namespace {
 
@@ -142,6 +146,11 @@ Json Report::json() const {
                 {"shard", shard_ ? Json{{"index", shard_->index}, {"count", shard_->count}} : Json()},
                 {"seconds", seconds_since(start_)}});
   return whole;
+}
+
+void write_report(const std::filesystem::path& path, const Json& report) {
+  const bool is_page = path.extension() == ".html" || path.extension() == ".htm";
+  replace_file(path, is_page ? report_page(report) : dump(report, 2) + "\n");
 }
 
 Json joined_reports(const std::vector<Json>& parts) {

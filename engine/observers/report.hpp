@@ -69,6 +69,9 @@ class Report {
   std::deque<JobReport> jobs_;
 };
 
+/// As a page if the name ends in .html, and otherwise as JSON.
+void write_report(const std::filesystem::path& path, const Json& report);
+
 /// One report for the jobs of several. It has no `name`, `shard` or `seconds` yet.
 Json joined_reports(const std::vector<Json>& parts);
 

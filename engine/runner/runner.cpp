@@ -28,7 +28,7 @@ void apply_step(const Step& step, Context& context) {
   }
   for (const auto& path : step.absent_files) context.notify(event::SourceAbsent{display(path)});
   try {
-    context.apply(step.use, *step.stage, *step.declaration, step.entry, step.inputs);
+    context.apply(step.use, *step.stage, *step.declaration, step.placement);
   } catch (...) {
     context.require_unchanged_sources();  // A file that changed under the stage explains any failure.
     throw;

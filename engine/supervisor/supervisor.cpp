@@ -5,8 +5,6 @@
 #include <iostream>
 #include <set>
 
-#include <kiln/staging.hpp>
-
 #include "cli/installation.hpp"
 #include "document/plugin_files.hpp"
 #include "observers/metrics.hpp"
@@ -53,7 +51,7 @@ Status Supervisor::perform() {
       Status::Failed);
   report_.fail_unfinished();
   if (line_.metrics) attempt([&] { write_metrics(*line_.metrics, report_.json()); }, Status::Failed);
-  if (line_.report) attempt([&] { replace_file(*line_.report, dump(report_.json(), 2) + "\n"); }, Status::Failed);
+  for (const auto& path : line_.report_paths) attempt([&] { write_report(path, report_.json()); }, Status::Failed);
   return report_.status();
 }
 

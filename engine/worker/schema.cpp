@@ -66,6 +66,7 @@ Json type_schema(OptionType type) {
     case OptionType::TextList: return {{"type", {"array", "string"}}, {"items", {{"type", "string"}}}};
     case OptionType::IntegerList: return {{"type", "array"}, {"items", {{"type", {"integer", "string"}}}}};
     case OptionType::Inputs: return {{"type", {"object", "array"}}, {"items", {{"$ref", "#/definitions/input"}}}};
+    case OptionType::NameOrIndex: return {{"type", {"string", "integer"}}};
     case OptionType::Table: break;
   }
   return {{"type", "object"}};

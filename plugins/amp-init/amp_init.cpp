@@ -36,6 +36,9 @@ class AmpInit final : public Stage {
     if (review.has("mixed precision"))
       review.error("", "an earlier `amp-init` has already chosen the precision",
                    "give each precision a [[target]] of its own");
+    if (review.has("static int8"))
+      review.error("", "casts would come between the static int8 kernels",
+                   "give each precision a [[target]] of its own");
     if (level_ != "O0") review.provides("mixed precision");
   }
 

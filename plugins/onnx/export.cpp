@@ -59,7 +59,7 @@ Error unexportable(const std::vector<Problem>& problems, std::int64_t opset) {
   return Error(std::format("the model cannot be exported to ONNX at opset {}:\n{}", opset, join(lines, "\n")),
                needs_opset
                    ? "raise `opset_version`"
-                   : "compute that with other operators, or add a lowering with a plugin, as docs/onnx.md shows");
+                   : "compute that with other operators, or add a lowering with a plugin, as docs/plugins.md shows");
 }
 
 void check_names(const Ports& inputs, const Ports& outputs, const std::optional<DynamicAxes>& axes) {

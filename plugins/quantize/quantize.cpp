@@ -3,10 +3,10 @@
 #include <set>
 
 #include <kiln/compression.hpp>
-#include <kiln/kernels.hpp>
+#include <kiln/dataset.hpp>
 #include <kiln/kiln.hpp>
 
-#include "survey.hpp"
+#include "budget.hpp"
 
 namespace kiln::quantize {
 namespace {
@@ -14,6 +14,8 @@ namespace {
 using Kind = QuantizationScheme::Kind;
 
 bool is_table(std::string_view type) { return type == "Embedding" || type == "EmbeddingBag"; }
+
+bool is_convolution(std::string_view type) { return type == "Conv1d" || type == "Conv2d" || type == "Conv3d"; }
 
 bool has_kernel(std::string_view type) {
   static const std::set<std::string_view> products{"Linear", "LSTM", "GRU", "LSTMCell", "GRUCell", "RNNCell"};
@@ -29,7 +31,11 @@ class Selection {
     for (const auto& entry : entries) {
       const auto type = without_package(entry);
       types_.insert(type);
-      if (!has_kernel(type)) std::ranges::copy(layers_selected(model, entry, option), std::back_inserter(layers_));
+      if (model.find_weight(entry)) {
+        layers_.push_back(entry);
+      } else if (!has_kernel(type)) {
+        std::ranges::copy(layers_selected(model, entry, option), std::back_inserter(layers_));
+      }
     }
   }
 
@@ -48,7 +54,9 @@ class Selection {
 class Quantize final : public Stage {
  public:
   void declare(Declaration& stage) override {
-    stage.summary("Quantize weights for dynamic kernels, as quantize_dynamic does.")
+    stage
+        .summary(
+            "Quantize weights as quantize_dynamic does, or convolutions and activations too, from calibration data.")
         .reduces_precision()
         .needs("model")
         .provides("quantized weights");
@@ -57,15 +65,29 @@ class Quantize final : public Stage {
     stage.option("qconfig_spec", spec_,
                  "The layers to quantize: types, names or globs. Without it, all that `dtype` takes.");
     stage.option("exclude", exclude_, "The layers to leave in float: types, names or globs.");
-    stage.option("per_channel", per_channel_, "qint8: a scale for each output channel, not one for the whole weight.");
+    stage.option(
+        "per_channel", per_channel_,
+        "qint8: a scale for each output channel, not one for the whole weight. Static mode has that by default.");
     stage
         .option("engine", engine_,
                 "The kernels that verify the model; qnnpack where there is no x86. A loader uses its own.")
         .choices({"x86", "fbgemm", "qnnpack"});
-    stage.option("mode", mode_, "Activations are quantized as they come.").choices({"dynamic"});
+    stage.option("mode", mode_, "Whether activations are quantized as they come, or by ranges from `calibration`.")
+        .choices({"dynamic", "static"});
+    stage.option("calibration", calibration_, "Real inputs by name, for the ranges of static mode and for `max_error`.")
+        .reads();
+    stage
+        .option("percentile", percentile_,
+                "Static: where an activation's range ends, such as 99.99. Without it, at the extremes.")
+        .range(50, 100);
+    stage
+        .option("max_error", budget_,
+                "Leave the fewest, most sensitive layers in float that keep the drift within this.")
+        .range(0);
   }
 
   void check(Review& review) override {
+    check_mode(review);
     if (engine_ != "qnnpack" && !has_engine(at::QEngine::X86)) engine_ = "qnnpack";
     if (engine_ == "qnnpack" && !has_engine(at::QEngine::QNNPACK))
       review.error("engine", "this LibTorch has no qnnpack", "use \"x86\", or another LibTorch");
@@ -87,18 +109,27 @@ class Quantize final : public Stage {
     if (!context.model().device().is_cpu())
       throw Error("quantized kernels run only on the CPU",
                   "set `device = \"cpu\"` in a `set-mode` stage before this one");
-    auto model = context.model();
-    graph::expose_kernels(model);
+    const auto quantizer = is_static() ? static_quantizer(context, {scheme(), calibration_.value(), percentile_})
+                                       : dynamic_quantizer(context.model(), context.entry_point(), scheme());
+    const Model& model = quantizer.model;
     const Selection wanted(model, spec_.value_or(Names{"*"}), "qconfig_spec");
     const Selection excluded(model, exclude_, "exclude");
 
-    std::map<std::string, std::int64_t> axes;
+    std::vector<Usage> chosen;
     std::map<std::string, std::set<std::string>> left_in_float;
-    for (const auto& usage : survey(model, context.entry_point())) {
+    for (const auto& usage : quantizer.usages) {
       if (model.weight(usage.weight).quantized) continue;
       const auto reason = excluded.contains(usage) ? "`exclude` has them" : obstacle(usage, model, wanted);
-      if (reason.empty()) axes[usage.weight] = usage.output_axis;
+      if (reason.empty()) chosen.push_back(usage);
       if (!reason.empty()) left_in_float[reason].insert(label_of(usage.weight));
+    }
+    if (budget_ && !chosen.empty()) {
+      const auto candidates = std::exchange(
+          chosen, within_budget(quantizer, chosen, *budget_, budget_examples(context), exclude_, context));
+      for (const auto& usage : candidates) {
+        if (std::ranges::count(chosen, usage.weight, &Usage::weight) == 0)
+          left_in_float["`max_error` needs them"].insert(label_of(usage.weight));
+      }
     }
 
     Names explanations;
@@ -108,25 +139,55 @@ class Quantize final : public Stage {
           std::format("left in float, as {}: {}", reason, list_names({layers.begin(), layers.end()})));
       for (const auto& layer : layers) reasons.emplace_back(layer, Literal{reason});
     }
-    if (axes.empty())
+    if (chosen.empty())
       throw Error(join({std::format("there is nothing to quantize to {}", dtype_), join(explanations, "\n    ")},
                        explanations.empty() ? "" : ":\n    "));
 
-    const auto names = quantize(model, axes, context);
+    context.progress("quantizing");
+    Names names;
+    for (const auto& usage : chosen) names.push_back(usage.weight);
     context.info(std::format("quantized {} to {}", count_of(names.size(), "weight"), dtype_));
     for (const auto& explanation : explanations) context.info(explanation);
     if (dtype_ == "float16")
       context.info("LibTorch saves float16 kernels' weights as float32; `amp-init` O2 halves a file");
     context.metric("quantized", {std::ssize(names)});
     context.metric("left_in_float", {reasons});
-    set_compressed(context, model, names);
+    set_compressed(context, quantizer.apply(chosen), names);
   }
 
  private:
-  bool takes(std::string_view type) const { return is_table(type) == (dtype_ == "quint8"); }
+  bool is_static() const { return mode_ == "static"; }
+  bool takes(std::string_view type) const {
+    return is_static() ? type == "Linear" || is_convolution(type) : is_table(type) == (dtype_ == "quint8");
+  }
 
-  static std::string label_of(const std::string& weight) {
-    return parent_name(weight).empty() ? weight : parent_name(weight);
+  void check_mode(Review& review) {
+    if (is_static() && !review.is_set("per_channel")) per_channel_ = true;
+    if (is_static() && !calibration_)
+      review.error("mode", "static mode needs `calibration`", "name a file with a few hundred real inputs");
+    if (is_static() && dtype_ != "qint8") review.error("dtype", "static mode has only qint8", "remove `dtype`");
+    if (is_static()) review.provides("static int8");
+    if (!is_static() && (percentile_ || (calibration_ && !budget_)))
+      review.error(percentile_ ? "percentile" : "calibration", "dynamic mode would not use this",
+                   R"(set mode = "static")");
+  }
+
+  /// The pipeline's examples, on which drift is reported, and the first of the calibration data.
+  std::vector<Example> budget_examples(const Context& context) const {
+    auto examples = context.examples().all();
+    constexpr std::int64_t rows = 32;
+    if (calibration_)
+      examples.push_back(Dataset(*calibration_, context.files(), context.examples(), "labels", rows).batch(0).example);
+    return examples;
+  }
+
+  QuantizationScheme scheme() const {
+    const auto kind = is_static()           ? (per_channel_ ? Kind::Static : Kind::StaticPerTensor)
+                      : dtype_ == "float16" ? Kind::Float16
+                      : dtype_ == "quint8"  ? Kind::UInt8Rows
+                      : per_channel_        ? Kind::Int8PerChannel
+                                            : Kind::Int8;
+    return {.kind = kind, .engine = engine_};
   }
 
   std::string obstacle(const Usage& usage, const Model& model, const Selection& wanted) const {
@@ -143,29 +204,15 @@ class Quantize final : public Stage {
     return {};
   }
 
-  Names quantize(Model& model, const std::map<std::string, std::int64_t>& axes, const Context& context) const {
-    const auto kind = dtype_ == "float16"  ? Kind::Float16
-                      : dtype_ == "quint8" ? Kind::UInt8Rows
-                      : per_channel_       ? Kind::Int8PerChannel
-                                           : Kind::Int8;
-    Names names;
-    auto weights = model.weights();
-    for (auto& weight : weights) {
-      if (!axes.contains(weight.name)) continue;
-      context.progress("quantizing", names.size(), axes.size());
-      weight.quantized = Quantized(weight.effective(), {kind, axes.at(weight.name), engine_});
-      names.push_back(weight.name);
-    }
-    model.replace_weights(std::move(weights));
-    return names;
-  }
-
   std::string dtype_ = "qint8";
   std::optional<Names> spec_;
   Names exclude_;
   bool per_channel_ = false;
   std::string engine_ = "x86";
   std::string mode_ = "dynamic";
+  std::optional<std::filesystem::path> calibration_;
+  std::optional<double> percentile_;
+  std::optional<double> budget_;
 };
 
 }  // namespace

@@ -57,6 +57,12 @@ std::vector<Usage> survey(const Model& model, const EntryPoint& entry) {
       }
     }
   }
+  return in_order_of_weights(model, usages);
+}
+
+std::string label_of(const std::string& weight) { return parent_name(weight).empty() ? weight : parent_name(weight); }
+
+std::vector<Usage> in_order_of_weights(const Model& model, std::map<std::string, Usage> usages) {
   for (const auto& captured : captured_reparametrizations(model)) {
     for (const auto& part : captured.parts) {
       if (usages.contains(part)) usages[part].obstacle = "their weight is computed; put `remove-reparam` first";

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -14,9 +15,16 @@ struct Usage {
   std::string kind;  ///< The PyTorch layer that computes the same, such as "Linear". Empty if none with a kernel does.
   std::int64_t output_axis = 0;
   std::string obstacle;  ///< Why it cannot be quantized, or nothing.
+  std::string bias;      ///< Only for static int8.
 };
 
 /// In the order of the weights. Those that no method reads are left out.
 std::vector<Usage> survey(const Model& model, const EntryPoint& entry);
+
+/// Also notes the obstacles that lie in the weights themselves.
+std::vector<Usage> in_order_of_weights(const Model& model, std::map<std::string, Usage> usages);
+
+/// What `exclude` calls a weight: its layer or, at the top of the model, its own name.
+std::string label_of(const std::string& weight);
 
 }  // namespace kiln::quantize

@@ -20,6 +20,9 @@ class ReopenedModel final : public Artifact {
 
   std::string runtime() const override { return "LibTorch " TORCH_VERSION " on " + model_.device().str(); }
   c10::IValue run(const std::vector<c10::IValue>& arguments) const override { return model_.call(entry_, arguments); }
+  std::function<void()> prepare(const std::vector<c10::IValue>& arguments) const override {
+    return model_.prepare(entry_, arguments);
+  }
   NamedTensors weights() const override { return state_dict(model_); }
 
  private:

@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 class Save final : public Stage {
  public:
   void declare(Declaration& stage) override {
-    stage.summary("Write the model, verify the written bytes, and only then publish them.").needs("model");
+    stage.summary("Write the model, verify the written bytes, and only then publish them.").needs("model").publishes();
     stage.option("path", path_, "Where to publish.").required().writes();
     stage.option("format", format_name_, "The kind of file, if the extension of `path` does not tell.")
         .choices(registry::names("format"));
@@ -95,11 +95,13 @@ class Save final : public Stage {
     format_->write(context, options_, staging.main_file());
 
     event::ArtifactPublished result{.format = format_name_.value(), .verified = "no"};
-    if (verify_ || !context.checks().empty()) {
+    if (verify_ || !context.checks().empty() || !context.gates().empty()) {
       context.progress("reopening " + display(path_));
       const auto artifact = reopen(context, staging.main_file());
       if (verify_) verify(context, *artifact, result);
       for (const auto& check : context.checks()) run_check(check, *artifact);
+      for (const auto& gate : context.gates())
+        add_measures(gate.judge(context, format_->runs() ? artifact.get() : nullptr), context, result);
     }
     const auto succeeded = is_versioned_ ? Versions(path_).latest : path_;
     if (is_compatible_ && succeeded && fs::exists(*succeeded))
@@ -169,6 +171,17 @@ class Save final : public Stage {
     gate_drift(context, drift, bounds_);
     result.measures.emplace_back("drift", drift.error);
     if (drift.agreement) result.measures.emplace_back("agreement", *drift.agreement);
+  }
+
+  /// A second figure of one name, as from the same metric on other data, gets a number.
+  static void add_measures(const Gate::Measures& measures, const Context& context, event::ArtifactPublished& result) {
+    for (const auto& [name, value] : measures) {
+      auto unique = name;
+      for (int count = 2; std::ranges::count(std::views::keys(result.measures), unique) > 0; ++count)
+        unique = std::format("{}_{}", name, count);
+      context.metric(unique, {value});
+      result.measures.emplace_back(unique, value);
+    }
   }
 
   static void run_check(const Check& check, const Artifact& artifact) {

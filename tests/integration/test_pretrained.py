@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import ROOT, assert_agrees, capture, distance, load, shell, stage
+import torchkiln
+from harness import ROOT, assert_agrees, capture, distance, load, save, shell, stage
 from onnx_harness import Served, error_of, export
 from zoo import Call
 
@@ -153,3 +154,18 @@ def test_a_published_classifier_becomes_int8_onnx_in_three_commands(record_prope
     record_property("error", error_of(logits, expected))
     assert torch.equal(logits.argmax(1), expected.argmax(1))
     assert Path("out/model.onnx").stat().st_size < 0.55 * Path("sst2/model.safetensors").stat().st_size
+
+
+def test_distilbert_within_half_the_drift_of_plain_int8(kiln, record_property):
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    model = AutoModelForSequenceClassification.from_pretrained(SST2)
+    batch = AutoTokenizer.from_pretrained(SST2)(SENTENCES, padding=True, return_tensors="pt")
+    inputs = {name: batch[name] for name in ("input_ids", "attention_mask")}
+    torchkiln.capture(model, inputs, "model", dynamic={name: {0: "batch", 1: "tokens"} for name in inputs})
+    [plain] = kiln.run(load(), stage("quantize"), save()).report["artifacts"]
+    artifact = kiln.export(load(), stage("quantize", max_error=plain["drift"] / 2))
+    [budgeted] = kiln.last.report["artifacts"]
+    figures = [(each["bytes"], each["drift"]) for each in (plain, budgeted)]
+    record_property("budget", [figures, kiln.last.metrics("quantize")["exclude"], kiln.last.report["seconds"]])
+    assert distance(artifact(*inputs.values())["logits"], model(**inputs).logits) <= plain["drift"] / 2

@@ -5,6 +5,7 @@
 
 #include <kiln/compression.hpp>
 #include <kiln/kiln.hpp>
+#include <kiln/metric.hpp>
 #include <kiln/staging.hpp>
 
 namespace {
@@ -67,6 +68,15 @@ class MostNegative final : public kiln::PruningFunction {
   }
 };
 
+class LargestOutput final : public kiln::Metric {
+  void add(const at::Tensor& outputs, const at::Tensor& /*targets*/) override {
+    largest_ = std::max(largest_, outputs.max().item<double>());
+  }
+  double value() const override { return largest_; }
+
+  double largest_ = 0;
+};
+
 /// Writes the reference, whatever the stages did since.
 class StaleFormat final : public kiln::Format {
  public:
@@ -97,4 +107,5 @@ KILN_PLUGIN(Scale<kiln::Effect::Preserves>, "scale-secretly")
 KILN_PLUGIN(Scale<kiln::Effect::Approximates>, "scale-roughly")
 KILN_PLUGIN(Scale<kiln::Effect::Redefines>, "scale-on-purpose")
 KILN_PRUNING_FUNCTION(MostNegative, "most_negative")
+KILN_METRIC(LargestOutput, "largest")
 KILN_FORMAT(StaleFormat, "stale", ".stale")

@@ -92,7 +92,7 @@ std::string inspection_text(const Json& inspection) {
   if (inspection.contains("binding")) return heading + binding_text(inspection["binding"]);
   Rows layers;
   for (const auto& layer : inspection["layers"])
-    layers.push_back({layer["name"] == "" ? "(the model)" : plain(layer["name"]), layer["type"]});
+    layers.push_back({plain(layer["name"]).empty() ? "(the model)" : plain(layer["name"]), layer["type"]});
   return heading + section("entries", pairs(inspection["entries"])) + methods_text(inspection["methods"]) +
          section("layers", layers) + section("operators", pairs(inspection["operators"])) + weights_text(inspection);
 }

@@ -5,6 +5,8 @@
 
 #include <kiln/onnx/arithmetic.hpp>
 
+#include "prepare/static_weights.hpp"
+
 namespace kiln::onnx {
 namespace {
 
@@ -95,12 +97,18 @@ void Evaluator::report(const graph::Node* node, const std::string& cause) {
 
 IValues Evaluator::run_operator(graph::Node* node, const IValues& inputs) {
   const Functional functional(node);
-  const auto operands = members_of(aliases_.read(tuple_of(inputs)));
+  auto operands = members_of(aliases_.read(tuple_of(inputs)));
   if (any_leaf(tuple_of(operands), is_unknown)) {
     const auto takes_tensors = std::ranges::any_of(
         node->inputs(), [](auto* each) { return each->type()->template cast<c10::TensorType>() != nullptr; });
     if (takes_tensors && !functional.has_lowering(setting_.table)) throw Missing();
     return unknown_results(node);
+  }
+  if (const auto fixed = StaticWeights::of(node, setting_.model)) {
+    if (fixed->call.stride.empty())
+      return {aliases_.allocate(from_value(fixed->linear(to_value(operands[fixed->call.input]))))};
+    operands[1] = from_value(fixed->weight);
+    if (fixed->bias.exists()) operands[2] = from_value(fixed->bias);
   }
   const auto kernel = weights_.integer_kernel(node);
   auto results = kernel ? run_integer_kernel(*kernel)

@@ -41,6 +41,9 @@ const Weights::Stored& Weights::stored(const Weight& weight) {
   if (!weight.quantized) return stored_[name] = {aliases_.allocate(from_value(constant_of(weight.effective(), name)))};
 
   const auto& quantized = *weight.quantized;
+  // Its layers take it from StaticWeights, so this serves only those who ask for its shape.
+  if (quantized.scheme.is_static())
+    return stored_[name] = {aliases_.allocate(from_value(constant_of(weight.value, name + "_float")))};
   const auto values = constant_of(quantized.values, name);
   const auto scales = constant_of(quantized.scales, name + "_scale");
   const auto zero_points = constant_of(quantized.zero_points, name + "_zero_point");

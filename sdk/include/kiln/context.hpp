@@ -44,14 +44,33 @@ struct Check {
   std::function<void(const Artifact&)> run;
 };
 
+class Context;
+
+/// A check that measures, and may need the pipeline as it is at the `save`. Its figures go in the artifact's report.
+struct Gate {
+  using Measures = std::vector<std::pair<std::string, double>>;
+
+  /// The artifact is null if the model itself is to be judged, as for a file of weights. Throws to object.
+  std::function<Measures(const Context&, const Artifact*)> judge;
+};
+
+/// Where the plan has put a stage.
+struct Placement {
+  EntryPoint entry;
+  std::optional<Inputs> inputs;  ///< The examples from here on, if the stage gives new ones.
+  bool is_published_later = false;
+};
+
 /// What stages work on and hand on. Each target gets a copy, which shares the weights.
 class Context {
  public:
   Context(Observer& observer, Inputs inputs, std::uint64_t seed);
 
   /// Runs a stage and records its effect. The engine calls this.
-  void apply(const std::string& name, Stage& stage, const Declaration& declaration, const EntryPoint& entry,
-             const std::optional<Inputs>& inputs = std::nullopt);
+  void apply(const std::string& name, Stage& stage, const Declaration& declaration, const Placement& placement);
+  void apply(const std::string& name, Stage& stage, const Declaration& declaration, const EntryPoint& entry) {
+    apply(name, stage, declaration, Placement{entry});
+  }
 
   const Model& model() const;
   void set_model(Model model);
@@ -89,6 +108,9 @@ class Context {
 
   void add_check(Check check) { checks_.push_back(std::move(check)); }
   const std::vector<Check>& checks() const { return checks_; }
+  /// Has each later `save` pass the gate. If no `save` follows, the model must pass it now.
+  void add_gate(Gate gate);
+  const std::vector<Gate>& gates() const { return gates_; }
 
   void debug(std::string text) const { notify(event::Message{Level::Debug, std::move(text)}); }
   void info(std::string text) const { notify(event::Message{Level::Info, std::move(text)}); }
@@ -121,6 +143,8 @@ class Context {
   std::shared_ptr<std::vector<std::unique_ptr<Examples>>> examples_;
   std::map<std::string, Filled> slots_;
   std::vector<Check> checks_;
+  std::vector<Gate> gates_;
+  bool is_published_later_ = false;
 };
 
 }  // namespace kiln

@@ -20,6 +20,11 @@ enum class Effect : std::uint8_t { Preserves, Approximates, Redefines };
 /// An option for which 1 and 1.0 mean different things.
 using Amount = std::variant<std::int64_t, double>;
 
+/// An option that takes `"logits"` or `0`.
+struct NameOrIndex {
+  std::string text;
+};
+
 enum class OptionType : std::uint8_t {
   Boolean,
   Integer,
@@ -30,7 +35,8 @@ enum class OptionType : std::uint8_t {
   TextList,
   Table,
   IntegerList,
-  Inputs
+  Inputs,
+  NameOrIndex
 };
 
 /// One option of a stage. The engine checks a pipeline's value against it before `assign` sees the value.
@@ -104,6 +110,13 @@ struct OptionTraits<std::vector<std::int64_t>> {
 };
 
 template <>
+struct OptionTraits<NameOrIndex> {
+  static constexpr OptionType type = OptionType::NameOrIndex;
+  static NameOrIndex read(const Literal& literal) { return {to_text(literal)}; }
+  static Literal show(const NameOrIndex& value) { return {value.text}; }
+};
+
+template <>
 struct OptionTraits<Amount> {
   static constexpr OptionType type = OptionType::CountOrFraction;
   static Amount read(const Literal& literal);
@@ -129,6 +142,9 @@ class Declaration {
   /// that they stay comparable. The option named here holds the new example inputs.
   Declaration& encloses(std::string inputs_option, std::string help);
 
+  /// Runs the checks and gates of earlier stages on what it writes.
+  Declaration& publishes();
+
   /// Binds an option to a member of the stage. The member's present value is the default.
   template <class T>
   Option& option(std::string name, T& member, std::string help) {
@@ -152,6 +168,7 @@ class Declaration {
   const std::deque<Option>& options() const { return options_; }
   bool provides_model() const;
   bool is_enclosing() const;
+  bool is_publishing() const { return publishes_; }
   bool starts_entry_point() const { return provides_model() || is_enclosing(); }
 
  private:
@@ -166,6 +183,7 @@ class Declaration {
   std::string summary_;
   Effect effect_ = Effect::Preserves;
   bool reduces_precision_ = false;
+  bool publishes_ = false;
   Names needed_;
   Names provided_;
   Names derived_;

@@ -47,6 +47,11 @@ class Examples {
   /// The example sizes with other values. Nothing if the inputs have no other values to take.
   std::optional<Example> with_other_values() const;
 
+  /// Whether an input is a tensor or a list, and not a single value such as a flag.
+  bool has_rows(const std::string& input) const;
+  /// The first example with these values for some of its inputs. A tensor takes its input's type.
+  Example with_values(const std::vector<NamedInput>& values) const;
+
  private:
   using Sizes = std::map<std::string, std::int64_t>;
   class Source;

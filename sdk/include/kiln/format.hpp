@@ -35,6 +35,11 @@ class Artifact {
   virtual c10::IValue run(const std::vector<c10::IValue>& arguments) const = 0;
   virtual NamedTensors weights() const = 0;
 
+  /// One call, with whatever a server would do only once already done. For timing.
+  virtual std::function<void()> prepare(const std::vector<c10::IValue>& arguments) const {
+    return [this, arguments] { run(arguments); };
+  }
+
   /// The calls to verify it on, if its dynamic axes are not the pipeline's.
   virtual const Examples* examples() const { return nullptr; }
   /// Whether its runtime rounds reduced types and draws random numbers as LibTorch does.

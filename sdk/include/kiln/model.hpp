@@ -115,6 +115,8 @@ class Model {
 
   /// Every run starts from the same seed and the same buffers, and leaves its arguments alone.
   c10::IValue call(const EntryPoint& entry, const std::vector<c10::IValue>& arguments) const;
+  /// The same call, to be repeated for timing: all but the run itself is done once.
+  std::function<c10::IValue()> prepare(const EntryPoint& entry, const std::vector<c10::IValue>& arguments) const;
   c10::IValue run(const Example& example) const;
   /// Whether running the example draws random numbers.
   bool is_random(const Example& example) const;

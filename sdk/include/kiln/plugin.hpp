@@ -42,6 +42,9 @@
 /// Makes a kiln::PruningFunction available as `pruning_fn = name`.
 #define KILN_PRUNING_FUNCTION(Type, name) KILN_EXTENSION(::kiln::PruningFunction, Type, "pruning function", name, "")
 
+/// Makes a kiln::Metric available as `metric = name`.
+#define KILN_METRIC(Type, name) KILN_EXTENSION(::kiln::Metric, Type, "metric", name, "")
+
 /// Gives the `onnx` stage the operators of a kiln::onnx::Lowerings.
 #define KILN_ONNX_LOWERINGS(Type, name) KILN_EXTENSION(::kiln::onnx::Lowerings, Type, "ONNX lowerings", name, "")
 

@@ -10,11 +10,14 @@ namespace kiln {
 
 /// How a matrix is quantized. The numbers are those of PyTorch's default observers for `quantize_dynamic`.
 struct QuantizationScheme {
-  enum class Kind : std::uint8_t { Int8, Int8PerChannel, UInt8Rows, Float16 };
+  enum class Kind : std::uint8_t { Int8, Int8PerChannel, UInt8Rows, Float16, Static, StaticPerTensor };
 
   Kind kind = Kind::Int8;
   std::int64_t channel_axis = 0;
   std::string engine;  ///< LibTorch's name for the kernels that verify it.
+
+  /// For kernels whose activations have fixed ranges. The weight may then be a convolution's too.
+  bool is_static() const { return kind == Kind::Static || kind == Kind::StaticPerTensor; }
 };
 
 /// A matrix as plain numbers that stand for `(values - zero_points) * scales`.

@@ -102,6 +102,11 @@ Declaration& Declaration::encloses(std::string inputs_option, std::string help) 
   return effect(Effect::Redefines).needs("model");
 }
 
+Declaration& Declaration::publishes() {
+  publishes_ = true;
+  return *this;
+}
+
 bool Declaration::is_enclosing() const { return std::ranges::count(options_, OptionType::Inputs, &Option::type) > 0; }
 
 Declaration& Declaration::provides(std::string what) {

@@ -31,7 +31,7 @@ std::vector<std::int64_t> parse_shape(std::string_view text) {
 
 }  // namespace
 
-Datum read_npy(const Bytes& file) {
+Datum read_npy(const Bytes& file, bool stays_mapped) {
   Cursor cursor(file.view, 6);
   const bool is_version_1 = cursor.take(2).front() == 1;
   const auto header = is_version_1 ? cursor.counted<std::uint16_t>() : cursor.counted<std::uint32_t>();
@@ -39,16 +39,17 @@ Datum read_npy(const Bytes& file) {
   const auto type = quoted_type.substr(0, quoted_type.find_first_of("'\""));
   const auto array =
       numpy_array({cursor.take(cursor.remaining()), file.owner}, type, parse_shape(value_of(header, "shape")),
-                  value_of(header, "fortran_order").starts_with("True"));
+                  value_of(header, "fortran_order").starts_with("True"), stays_mapped);
   return array ? Datum{*array} : Datum{Datum::Opaque{"a NumPy array of text, records or objects"}};
 }
 
-Datum read_npz(const ZipArchive& archive) {
+Datum read_npz(const ZipArchive& archive, bool stays_mapped) {
   constexpr std::string_view extension = ".npy";
   Datum::Mapping arrays;
   for (const auto& name : archive.names()) {
     if (!name.ends_with(extension)) continue;
-    arrays.entries.emplace_back(Datum{name.substr(0, name.size() - extension.size())}, read_npy(archive.read(name)));
+    arrays.entries.emplace_back(Datum{name.substr(0, name.size() - extension.size())},
+                                read_npy(archive.read(name), stays_mapped));
   }
   return {std::move(arrays)};
 }

@@ -37,8 +37,9 @@ Datum read_legacy(const Bytes& file);
 Datum read_plain_pickle(const Bytes& file);
 Datum read_safetensors(const Bytes& file);
 Metadata read_safetensors_metadata(const Bytes& file);
-Datum read_npy(const Bytes& file);
-Datum read_npz(const ZipArchive& archive);
+/// NumPy aligns nothing in an .npz, so its arrays are copied unless they must stay mapped: see `TensorLayout`.
+Datum read_npy(const Bytes& file, bool stays_mapped = false);
+Datum read_npz(const ZipArchive& archive, bool stays_mapped = false);
 
 /// Runs a reader, and names the file in its errors.
 template <class Reader>

@@ -56,7 +56,7 @@ at::Tensor tensor_in(const Bytes& storage, const TensorLayout& layout) {
 
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): tensors have no read-only form; the pages are private.
   char* data = const_cast<char*>(storage.view.data()) + start;
-  if (std::bit_cast<std::intptr_t>(data) % width == 0 && !layout.big_endian) {
+  if ((layout.stays_mapped || std::bit_cast<std::intptr_t>(data) % width == 0) && !layout.big_endian) {
     return at::from_blob(data, layout.sizes, strides, [owner = storage.owner](void*) {}, layout.dtype);
   }
   const auto flat = at::empty({extent}, layout.dtype);
@@ -66,11 +66,14 @@ at::Tensor tensor_in(const Bytes& storage, const TensorLayout& layout) {
 }
 
 std::optional<at::Tensor> numpy_array(const Bytes& data, std::string_view type, std::vector<std::int64_t> shape,
-                                      bool column_major) {
+                                      bool column_major, bool stays_mapped) {
   const auto dtype = type.empty() ? std::nullopt : find_dtype(&DtypeSpelling::numpy, type.substr(1));
   if (!dtype) return std::nullopt;
   if (column_major) std::ranges::reverse(shape);
-  const TensorLayout layout{.dtype = *dtype, .sizes = std::move(shape), .big_endian = type.starts_with('>')};
+  const TensorLayout layout{.dtype = *dtype,
+                            .sizes = std::move(shape),
+                            .big_endian = type.starts_with('>'),
+                            .stays_mapped = stays_mapped && !column_major};
   if (dense_size(layout) > data.view.size()) throw CutShort();
   const auto array = tensor_in(data, layout);
   std::vector<std::int64_t> reversed;

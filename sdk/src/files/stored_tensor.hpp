@@ -18,6 +18,7 @@ struct TensorLayout {
   std::optional<std::vector<std::int64_t>> strides;  ///< Row-major if absent.
   std::int64_t offset = 0;
   bool big_endian = false;
+  bool stays_mapped = false;  ///< Even if it is unaligned, and so fit only to be copied from as bytes.
 };
 
 /// The bytes that a row-major tensor fills. Throws if its sizes are impossible.
@@ -28,6 +29,6 @@ at::Tensor tensor_in(const Bytes& storage, const TensorLayout& layout);
 
 /// A NumPy array, given its type as in "<f4". Nothing if its elements are not numbers.
 std::optional<at::Tensor> numpy_array(const Bytes& data, std::string_view type, std::vector<std::int64_t> shape,
-                                      bool column_major);
+                                      bool column_major, bool stays_mapped = false);
 
 }  // namespace kiln

@@ -17,6 +17,8 @@ struct Method {
 
 torch::jit::ScopePtr layer_scope(const std::string& layer);
 bool was_traced(const Node* node);
+/// Whether a use needs only the shape, type or device of a tensor.
+bool reads_only_metadata(const torch::jit::Use& use);
 
 /// The value of an attribute, by its dotted name.
 c10::IValue attribute_of(const torch::jit::Module& root, const std::string& name);

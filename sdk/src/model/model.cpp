@@ -201,12 +201,10 @@ std::vector<c10::IValue> Model::arguments(const Example& example) const {
   return values;
 }
 
-Model::Outcome Model::execute(const EntryPoint& entry, const std::vector<c10::IValue>& arguments) const {
+std::function<c10::IValue()> Model::prepare(const EntryPoint& entry, const std::vector<c10::IValue>& arguments) const {
   const auto located = locate(entry);
   const auto& runnable = memo_->runnable(*this, located);
   const at::NoGradGuard no_grad;
-  // The optimiser pays off over many runs, and may change the arithmetic between the first and the second.
-  const jit::GraphOptimizerEnabledGuard no_optimiser(false);
 
   std::map<TensorIdentity, at::Tensor> copies;
   const auto fresh = map_tensors(runnable.module._ivalue(), [&](const at::Tensor& tensor) {
@@ -220,14 +218,23 @@ Model::Outcome Model::execute(const EntryPoint& entry, const std::vector<c10::IV
     inputs.push_back(map_tensors(argument, [&](const at::Tensor& tensor) { return tensor.to(device_).clone(); }));
   }
 
+  return [layer = graph::attribute_of(fresh.toModule(), located.layer).toModule(), method = located.method,
+          inputs]() mutable {
+    const at::NoGradGuard running_without_grad;
+    // The optimiser pays off over many runs, and may change the arithmetic between the first and the second.
+    const jit::GraphOptimizerEnabledGuard no_optimiser(false);
+    const auto outputs = method == "forward" ? layer(inputs) : layer.get_method(method)(inputs);
+    return map_tensors(outputs, [](const at::Tensor& tensor) { return tensor.cpu(); });
+  };
+}
+
+Model::Outcome Model::execute(const EntryPoint& entry, const std::vector<c10::IValue>& arguments) const {
+  const auto prepared = prepare(entry, arguments);
   at::manual_seed(0);
   const auto generator = at::globalContext().defaultGenerator(device_);
   const auto seeded = generator.get_state();
-  auto layer = graph::attribute_of(fresh.toModule(), located.layer).toModule();
-  const auto outputs =
-      located.method == "forward" ? layer(std::move(inputs)) : layer.get_method(located.method)(std::move(inputs));
-  return {map_tensors(outputs, [](const at::Tensor& tensor) { return tensor.cpu(); }),
-          !generator.get_state().equal(seeded)};
+  const auto outputs = prepared();
+  return {outputs, !generator.get_state().equal(seeded)};
 }
 
 c10::IValue Model::call(const EntryPoint& entry, const std::vector<c10::IValue>& arguments) const {

@@ -1,4 +1,4 @@
-// The only code that touches quantized tensors and the `quantized::` operators, which are deprecated upstream.
+// Dynamic quantization as the `quantized::` operators, which are deprecated upstream.
 #include "model/quantized_kernels.hpp"
 
 #include <algorithm>
@@ -17,18 +17,13 @@ using graph::Value;
 using Scheme = QuantizationScheme::Kind;
 using Values = std::vector<Value*>;
 
-c10::IValue call_operator(const char* name, std::vector<c10::IValue> stack) {
-  c10::Dispatcher::singleton().findSchemaOrThrow(name, "").callBoxed(stack);
-  return stack.front();
-}
-
 class Lowering {
  public:
   Lowering(const KernelCall& call, const Model& model, std::map<std::string, c10::IValue>& packed)
       : call_(call), model_(model), packed_(packed), graph_(*call.node->owningGraph()) {}
 
   void run() {
-    at::globalContext().setQEngine(scheme().engine == "qnnpack" ? at::QEngine::QNNPACK : at::QEngine::X86);
+    use_engine_of(scheme());
     const graph::Beside beside(call_.node);
     const auto results = compute();
     for (std::size_t i = 0; i < results.size(); ++i) call_.node->output(i)->replaceAllUsesWith(restored(results[i]));
@@ -209,6 +204,15 @@ void add_packed(const c10::IValue& value, std::vector<at::Tensor>& tensors) {
 
 }  // namespace
 
+c10::IValue call_operator(const char* name, std::vector<c10::IValue> stack) {
+  c10::Dispatcher::singleton().findSchemaOrThrow(name, "").callBoxed(stack);
+  return stack.front();
+}
+
+void use_engine_of(const QuantizationScheme& scheme) {
+  at::globalContext().setQEngine(scheme.engine == "qnnpack" ? at::QEngine::QNNPACK : at::QEngine::X86);
+}
+
 NamedTensors packed_weights(const torch::jit::Module& module) {
   NamedTensors found;
   for (const auto& [name, value] : module.named_attributes()) {
@@ -225,7 +229,8 @@ void lower_if_quantized(const KernelCall& call, const Model& model, std::map<std
   const bool is_table = call.kind == KernelCall::Kind::Embedding || call.kind == KernelCall::Kind::EmbeddingBag;
   const auto fits = [&](const KernelCall::Matrix& matrix) {
     const auto& quantized = model.weight(matrix.weight).quantized;
-    if (!quantized || is_table != (quantized->scheme.kind == Scheme::UInt8Rows)) return false;
+    if (!quantized || quantized->scheme.is_static() || is_table != (quantized->scheme.kind == Scheme::UInt8Rows))
+      return false;
     return quantized->scheme.kind != Scheme::Int8PerChannel || quantized->scheme.channel_axis == matrix.output_axis;
   };
   if (std::ranges::all_of(call.matrices, fits)) Lowering(call, model, packed).run();

@@ -11,6 +11,10 @@ namespace kiln {
 /// Replaces a call whose matrices are all quantized by LibTorch's dynamic kernel, and adds its packed weights.
 void lower_if_quantized(const graph::KernelCall& call, const Model& model, std::map<std::string, c10::IValue>& packed);
 
+c10::IValue call_operator(const char* name, std::vector<c10::IValue> stack);
+/// Weights are packed for the engine that is chosen at the time.
+void use_engine_of(const QuantizationScheme& scheme);
+
 /// The tensors inside the packed attributes of a loaded module, which are no parameters or buffers.
 NamedTensors packed_weights(const torch::jit::Module& module);
 

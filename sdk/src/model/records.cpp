@@ -4,10 +4,12 @@
 
 #include "graph/passes.hpp"
 #include "model/quantized_kernels.hpp"
+#include "model/static_kernels.hpp"
 
 namespace kiln {
 
 void RecordLowering::lower(graph::Graph& graph) {
+  lower_static_int8(graph, model_, packed_);
   for (graph::Node* node : graph::nodes(graph)) {
     if (const auto call = graph::match_kernel(node, model_)) lower_if_quantized(*call, model_, packed_);
   }

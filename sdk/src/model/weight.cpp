@@ -27,6 +27,18 @@ std::pair<at::Tensor, at::Tensor> row_parameters(const at::Tensor& matrix) {
   return {at::where(has_zero, short_scales, scales), at::where(has_zero, (-low / short_scales).round(), -low / scales)};
 }
 
+/// Without VNNI, x86 kernels add the products of two neighbouring weights in 16 bits, which saturate with no error. So
+/// the sum of any two neighbours must fit 8 bits too. They are neighbours with the input channels last.
+at::Tensor static_scales(const at::Tensor& weight, const QuantizationScheme& scheme) {
+  const auto rows = weight.transpose(0, scheme.channel_axis).movedim(1, -1).flatten(1);
+  auto reach = at::maximum(rows.abs(), (rows + rows.roll(1, 1)).abs()).amax(1);
+  if (scheme.kind == Scheme::StaticPerTensor) reach = reach.max().expand_as(reach);
+  std::vector<std::int64_t> shape(weight.dim(), 1);
+  shape[scheme.channel_axis] = -1;
+  // A channel that is all but zero would have a step too fine for its bias to fit 32 bits.
+  return (reach.clamp_min(reach.max() * 1e-4) / 127).clamp_min(least_scale).reshape(shape);
+}
+
 }  // namespace
 
 Quantized::Quantized(const at::Tensor& matrix, QuantizationScheme how)
@@ -37,6 +49,10 @@ Quantized::Quantized(const at::Tensor& matrix, QuantizationScheme how)
   } else if (scheme.kind == Scheme::UInt8Rows) {
     std::tie(scales, zero_points) = row_parameters(floats);
     values = (floats * scales.reciprocal()).add_(zero_points).round_().clamp_(0, 255).to(at::kByte);
+  } else if (scheme.is_static()) {
+    scales = static_scales(floats, scheme);
+    zero_points = at::zeros_like(scales);
+    values = (floats / scales).round_().to(at::kChar);
   } else {
     const auto across =
         scheme.kind == Scheme::Int8 ? std::vector<std::int64_t>{0, 1} : std::vector{1 - scheme.channel_axis};

@@ -56,12 +56,14 @@ void set_compressed(Context& context, const Model& after, const Names& touched) 
   for (const auto& name : touched) touched_ties.insert(after.weight(name).tie);
   Tally part;
   Tally whole;
+  Literal::Table each;
   for (const auto& weight : after.weights()) {
     if (!weight.is_parameter || !weight.is_first_of_tie()) continue;
     const auto elements = static_cast<double>(weight.value.numel());
     const auto zeros = elements - at::count_nonzero(weight.effective()).item<double>();
     whole = {whole.zeros + zeros, whole.elements + elements};
     if (touched_ties.contains(weight.tie)) part = {part.zeros + zeros, part.elements + elements};
+    if (touched_ties.contains(weight.tie)) each.emplace_back(weight.name, Literal{Tally{zeros, elements}.sparsity()});
   }
   if (touched.empty()) part = whole;
 
@@ -69,6 +71,7 @@ void set_compressed(Context& context, const Model& after, const Names& touched) 
   const auto bytes_after = stored_bytes(after);
   context.metric("sparsity", {part.sparsity()});
   context.metric("model_sparsity", {whole.sparsity()});
+  context.metric("layer_sparsity", {each});
   context.metric("bytes_before", {bytes_before});
   context.metric("bytes_after", {bytes_after});
   context.info(std::format("sparsity {:.1f}% ({:.1f}% of all parameters); the weights go from {} to {}",

@@ -4,6 +4,8 @@
 #include <kiln/context.hpp>
 #include <kiln/outputs.hpp>
 
+#include "model/architecture.hpp"
+
 namespace kiln {
 
 /// What every target of one run shares.
@@ -17,9 +19,17 @@ struct Context::Job {
 Context::Context(Observer& observer, Inputs inputs, std::uint64_t seed)
     : job_(std::make_shared<Job>(Job{observer, std::move(inputs), seed})) {}
 
-void Context::apply(const std::string& name, Stage& stage, const Declaration& declaration, const EntryPoint& entry,
-                    const std::optional<Inputs>& inputs) {
-  const auto old_entry = std::exchange(entry_, entry);
+void Context::apply(const std::string& name, Stage& stage, const Declaration& declaration, const Placement& placement) {
+  const auto& inputs = placement.inputs;
+  const auto old_entry = std::exchange(entry_, placement.entry);
+  is_published_later_ = placement.is_published_later;
+  const auto* specialised =
+      model_ && !declaration.starts_entry_point() ? model_->architecture().specialised_to() : nullptr;
+  if (specialised && *specialised != entry_) {
+    throw Error(std::format("a shared stage has already narrowed the model to `{}`",
+                            child_name(specialised->layer, specialised->method)),
+                "move that stage into each [[target]]");
+  }
   const bool starts_afresh = declaration.provides_model();
   const bool redefines = starts_afresh || declaration.effect() == Effect::Redefines;
   const auto before = model_;
@@ -64,6 +74,12 @@ void Context::enclose_history(Stage& stage, const Model& enclosed, const EntryPo
   };
   reference_ = enclose(reference_.value());
   for (auto& state : history_) state.model = enclose(state.model);
+}
+
+void Context::add_gate(Gate gate) {
+  for (const auto& [name, value] : is_published_later_ ? Gate::Measures() : gate.judge(*this, nullptr))
+    metric(name, {value});
+  gates_.push_back(std::move(gate));
 }
 
 Distance Context::drift() const {

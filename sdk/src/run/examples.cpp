@@ -222,6 +222,22 @@ std::string Examples::describe_axis(const std::string& axis) const {
   return axis;
 }
 
+bool Examples::has_rows(const std::string& input) const {
+  return std::ranges::find(inputs_, input, &Source::name)->has_rows();
+}
+
+Example Examples::with_values(const std::vector<NamedInput>& values) const {
+  std::vector<NamedInput> named;
+  for (const auto& input : inputs_) {
+    const auto given = std::ranges::find(values, input.name(), &NamedInput::name);
+    named.push_back({input.name(), [&, given](const c10::TypePtr& type) {
+                       return given == values.end() ? input.make(sizes_, type, false)
+                                                    : input.conformed(given->value(type));
+                     }});
+  }
+  return bind_inputs(source_, entry_, named);
+}
+
 std::optional<Example> Examples::with_other_values() const {
   auto other = make(sizes_, /*other_values=*/true);
   for (std::size_t i = 0; i < other.arguments.size(); ++i) {

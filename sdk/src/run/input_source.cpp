@@ -130,6 +130,21 @@ at::Tensor Examples::Source::generated(at::IntArrayRef sizes, const at::Generato
   return at::randn(sizes, generator, dtype);
 }
 
+c10::IValue Examples::Source::conformed(const c10::IValue& value) const {
+  if (!value.isTensor()) return value;
+  const auto dtype = data_.defined() ? data_.scalar_type()
+                     : spec_.dtype   ? dtype_named(*spec_.dtype)
+                     : spec_.value   ? literal_tensor(*spec_.value, std::nullopt, name()).scalar_type()
+                                     : at::kFloat;
+  // Raw pixels for normalised ones would run, and give nonsense.
+  if (value.toTensor().is_floating_point() != at::isFloatingType(dtype)) {
+    throw Error(std::format("the data has {} for the input `{}`, which is {}",
+                            dtype_name(value.toTensor().scalar_type()), name(), dtype_name(dtype)),
+                "store the inputs as the model takes them");
+  }
+  return value.toTensor().to(dtype);
+}
+
 c10::IValue Examples::Source::make(const Sizes& axes, const c10::TypePtr& type, bool other_values) const {
   const auto sizes = sizes_at(axes);
   std::uint64_t seed = seed_ * 2 + (other_values ? 1 : 0);

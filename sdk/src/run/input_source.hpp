@@ -29,6 +29,10 @@ class Examples::Source {
 
   c10::IValue make(const Sizes& axes, const c10::TypePtr& type, bool other_values) const;
 
+  bool has_rows() const { return !shape_.empty() || !given_sizes_.empty(); }
+  /// A value from a data set, in this input's type.
+  c10::IValue conformed(const c10::IValue& value) const;
+
  private:
   void check_shape() const;
   at::Tensor generated(at::IntArrayRef sizes, const at::Generator& generator) const;

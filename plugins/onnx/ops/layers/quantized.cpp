@@ -24,6 +24,12 @@ Argument lower_int8_embedding(const Call& call) {
   return (cast(rows("weight"), Type::Float) - rows("zero_points")) * rows("scales");
 }
 
+Argument lower_requantize(const Call& call) {
+  const auto scale = as_tensor(cast(call.tensor("scale"), Type::Float));
+  const auto zero = as_tensor(cast(call.tensor("zero_point"), Type::UInt8));
+  return emit("DequantizeLinear", {emit("QuantizeLinear", {call.tensor("self"), scale, zero}), scale, zero});
+}
+
 Argument lower_fake_quantize(const Call& call) {
   const auto x = call.tensor("self");
   const auto parameter = [&](const char* name) {
@@ -41,6 +47,7 @@ void add_quantized(Table& table) {
   table.add(
       "fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine.tensor_qparams fake_quantize_per_channel_affine",
       lower_fake_quantize);
+  table.add("kiln::requantize", lower_requantize);
   table.add("kiln::int8_linear", lower_int8_linear);
   table.add("kiln::int8_embedding", lower_int8_embedding);
 }

@@ -1,0 +1,87 @@
+#include <algorithm>
+#include <chrono>
+#include <format>
+
+#include <kiln/kiln.hpp>
+
+namespace kiln {
+namespace {
+
+/// The times of one call, in milliseconds.
+class Timings {
+ public:
+  explicit Timings(std::function<void()> call) : call_(std::move(call)) {}
+
+  /// The first calls after another runtime has had the cores are not typical.
+  void add(std::int64_t count, std::int64_t untimed) {
+    for (std::int64_t run = -untimed; run < count; ++run) {
+      const auto start = std::chrono::steady_clock::now();
+      call_();
+      if (run >= 0)
+        times_.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+    }
+  }
+
+  double percentile(double share) const { return at::tensor(times_).quantile(share).item<double>(); }
+
+ private:
+  std::function<void()> call_;
+  std::vector<double> times_;
+};
+
+class Benchmark final : public Stage {
+ public:
+  void declare(Declaration& stage) override {
+    stage.summary("Time each later artifact in its runtime, beside the reference in LibTorch.").needs("model");
+    stage.option("runs", runs_, "Timed runs of each, on the example inputs.").range(1, 1e6);
+    stage.option("warmup", warmup_, "Untimed runs before each turn.").range(0, 1e6);
+    stage.option("min_speedup", least_speedup_, "The least ratio of the median times that may be published.").range(0);
+  }
+
+  void run(Context& context) override {
+    context.examples();
+    context.add_gate({[this](const Context& later, const Artifact* artifact) { return judge(later, artifact); }});
+  }
+
+ private:
+  Gate::Measures judge(const Context& context, const Artifact* artifact) const {
+    const auto& example = context.examples().all().front();
+    const auto call_of = [&](const Model& model) -> std::function<void()> {
+      return model.prepare(example.entry, model.arguments(example));
+    };
+    Timings own(artifact ? artifact->prepare(context.model().arguments(example)) : call_of(context.model()));
+    Timings reference(call_of(context.reference()));
+    // They take turns, so that a change in the machine's load falls on both.
+    constexpr std::int64_t turn = 10;
+    for (std::int64_t done = 0; done < runs_; done += turn) {
+      context.progress("timing", done, runs_);
+      for (auto* timings : {&own, &reference}) timings->add(std::min(turn, runs_ - done), warmup_);
+    }
+
+    const auto speedup = reference.percentile(0.5) / own.percentile(0.5);
+    const auto verdict =
+        std::format("{:.3g} ms {} (95th percentile {:.3g}), and the reference {:.3g} ms ({:.3g}): a speedup of {:.3g}",
+                    own.percentile(0.5), example.where(), own.percentile(0.95), reference.percentile(0.5),
+                    reference.percentile(0.95), speedup);
+    if (speedup < least_speedup_.value_or(0)) {
+      throw VerificationError(std::format("{}, but `min_speedup` of `benchmark` is {:g}", verdict, *least_speedup_),
+                              "time it on an idle machine, at the sizes that it will serve");
+    }
+    context.info(verdict);
+    return {{"median_ms", own.percentile(0.5)},
+            {"p95_ms", own.percentile(0.95)},
+            {"reference_median_ms", reference.percentile(0.5)},
+            {"reference_p95_ms", reference.percentile(0.95)},
+            {"speedup", speedup}};
+  }
+
+  std::int64_t runs_ = 30;
+  std::int64_t warmup_ = 2;
+  std::optional<double> least_speedup_;
+};
+
+}  // namespace
+
+KILN_PLUGIN(Benchmark, "benchmark")
+
+}  // namespace kiln

@@ -1,0 +1,149 @@
+#include <algorithm>
+#include <format>
+
+#include <kiln/dataset.hpp>
+#include <kiln/kiln.hpp>
+#include <kiln/metric.hpp>
+
+namespace kiln::evaluate {
+namespace {
+
+class Evaluate final : public Stage {
+ public:
+  void declare(Declaration& stage) override {
+    stage.summary("Score each later artifact on real data, and publish none that is not good enough.").needs("model");
+    stage.option("data", data_, "The inputs by name, and the labels: .npz, safetensors or torch.save.")
+        .required()
+        .reads();
+    stage
+        .option("metric", metric_,
+                "What to score. `agreement` and `cosine` compare with the reference, and need no labels.")
+        .choices(registry::names("metric"));
+    stage.option("labels", labels_, "The entry of `data` that has them.");
+    stage.option("output", output_, "The output to score, if there are several.");
+    stage.option("batch_size", batch_size_, "Rows for each run, unless the model's are fixed.").range(1);
+    stage.option("min", least_, "The lowest score that may be published.");
+    stage.option("max", most_, "The highest, for a metric such as `mse`.");
+    stage.option("max_drop", largest_drop_, "How much worse than the reference's the score may be.").range(0);
+  }
+
+  void check(Review& review) override {
+    const bool is_higher_better = new_metric()->is_higher_better();
+    if (const auto* wrong = is_higher_better ? "max" : "min"; review.is_set(wrong)) {
+      review.error(wrong,
+                   std::format("a {} \"{}\" is better, so `{}` would stop only good models",
+                               is_higher_better ? "higher" : "lower", metric_, wrong),
+                   is_higher_better ? "use `min` or `max_drop`" : "use `max` or `max_drop`");
+    }
+  }
+
+  void run(Context& context) override {
+    dataset(context, context.examples());  // Bad data fails here, before any later stage has worked for nothing.
+    context.add_gate({[this](const Context& later, const Artifact* artifact) { return judge(later, artifact); }});
+  }
+
+ private:
+  using Run = std::function<c10::IValue(const Example&)>;
+
+  std::shared_ptr<Metric> new_metric() const {
+    return std::static_pointer_cast<Metric>(registry::create("metric", metric_));
+  }
+
+  static Run run_of(const Model& model) {
+    return [&model](const Example& example) { return model.call(example.entry, model.arguments(example)); };
+  }
+
+  Dataset dataset(const Context& context, const Examples& examples) const {
+    Dataset data(data_, context.files(), examples, labels_, batch_size_);
+    if (new_metric()->needs_labels() && !data.has_labels()) {
+      throw Error(std::format("{} has no entry `{}`: it has {}", display(data_), labels_, list_names(data.entries())),
+                  R"(name the labels in `labels`, or use the metric "agreement" or "cosine")");
+    }
+    return data;
+  }
+
+  Gate::Measures judge(const Context& context, const Artifact* artifact) {
+    const auto data = dataset(context, artifact && artifact->examples() ? *artifact->examples() : context.examples());
+    const Run of_artifact = [&](const Example& example) { return artifact->run(context.model().arguments(example)); };
+    const auto own =
+        score(context, data, artifact ? "the artifact" : "the model", artifact ? of_artifact : run_of(context.model()));
+    const auto reference = reference_score(context, data);
+    const auto verdict = std::format("{} is {:.5g} on the {} of {}, and the reference's is {:.5g}", metric_, own,
+                                     count_of(data.rows(), "row"), display(data_), reference);
+
+    // Scores are ratios of counts, so that a drop of exactly the limit must not fail by rounding. NaN passes no limit.
+    const auto require = [&](const char* option, std::optional<double> limit, double margin) {
+      if (!limit || margin >= -1e-12) return;
+      throw VerificationError(std::format("{}, but `{}` of `evaluate` is {:g}", verdict, option, *limit),
+                              "compress less, or leave the most sensitive layers out");
+    };
+    require("min", least_, own - least_.value_or(0));
+    require("max", most_, most_.value_or(0) - own);
+    require("max_drop", largest_drop_,
+            largest_drop_.value_or(0) - (new_metric()->is_higher_better() ? reference - own : own - reference));
+    context.info(verdict);
+    return {{metric_, own}, {"reference_" + metric_, reference}};
+  }
+
+  /// Targets share their reference, and so its score.
+  double reference_score(const Context& context, const Dataset& data) {
+    if (!scored_ || !scored_->reference.is_same_state(context.reference()) || scored_->entry != context.entry_point())
+      scored_ = {context.reference(), context.entry_point(), score(context, data, "the reference", {})};
+    return scored_->score;
+  }
+
+  /// With no `run`, the reference's own.
+  double score(const Context& context, const Dataset& data, const std::string& subject, const Run& run) const {
+    const auto metric = new_metric();
+    const auto of_reference = run_of(context.reference());
+    for (std::int64_t index = 0; index < data.batches(); ++index) {
+      context.progress("scoring " + subject, index, data.batches());
+      const auto batch = data.batch(index);
+      const auto outputs = chosen_output((run ? run : of_reference)(batch.example), batch.rows);
+      metric->add(outputs, metric->needs_labels() ? batch.labels
+                           : run                  ? chosen_output(of_reference(batch.example), batch.rows)
+                                                  : outputs);
+    }
+    return metric->value();
+  }
+
+  at::Tensor chosen_output(const c10::IValue& outputs, std::int64_t rows) const {
+    const auto leaves = flatten(outputs);
+    Names names;
+    for (const auto& [label, leaf] : leaves) {  // "output[a][0]" is "a.0".
+      auto name = join(split(label.substr(std::min(label.size(), std::string_view("output[").size())), '['), ".");
+      std::erase(name, ']');
+      names.push_back(name.empty() ? "0" : name);
+    }
+    const auto index = output_ ? std::ranges::find(names, output_->text) - names.begin() : 0;
+    if (index == std::ssize(names) || (!output_ && names.size() > 1))
+      throw Error(std::format("the model's outputs are {}", list_names(names)),
+                  "choose one of them with `output` of `evaluate`");
+    const auto& leaf = leaves[index].second;
+    if (!leaf.isTensor() || leaf.toTensor().dim() == 0 || leaf.toTensor().size(0) < rows)
+      throw Error(std::format("the output `{}` has no row for each sample", names[index]), "choose another `output`");
+    return leaf.toTensor().narrow(0, 0, rows);
+  }
+
+  struct Scored {
+    Model reference;
+    EntryPoint entry;
+    double score = 0;
+  };
+
+  std::filesystem::path data_;
+  std::string metric_ = "accuracy";
+  std::string labels_ = "labels";
+  std::optional<NameOrIndex> output_;
+  std::int64_t batch_size_ = 32;
+  std::optional<double> least_;
+  std::optional<double> most_;
+  std::optional<double> largest_drop_;
+  std::optional<Scored> scored_;
+};
+
+}  // namespace
+
+KILN_PLUGIN(Evaluate, "evaluate")
+
+}  // namespace kiln::evaluate

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+
+#include <kiln/context.hpp>
+#include <kiln/dataset.hpp>
+#include <kiln/static_int8.hpp>
+
+namespace kiln::quantize {
+
+/// An activation that may get levels: the input or the result of the node at a position in the graph.
+struct Site {
+  std::size_t node = 0;
+  bool is_result = false;
+
+  auto operator<=>(const Site&) const = default;
+};
+
+/// What the calibration data showed.
+struct Calibration {
+  std::map<Site, graph::Levels> levels;
+  std::map<std::string, at::Tensor> input_means;  ///< For each input channel, by the weight of its layer.
+};
+
+/// Runs a specialised model over the data. Ranges are from the least to the largest value, or else between percentiles.
+Calibration calibrate(const Model& model, const Dataset& data, std::optional<double> percentile,
+                      const Context& context);
+
+/// Puts levels around the layers of these weights, and after the sums and pools between such layers.
+void requantize_around(Model& model, const std::set<std::string>& weights, const Calibration& calibration);
+
+}  // namespace kiln::quantize

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <kiln/context.hpp>
+
+#include "survey.hpp"
+
+namespace kiln::quantize {
+
+/// One way to quantize a model, ready to be applied to any choice of its weights.
+struct Quantizer {
+  Model model;  ///< In float, and as the way has prepared it.
+  std::vector<Usage> usages;
+  std::function<Model(const std::vector<Usage>&)> apply;
+};
+
+Quantizer dynamic_quantizer(Model model, const EntryPoint& entry, const QuantizationScheme& scheme);
+
+struct StaticOptions {
+  QuantizationScheme scheme;
+  std::filesystem::path calibration;
+  std::optional<double> percentile;
+};
+
+/// Narrows the model to its entry point, folds its batch norms, and calibrates it.
+Quantizer static_quantizer(const Context& context, const StaticOptions& options);
+
+}  // namespace kiln::quantize
