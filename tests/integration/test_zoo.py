@@ -111,3 +111,22 @@ def test_compress(kiln, name, kind, record_property):
         for weight in (weight for key, weight in trained.named_parameters() if key.rpartition(".")[2] == "weight"):
             weight.mul_(prune.L1Unstructured(0.3).compute_mask(weight, torch.ones_like(weight)))
     assert_agrees(torch.jit.load("pruned.pt"), trained, *batch)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["traced", "pt2"])
+@pytest.mark.parametrize("name", ZOO)
+@torch.no_grad()
+def test_static_int8(kiln, name, kind, record_property):
+    entry = ZOO[name]
+    trained, batch = capture_and_train(entry, kind), entry.batch(2)
+    torch.save(dict(zip(entry.inputs, batch, strict=True)), "calibration.pt")
+    stages = (
+        load(checkpoint="best.pth"),
+        stage("set-mode"),
+        stage("quantize", mode="static", calibration="calibration.pt"),
+    )
+    served, expected = onnx_harness.export(kiln, *stages, save(), **entry.pipeline()), trained(*batch)
+    drifts = distance(torch.jit.load("out.pt")(*batch), expected), onnx_harness.error_of(served(*batch), expected)
+    record_property("drifts", (name, kind, *(round(drift, 3) for drift in drifts)))
+    assert 0 < min(drifts) <= max(drifts) < 0.25
