@@ -141,7 +141,8 @@ class Quantize final : public Stage {
     }
     if (chosen.empty())
       throw Error(join({std::format("there is nothing to quantize to {}", dtype_), join(explanations, "\n    ")},
-                       explanations.empty() ? "" : ":\n    "));
+                       explanations.empty() ? "" : ":\n    "),
+                  is_static() ? "" : R"(convolutions need mode = "static")");
 
     context.progress("quantizing");
     Names names;

@@ -77,7 +77,7 @@ def _call_from(model: nn.Module, method: str, batch: Any, input_key: InputKey) -
         return _bind(model, method, (), {key: value for key, value in batch.items() if is_input[key]})
     if isinstance(batch, tuple | list) and is_loader:
         return _bind(model, method, tuple(batch[: len(required) or 1]), {})
-    is_one_list = isinstance(batch, list) and len(required) == 1
+    is_one_list = isinstance(batch, list) and not tensors(batch)  # As of texts.
     return _bind(model, method, tuple(batch) if isinstance(batch, tuple | list) and not is_one_list else (batch,), {})
 
 

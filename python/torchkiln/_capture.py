@@ -1,5 +1,6 @@
 """The one-time capture of an architecture."""
 
+import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from torch import nn
 from torchkiln._axes import Axes, batch_axes, checked_axes, resized, sizes_of
 from torchkiln._borrow import Loan, borrowed
 from torchkiln._calls import Call, InputKey, PredictFn, find_calls
-from torchkiln._check import check, eager_outputs
+from torchkiln._check import check, eager_outputs, is_dynamic
 from torchkiln._errors import CaptureError, KilnError, summary, usage_error
 from torchkiln._files import batch_writer, record, write_all
 from torchkiln._kinds import KINDS, Capture, Kind
@@ -66,8 +67,8 @@ def capture(
         raise usage_error(f"the model is a {type(model).__name__}, not a torch.nn.Module")
     if not set(kinds) <= set(KINDS) or mode not in ("eval", "train"):
         raise usage_error(f"`kind` takes {list(KINDS)} and `mode` 'eval' or 'train', not {kind!r} and {mode!r}")
-    batch_path = Path(batch_out or path.with_suffix(".batch.pt"))
-    expect_path = path.with_suffix(".expect.pt")
+    batch_path = Path(batch_out or f"{path}.batch.pt")
+    expect_path = Path(f"{path}.expect.pt")
     if batch_path.resolve() in (path.resolve(), expect_path.resolve()):
         raise usage_error(f"the batch cannot go to {batch_path}, which the capture needs too")
 
@@ -75,7 +76,7 @@ def capture(
         warnings.simplefilter("ignore")  # The check answers the tracer's doubts, and the rest is about PyTorch's API.
         names = [methods] if isinstance(methods, str) else list(dict.fromkeys(methods))
         calls = find_calls(loan.model, names, batch, input_key, predict_fn)
-        axes = [batch_axes(call) for call in calls] if dynamic is None else checked_axes(dynamic, calls)
+        axes = [_default_axes(loan, call) for call in calls] if dynamic is None else checked_axes(dynamic, calls)
         calls = [_prepared(call, own, loan.device) for call, own in zip(calls, axes, strict=True)]
         first = calls[0].mapped(lambda _, tensor: tensor.cpu())
         write_batch = batch_writer(tensors(first.inputs), batch_path)
@@ -95,6 +96,16 @@ def capture(
             }
         )
     return Captured(path, batch_path, expect_path, chosen)
+
+
+def _default_axes(loan: Loan, call: Call) -> Axes:
+    axes = batch_axes(call)
+    on_device = _prepared(call, {}, loan.device)
+    _require_runs(loan, [on_device])
+    if not axes or is_dynamic(loan, on_device, axes, "batch"):
+        return axes
+    print(f"warning: `{call.method}` takes no other first dimension, so every size is fixed", file=sys.stderr)
+    return {}
 
 
 def _prepared(call: Call, axes: Axes, device: torch.device) -> Call:
@@ -118,7 +129,6 @@ def _first_that_works(
 
 
 def _checked_capture(kind: Kind, loan: Loan, calls: Sequence[Call], axes: Sequence[Axes]) -> Capture:
-    # The model runs only after the capture, which would bake in any table that it had cached from its weights.
     loan.rewind()
     try:
         made = KINDS[kind](loan.model, calls, axes)

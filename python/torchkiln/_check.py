@@ -9,7 +9,7 @@ from torch import Tensor
 from torchkiln._axes import Axes, resized, sizes_of
 from torchkiln._borrow import Loan
 from torchkiln._calls import Call
-from torchkiln._errors import CaptureError, summary, usage_error
+from torchkiln._errors import CaptureError, KilnError, summary, usage_error
 from torchkiln._kinds import Capture
 from torchkiln._values import leaves, map_tensors, plain
 
@@ -32,6 +32,14 @@ def check(capture: Capture, loan: Loan, call: Call, axes: Axes) -> None:
             raise CaptureError(f"`{call.method}` differs from the model {where}: {difference}", status=3)
 
 
+def is_dynamic(loan: Loan, call: Call, axes: Axes, axis: str) -> bool:
+    try:
+        _at_second_size(loan, call, axes, axis, sizes_of(call, axes)[axis])
+    except KilnError:
+        return False
+    return True
+
+
 def _trials(loan: Loan, call: Call, axes: Axes) -> Iterator[tuple[str, Call, Any]]:
     yield "on the batch itself", call, eager_outputs(loan, call)
     for axis, size in sizes_of(call, axes).items():
@@ -47,7 +55,7 @@ def _trials(loan: Loan, call: Call, axes: Axes) -> Iterator[tuple[str, Call, Any
 
 def _at_second_size(loan: Loan, call: Call, axes: Axes, axis: str, size: int) -> tuple[str, Call, Any]:
     errors = []
-    for second in (size + 1, 2 * size, size // 2):
+    for second in (size + 1, 2 * size, size // 2 or 3):
         trial = resized(call, axes, {axis: second})
         try:
             return f"at {axis} = {second}", trial, eager_outputs(loan, trial)

@@ -45,7 +45,7 @@ def test_named_axes_reach_the_onnx_file(kiln, way):
     model = Net()
     captured = torchkiln.capture(model, images(2), "model.pt2", kind=way, dynamic={"x": {0: "n", -1: "width"}})
     pipeline, [path] = initialise_and_run(kiln, captured.model, "--format", "onnx")
-    assert pipeline["stage"][0]["expect"].endswith("model.expect.pt")
+    assert pipeline["stage"][0]["expect"].endswith("model.pt2.expect.pt")
     served, x = Served(path), torch.randn(5, 3, 6, 11)
     assert served.session.get_inputs()[0].shape == ["n", 3, 6, "width"]
     assert error_of(served(x), model(x)) < 1e-5
@@ -57,7 +57,7 @@ def test_the_batch_and_expect_are_beside_it():
     assert torch.equal(torch.load(captured.batch)["x"], everything[:2])
     assert torch.equal(torch.load(captured.expect)["outputs"], model(everything[:2]))
     assert captured.batch.stat().st_size < 10_000
-    assert sorted(os.listdir("deep")) == ["model.batch.pt", "model.expect.pt", "model.pt"]
+    assert sorted(os.listdir("deep")) == ["model.pt", "model.pt.batch.pt", "model.pt.expect.pt"]
     assert_agrees(torch.jit.load(captured.model), model, images(3))
 
 
@@ -183,6 +183,7 @@ def loader(**columns):
         (loader(x=X, mask=MASK, labels=Y, name="abcdef"), {}, {"mask": MASK}),
         (loader(features=X, targets=Y), {"input_key": "features"}, {}),
         ({"mask": MASK, "x": X, "y": Y}, {"input_key": ["mask", "x"]}, {"mask": MASK}),
+        ([X, MASK], {}, {"mask": MASK}),
         ({"x": X, "scale": 3.0}, {}, {"scale": 3.0}),
         (loader(pixels=X), {"predict_fn": lambda model, batch: model(batch["pixels"] / 9, scale=2.0)}, {"scale": 2.0}),
     ],
@@ -211,6 +212,13 @@ def test_nested_inputs_and_outputs(kiln, way):
     torchkiln.capture(Nested(), {"a": X, "name": "two", "b": MASK}, "model", kind=way)
     artifact = kiln.export(load(expect="model.expect.pt"), stage("trace"))
     assert torch.equal(artifact({"a": X[:2], "b": X[2:4]})["scores"], X[:2] * 3 - X[2:4])
+
+
+def test_a_model_without_a_batch_is_captured_at_its_one_size(kiln, capsys):
+    model = nn.Linear(4, 2)
+    torchkiln.capture(model, X[0], "m.pt2")
+    assert "every size is fixed" in capsys.readouterr().err
+    assert_agrees(kiln.export(load("m.pt2")), model, X[1])
 
 
 def test_a_recurrent_layer_keeps_its_length_dynamic(kiln):

@@ -140,7 +140,7 @@ class PipelineText {
     text += request_.checkpoint ? "checkpoint = \"${checkpoint}\"\n"
                                 : "# checkpoint = \"best.pth\"  # without one, the model file's own weights\n";
     const bool was_training = other_mode_evidence(model_, {.method = methods_.front()}, Mode::Eval).has_value();
-    const auto expect = fs::path(request_.model).replace_extension(".expect.pt");
+    const fs::path expect = request_.model.string() + ".expect.pt";
     if (!request_.checkpoint && !was_training && fs::exists(expect) && is_for_first_method()) {
       text += std::format("expect = {}  # what the eager model computed with those weights; remove it for others\n",
                           quoted_path(expect));
@@ -163,7 +163,9 @@ class PipelineText {
     if (format_->runs())
       text += stage("trace") + (method == "forward" ? "" : "method_name = " + quoted_text(method) + "\n");
     if (request_.int8)
-      text += stage("quantize") + "dtype = \"qint8\"\n# exclude = [\"head\"]  # layers to leave in float\n";
+      text += stage("quantize") +
+              "dtype = \"qint8\"\n# exclude = [\"head\"]  # layers to leave in float\n"
+              "# mode = \"static\"  # for convolutions too, with real inputs:\n# calibration = \"data.npz\"\n";
     if (std::ranges::count(format_->needs(), "onnx") > 0) text += stage("onnx") + "opset_version = 18\n";
 
     const auto extensions = registry::aliases("format", request_.format);

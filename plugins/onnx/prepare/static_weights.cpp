@@ -28,7 +28,7 @@ std::optional<StaticWeights> StaticWeights::of(graph::Node* node, const Model& m
                        dequantized(quantized->values.transpose(axis, call->output_axis), scales, axis, call->weight)};
   if (call->bias.empty()) return stored;
   // The bias is added to the sums of integer products, so it is counted in their step.
-  const auto steps = scales * levels->scale;
+  const auto steps = scales.mul(levels->scale);
   const auto counted = (model.weight(call->bias).effective().to(at::kDouble) / steps).round();
   stored.bias = dequantized(counted.clamp(-(1 << 30), 1 << 30).to(at::kInt), steps, 0, call->bias);
   return stored;

@@ -30,6 +30,7 @@ class FileOpener {
  public:
   using Probe = std::function<bool(const std::filesystem::path&)>;
 
+  FileOpener() = default;
   template <std::invocable<const std::filesystem::path&> Open>
   FileOpener(Open open, Probe probe = {}) : open_(std::move(open)), probe_(std::move(probe)) {}
 
