@@ -15,6 +15,10 @@ from torchkiln._toml import table
 # Catalyst 21 trains in stages, and has dropped the model by the end of the experiment.
 IS_STAGED = hasattr(Callback, "on_stage_end")
 
+HEADER = (
+    "# `kiln run` on this folder exports each checkpoint. Training writes this anew, unless this line is removed.\n"
+)
+
 
 class TracingCallback(Callback):
     """Exports the model when training ends. `options` are those of `torchkiln.export`.
@@ -61,10 +65,10 @@ class TracingCallback(Callback):
             text += table("target", {"name": name})
             for stage in completed(stages, source, path, self.options.get("mode", "eval"), self.method_name):
                 text += table("target.stage", stage)
-        if text:
-            (folder / "kiln.toml").write_text(
-                "# `kiln run` on this folder exports each checkpoint.\n\n" + text, "utf-8"
-            )
+        pipeline = folder / "kiln.toml"
+        is_users_own = pipeline.exists() and not pipeline.read_bytes().startswith(HEADER.encode())
+        if text and not is_users_own:
+            pipeline.write_text(HEADER + text, "utf-8")
 
 
 def _checkpoints(runner: IRunner) -> Mapping[str, Path]:

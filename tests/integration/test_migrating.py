@@ -108,7 +108,10 @@ def test_mixed_precision():
 def test_runner_and_callback():
     model, options = Model(), {"input_key": ["features"], "logdir": "logs", "method_name": "embed"}
     callbacks = [dl.TracingCallback(filename="theirs.pt", **options), TracingCallback(filename="ours.pt", **options)]
+    Path("logs").mkdir()
+    Path("logs/kiln.toml").write_text("# The user's own.")
     runner = fit_with_catalyst(callbacks, model=model)
+    assert Path("logs/kiln.toml").read_text() == "# The user's own."
     assert_agrees(torch.jit.load("logs/ours.pt"), torch.jit.load("logs/theirs.pt"), X)
 
     options = {"batch": runner.batch, "input_key": "features"}
