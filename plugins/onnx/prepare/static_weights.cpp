@@ -1,5 +1,7 @@
 #include "prepare/static_weights.hpp"
 
+#include <ATen/ATen.h>
+
 #include <kiln/onnx/arithmetic.hpp>
 
 namespace kiln::onnx {
