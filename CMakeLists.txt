@@ -37,4 +37,5 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR}/sdk/template ${KILN_PRIVATE_DIRECTORY}/te
 if(KILN_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(benchmarks)
 endif()
