@@ -43,7 +43,7 @@ class Block(nn.Module):
         self.norm = nn.LayerNorm(width)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.norm(x + self.linear(x).relu())
+        return x + self.linear(self.norm(x)).relu()
 
 
 def images(batch: int) -> Batch:

@@ -27,7 +27,9 @@ def main() -> None:
 
     jobs = ("trace", "int8", "onnx")
     *apart, together = costs_of("BERT-base", runs, *[(job,) for job in jobs], jobs).values()
-    print(f"BERT-base to {', '.join(jobs)}: {together} in one run, {sum(each.seconds for each in apart):.2f} s in three")
+    print(
+        f"BERT-base to {', '.join(jobs)}: {together} in one run, {sum(each.seconds for each in apart):.2f} s in three"
+    )
 
 
 if __name__ == "__main__":

@@ -94,7 +94,7 @@ void JobLog::notify(const Event& event) {
                  [&](const event::StageFinished& finished) {
                    end_stage("info", std::format("done in {:.2f} s", finished.seconds));
                  },
-                 [&](const event::SourceRead& source) { log_.write("debug", place_, "reads " + source.path); },
+                 [&](const event::SourceOpened& source) { log_.write("debug", place_, "reads " + source.path); },
                  [&](const event::ArtifactPublished& artifact) {
                    auto line = std::format("{}: {}, {}, verified: {}", artifact.path, artifact.format,
                                            format_bytes(artifact.bytes), artifact.verified);

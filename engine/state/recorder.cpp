@@ -1,7 +1,7 @@
 #include "state/recorder.hpp"
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 #include <kiln/mapped_file.hpp>
 #include <kiln/text.hpp>
@@ -39,12 +39,15 @@ std::optional<Record> Recorder::finish(const std::vector<std::filesystem::path>&
     if (std::filesystem::is_directory(path) && std::ranges::none_of(record_.sources, is_inside))
       return never("a stage reads " + display(path) + " without the context");
   }
+  std::map<std::filesystem::path, std::string> hashes;
   for (const auto& [target, result] : record_.artifacts) {
-    written.emplace_back(result.path);
+    hashes[result.path] = result.hash;
     written.insert(written.end(), result.side_files.begin(), result.side_files.end());
   }
-  for (const auto& path : std::set(written.begin(), written.end()))
-    record_.outputs.push_back({path, std::filesystem::is_regular_file(path) ? content_hash(path) : ""});
+  for (const auto& path : written) hashes.try_emplace(path);
+  for (const auto& [path, hash] : hashes)
+    record_.outputs.push_back(
+        {path, hash.empty() && std::filesystem::is_regular_file(path) ? content_hash(path) : hash});
   return record_;
 }
 

@@ -52,7 +52,7 @@ class Pool::Seat {
     std::chrono::steady_clock::time_point start;
     bool is_in_stage = false;
     std::string activity;
-    std::vector<event::SourceRead> sources;
+    std::vector<event::SourceOpened> sources;
     Names staging_folders;
   };
 
@@ -65,7 +65,7 @@ class Pool::Seat {
                    [&](const event::StageStarted&) { enter(true); },
                    [&](const event::StageFinished&) { enter(false); },
                    [&](const event::Progress& progress) { current_->activity = progress.task; },
-                   [&](const event::SourceRead& source) { current_->sources.push_back(source); },
+                   [&](const event::SourceOpened& source) { current_->sources.push_back(source); },
                    [&](const event::StagingOpened& staging) { current_->staging_folders.push_back(staging.path); },
                    [](const auto&) {},
                },

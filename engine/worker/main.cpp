@@ -113,6 +113,10 @@ int main(int count, char** arguments) {  // NOLINT(bugprone-exception-escape): t
   }
   // A mapped file that is cut short raises this. The supervisor finds which, and nobody needs a core dump.
   (void)std::signal(SIGBUS, [](int number) { std::_Exit(128 + number); });
+  // By default, malloc gives each large tensor back to the kernel, and pays for fresh pages for the next.
+  ::mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  ::mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  ::mallopt(M_MXFAST, 0);  // Small pieces left between tensors would keep their holes from joining.
   kiln::Worker(std::get<kiln::CommandLine>(kiln::parse_command_line(count, arguments))).serve();
   std::_Exit(EXIT_SUCCESS);  // Tearing LibTorch's registries down takes time and gains nothing.
 }

@@ -4,6 +4,8 @@
 #include <format>
 #include <set>
 
+#include <kiln/parallel.hpp>
+
 namespace kiln::load_checkpoint {
 namespace {
 
@@ -90,9 +92,16 @@ Names mark_absent_buffers(Model& model, const Reading& reading) {
 void require_usable(const Model& model, const Model& original) {
   Names without_data;
   Names not_finite;
-  for (const auto& weight : model.weights()) {
+  std::vector<std::uint8_t> is_finite(model.weights().size());
+  for_each_in_parallel(is_finite.size(), [&](std::size_t i) {
+    const Weight& weight = model.weights()[i];
+    is_finite[i] = weight.value.is_meta() || !weight.is_first_of_tie() || all_finite(weight.value);
+    release_pages(weight.value);
+  });
+  for (std::size_t i = 0; i < is_finite.size(); ++i) {
+    const Weight& weight = model.weights()[i];
     if (weight.value.is_meta()) without_data.push_back(weight.name);
-    if (weight.value.is_meta() || !weight.is_first_of_tie() || all_finite(weight.value)) continue;
+    if (is_finite[i]) continue;
     // A mask may hold -inf. It is on purpose if the model file has it too, unless it is just this weight that is in
     // doubt.
     const auto& own = original.weight(weight.name).value;

@@ -5,19 +5,23 @@
 namespace kiln::prune {
 namespace {
 
-class L1Unstructured final : public PruningFunction {
+class Stateless : public PruningFunction {
+  bool is_thread_safe() const override { return true; }
+};
+
+class L1Unstructured final : public Stateless {
   at::Tensor importance(const at::Tensor& weight, const PruningRequest& /*request*/) const override {
     return weight.abs();
   }
 };
 
-class RandomUnstructured final : public PruningFunction {
+class RandomUnstructured final : public Stateless {
   at::Tensor importance(const at::Tensor& weight, const PruningRequest& request) const override {
     return at::rand(weight.sizes(), request.generator);
   }
 };
 
-class LnStructured final : public PruningFunction {
+class LnStructured final : public Stateless {
   bool is_structured() const override { return true; }
   bool needs_norm() const override { return true; }
 
@@ -26,7 +30,7 @@ class LnStructured final : public PruningFunction {
   }
 };
 
-class RandomStructured final : public PruningFunction {
+class RandomStructured final : public Stateless {
   bool is_structured() const override { return true; }
 
   at::Tensor importance(const at::Tensor& weight, const PruningRequest& request) const override {

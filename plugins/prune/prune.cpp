@@ -7,6 +7,7 @@
 
 #include <kiln/compression.hpp>
 #include <kiln/kiln.hpp>
+#include <kiln/parallel.hpp>
 #include <kiln/reparametrization.hpp>
 
 #include "selection.hpp"
@@ -15,7 +16,7 @@ namespace kiln::prune {
 namespace {
 
 at::Tensor mask_of(const Weight& weight) {
-  return weight.mask.defined() ? weight.mask : at::ones(weight.value.sizes(), at::kBool);
+  return weight.mask.defined() ? weight.mask : at::ones({}, at::kBool).expand(weight.value.sizes());
 }
 
 /// Each weight, and each round of pruning it, draws its own numbers, whatever else is pruned.
@@ -78,13 +79,13 @@ class Prune final : public Stage {
       if (captured.kind == Reparametrization::Kind::Mask) absorb(model, captured);
     }
     const auto names = choose_weights(model, context);
-    if (scope_ == "global") {
-      prune_together(model, names, context.seed());
-    } else {
-      for (const auto& name : names) {
-        context.progress("pruning", &name - names.data(), names.size());
-        prune_together(model, {name}, context.seed());
-      }
+    context.progress("pruning");
+    for (const auto& pruned : scope_ == "global" ? pruned_together(model, names, context.seed())
+                                                 : pruned_apart(model, names, context.seed())) {
+      model.edit(pruned.name, [&](Weight& tied) {
+        if (tied.name == pruned.name) tied = pruned;
+        if (tied.name != pruned.name) tied.set_mask(pruned.mask);
+      });
     }
     context.info(std::format("pruned {}; zeros alone make a dense file neither smaller nor faster",
                              count_of(names.size(), "weight")));
@@ -151,7 +152,18 @@ class Prune final : public Stage {
     }
   }
 
-  void prune_together(Model& model, const Names& names, std::uint64_t seed) const {
+  std::vector<Weight> pruned_apart(const Model& model, const Names& names, std::uint64_t seed) const {
+    std::vector<Weight> pruned(names.size());
+    const auto prune_one = [&](std::size_t i) { pruned[i] = pruned_together(model, {names[i]}, seed).front(); };
+    if (function_->is_thread_safe()) {
+      for_each_in_parallel(names.size(), prune_one);
+    } else {
+      std::ranges::for_each(std::views::iota(std::size_t{0}, names.size()), prune_one);
+    }
+    return pruned;
+  }
+
+  std::vector<Weight> pruned_together(const Model& model, const Names& names, std::uint64_t seed) const {
     const auto slice_dim = [&](const Weight& weight) {
       return dim_ ? c10::maybe_wrap_dim(*dim_, weight.value.dim()) : 0;
     };
@@ -164,12 +176,15 @@ class Prune final : public Stage {
                         dim_ ? mask_of(weight).movedim(slice_dim(weight), 0).flatten(1).any(1) : mask_of(weight)});
     }
     drop_lowest(groups, amount_, std::format("{} of {}", dim_ ? "slices" : "elements", list_names(names, 3)));
+    std::vector<Weight> pruned;
     for (std::size_t i = 0; i < names.size(); ++i) {
-      const Weight& weight = model.weight(names[i]);
-      auto mask = groups[i].kept;
-      if (dim_) mask = (mask_of(weight).movedim(slice_dim(weight), -1) & mask).movedim(-1, slice_dim(weight));
-      model.edit(names[i], [&](Weight& edited) { edited.set_mask(mask); });
+      Weight& weight = pruned.emplace_back(model.weight(names[i]));
+      const auto kept = std::exchange(groups[i], {}).kept;
+      weight.set_mask(dim_ ? (mask_of(weight).movedim(slice_dim(weight), -1) & kept).movedim(-1, slice_dim(weight))
+                           : kept);
+      release_pages(weight.value);
     }
+    return pruned;
   }
 
   std::string function_name_;

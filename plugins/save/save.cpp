@@ -1,6 +1,9 @@
 #include <algorithm>
 #include <format>
+#include <future>
 #include <set>
+
+#include <c10/util/ScopeExit.h>
 
 #include <kiln/staging.hpp>
 
@@ -92,11 +95,13 @@ class Save final : public Stage {
     Staging staging(path_);
     context.notify(event::StagingOpened{staging.folder()});
     context.progress("writing " + display(path_));
-    format_->write(context, options_, staging.main_file());
+    auto digests = write(context, staging);
+    auto synced = std::async(std::launch::async, &Staging::sync_files, &staging);
 
     event::ArtifactPublished result{.format = format_name_.value(), .verified = "no"};
     if (verify_ || !context.checks().empty() || !context.gates().empty()) {
       context.progress("reopening " + display(path_));
+      context.release_memory();
       const auto artifact = reopen(context, staging.main_file());
       if (verify_) verify(context, *artifact, result);
       for (const auto& check : context.checks()) run_check(check, *artifact);
@@ -106,17 +111,29 @@ class Save final : public Stage {
     const auto succeeded = is_versioned_ ? Versions(path_).latest : path_;
     if (is_compatible_ && succeeded && fs::exists(*succeeded))
       require_compatible(context, *format_, options_, *succeeded, staging.main_file());
+    synced.get();
+    const auto [hash, sha] = digests.get();
+    result.hash = hash;
+    result.sha256 = sha;
     publish(context, staging, result);
   }
 
  private:
+  /// Writing takes one core, so another hashes the file as it grows.
+  std::future<Digests> write(Context& context, const Staging& staging) const {
+    const std::stop_source is_written;
+    auto digests = std::async(std::launch::async, follow_digests, staging.main_file(), is_written.get_token());
+    const auto tell_follower = c10::make_scope_exit([&] { is_written.request_stop(); });
+    format_->write(context, options_, staging.main_file());
+    return digests;
+  }
+
   void publish(const Context& context, Staging& staging, event::ArtifactPublished& result) const {
     std::set<fs::path> side_files;
     for (const auto& file : fs::directory_iterator(staging.folder())) {
       result.bytes += file.file_size();
       if (file != staging.main_file()) side_files.insert(file.path().filename());
     }
-    result.sha256 = sha256(staging.main_file());
     context.require_unchanged_sources();
     if (!is_versioned_) staging.publish();
     const auto folder = is_versioned_ ? publish_version(context, staging) : path_.parent_path();

@@ -18,7 +18,9 @@ class Trace final : public Stage {
     stage.option("module", entry_.layer, "The layer that has it, if not the whole model.");
     stage.option("input_key", entry_.inputs, "The inputs that it takes, if not all.");
     stage.option("predict_params", entry_.fixed_arguments, "Values for arguments that are not inputs.");
-    stage.option("check_trace", check_trace_, "Compare the result with the model at once, not only when it is saved.");
+    stage.option(
+        "check_trace", check_trace_,
+        "If any value was made a constant, compare the result with the model at once, not only when it is saved.");
   }
 
   void check(Review& review) override {
@@ -38,7 +40,8 @@ class Trace final : public Stage {
     const auto traced = source.specialised(entry, open_arguments(context));
     if (source.capture() == Capture::Traced && !source.is_specialised() && !entry.layer.empty())
       warn_of_traced_signature(context, traced);
-    if (check_trace_) {
+    if (check_trace_) context.examples();
+    if (check_trace_ && traced.has_folded_values()) {
       for (const auto& example : context.examples().all()) {
         context.progress("checking " + example.where());
         const auto distance = measure(traced.run(example), source.run(example));

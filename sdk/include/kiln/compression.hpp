@@ -24,6 +24,8 @@ class PruningFunction {
   /// Whether it removes whole slices along `dim`.
   virtual bool is_structured() const { return false; }
   virtual bool needs_norm() const { return false; }
+  /// Whether several threads may call `importance` at once.
+  virtual bool is_thread_safe() const { return false; }
 
   /// A score for each element or, if structured, for each slice. The lowest go first.
   virtual at::Tensor importance(const at::Tensor& weight, const PruningRequest& request) const = 0;

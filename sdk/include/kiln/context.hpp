@@ -96,6 +96,9 @@ class Context {
   /// Throws, with the status TryLater, if a source has changed since it was opened.
   void require_unchanged_sources() const;
 
+  /// Does `Model::release_memory` for every state, before something large is loaded.
+  void release_memory() const;
+
   template <class T>
   void put(const Slot<T>& slot, T value) {
     slots_[slot.name] = {std::move(value), slot.derives_from_model};

@@ -41,10 +41,15 @@ struct StageFinished {
   double seconds = 0;
 };
 
+struct SourceOpened {
+  std::string path;
+  std::string stamp;  ///< Its `change_stamp`.
+};
+
+/// Comes by the end of the stage that opened the file, since hashing goes on beside the stage.
 struct SourceRead {
   std::string path;
   std::string hash;
-  std::string stamp;  ///< Its `change_stamp`.
 };
 
 /// A file that was looked for, and would have changed the result.
@@ -72,6 +77,7 @@ struct ArtifactPublished {
   std::string verified_on;
   std::vector<std::pair<std::string, double>> measures;  ///< Such as "error" and "drift".
   std::vector<std::string> side_files;
+  std::string hash;  ///< The main file's `content_hash`, if that is known.
 };
 
 /// Ends the running stage, if there is one.
@@ -84,7 +90,7 @@ struct Failed {
 
 using Event = std::variant<event::Message, event::Progress, event::StageStarted, event::Metric, event::StageFinished,
                            event::SourceRead, event::StagingOpened, event::ArtifactPublished, event::Failed,
-                           event::SourceAbsent, event::AgeLimited>;
+                           event::SourceAbsent, event::AgeLimited, event::SourceOpened>;
 
 /// Watches a run from outside, which keeps logging, timing and reports out of the stages.
 class Observer {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <stop_token>
 #include <string>
 #include <string_view>
 
@@ -21,6 +22,9 @@ struct Bytes {
 
 /// Maps a whole file. The pages are private, so no write can reach the file.
 Bytes map_file(const std::filesystem::path& path);
+
+/// Takes mapped pages out of the process's memory until they are next read. Any that hold no file's content stay.
+void release_pages(std::string_view bytes);
 
 /// A file that another file names. It is an error if that leads out of the folder.
 std::filesystem::path file_within(const std::filesystem::path& folder, const std::string& name);
@@ -54,5 +58,13 @@ std::string text_hash(std::string_view text);
 // Both read the file piece by piece, so that it does not count as the process's memory.
 std::string content_hash(const std::filesystem::path& path);
 std::string sha256(const std::filesystem::path& path);
+
+struct Digests {
+  std::string content_hash;
+  std::string sha256;
+};
+
+/// Both of those for a file that another thread is about to write. It reads behind the writer until told to stop.
+Digests follow_digests(const std::filesystem::path& path, const std::stop_token& is_written);
 
 }  // namespace kiln

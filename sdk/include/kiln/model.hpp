@@ -101,6 +101,8 @@ class Model {
   /// The model that has only this call, as its `forward`. Arguments other than `kept` become constants.
   Model specialised(const EntryPoint& entry, const Names& kept) const;
   bool is_specialised() const;
+  /// Whether specialising turned any argument or attribute into a constant. If not, the graph is the method's own.
+  bool has_folded_values() const;
   /// A scripted wrapper with this model in place of its layer `slot`. Weights keep their masks and quantized forms.
   Model placed_in(const Model& wrapper, const std::string& slot) const;
   bool has_entry_point(const EntryPoint& entry) const;
@@ -120,6 +122,9 @@ class Model {
   c10::IValue run(const Example& example) const;
   /// Whether running the example draws random numbers.
   bool is_random(const Example& example) const;
+
+  /// Lets go of what it needs only while it runs, mapped weights among that. It keeps the outputs that it remembers.
+  void release_memory() const;
 
   /// Whether neither has changed since one was copied from the other.
   bool is_same_state(const Model& other) const { return memo_ == other.memo_; }

@@ -25,6 +25,8 @@ class Staging {
   const std::filesystem::path& folder() const { return folder_; }
   std::filesystem::path main_file() const { return folder_ / destination_.filename(); }
 
+  /// Brings the files to the disk ahead of `publish`, which then has nothing to wait for. Any thread may call it.
+  void sync_files() const;
   /// Syncs every file and moves it beside the destination, the main file last.
   void publish();
   /// Syncs every file and makes the folder itself appear, whole, under a new name beside the destination.

@@ -24,6 +24,9 @@ TensorIdentity identity_of(const at::Tensor& tensor);
 /// The memory of a contiguous tensor.
 std::string_view bytes_of(const at::Tensor& tensor);
 
+/// Does `release_pages` for a tensor's storage.
+void release_pages(const at::Tensor& tensor);
+
 bool same_bits(const at::Tensor& a, const at::Tensor& b);
 bool all_finite(const at::Tensor& tensor);
 

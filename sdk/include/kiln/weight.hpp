@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -42,11 +43,17 @@ struct Weight {
   bool requires_grad = false;
   at::Tensor mask;  ///< Boolean, false where pruned. Undefined if it is not pruned.
   std::optional<Quantized> quantized;
+  /// What `set_mask` computed, for as long as `value` and `mask` are the same tensors.
+  struct Product {
+    at::Tensor value, mask, masked;
+  };
+  std::shared_ptr<const Product> product;
 
   bool is_first_of_tie() const { return name == tie; }
 
   /// What the model computes with: the value, masked, and as quantization left it.
   at::Tensor effective() const;
+  at::Tensor masked_value() const;
 
   // These keep the quantized form in step.
   void set_value(at::Tensor new_value);

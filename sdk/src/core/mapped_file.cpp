@@ -1,5 +1,10 @@
+#include <algorithm>
+#include <bit>
 #include <chrono>
 #include <format>
+#include <span>
+#include <utility>
+#include <vector>
 
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -35,6 +40,27 @@ std::string change_stamp(const std::filesystem::path& path) {
 
 double age_of(const std::filesystem::path& path) {
   return std::chrono::duration<double>(std::chrono::file_clock::now() - std::filesystem::last_write_time(path)).count();
+}
+
+void release_pages(std::string_view bytes) {
+  // The kernel's table has a word for each page. A mapped page that was written to is no longer its file's.
+  constexpr std::uint64_t is_present = 1ULL << 63U;
+  constexpr std::uint64_t is_swapped = 1ULL << 62U;
+  constexpr std::uint64_t is_of_file = 1ULL << 61U;
+  static const int table = ::open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+  static const auto page = static_cast<std::uintptr_t>(::getpagesize());
+  if (bytes.size() < 16 * page) return;
+
+  const auto start = std::bit_cast<std::uintptr_t>(bytes.data());
+  const auto first = start / page;
+  std::vector<std::uint64_t> states((start + bytes.size() - 1) / page + 1 - first);
+  const auto size = std::span(states).size_bytes();
+  if (std::cmp_not_equal(::pread(table, states.data(), size, static_cast<off_t>(first * sizeof states[0])), size))
+    return;
+  const auto is_own = [](std::uint64_t state) { return (state & (is_present | is_swapped)) && !(state & is_of_file); };
+  const auto is_mapped = [](std::uint64_t state) { return (state & is_of_file) != 0; };
+  if (std::ranges::any_of(states, is_mapped) && std::ranges::none_of(states, is_own))
+    ::madvise(std::bit_cast<void*>(first * page), states.size() * page, MADV_DONTNEED);
 }
 
 Bytes map_file(const std::filesystem::path& path) {

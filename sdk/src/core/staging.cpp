@@ -1,6 +1,7 @@
 #include <utility>
 #include <vector>
 
+#include <kiln/mapped_file.hpp>
 #include <kiln/staging.hpp>
 
 #include "claim.hpp"
@@ -30,6 +31,10 @@ Staging::~Staging() {
   fs::remove_all(folder_, ignored);
 }
 
+void Staging::sync_files() const {
+  for (const auto& entry : fs::directory_iterator(folder_)) sync(entry.path());
+}
+
 void Staging::publish() {
   std::vector<fs::path> files;
   for (const auto& entry : fs::directory_iterator(folder_)) {
@@ -45,7 +50,7 @@ void Staging::publish() {
 }
 
 void Staging::publish_as_folder(const fs::path& name) {
-  for (const auto& entry : fs::directory_iterator(folder_)) sync(entry.path());
+  sync_files();
   sync(folder_);
   const auto published = destination_.parent_path() / name;
   if (::rename(folder_.c_str(), published.c_str()) != 0) throw file_error("create the folder", published);
@@ -76,6 +81,7 @@ void OutputFile::write(std::string_view bytes) noexcept {
   while (!bytes.empty() && error_ == 0) {
     const auto written = ::write(descriptor_, bytes.data(), bytes.size());
     if (written >= 0) {
+      release_pages(bytes.substr(0, static_cast<std::size_t>(written)));
       bytes.remove_prefix(static_cast<std::size_t>(written));
     } else if (errno != EINTR) {
       error_ = errno;

@@ -4,6 +4,7 @@
 
 #include <kiln/error.hpp>
 #include <kiln/inputs.hpp>
+#include <kiln/mapped_file.hpp>
 #include <kiln/tensors.hpp>
 
 #include "files/dtypes.hpp"
@@ -40,6 +41,11 @@ std::string_view bytes_of(const at::Tensor& tensor) {
   return {static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()};
 }
 
+void release_pages(const at::Tensor& tensor) {
+  if (tensor.defined() && tensor.has_storage() && tensor.is_cpu())
+    release_pages({static_cast<const char*>(tensor.storage().data()), tensor.storage().nbytes()});
+}
+
 bool same_bits(const at::Tensor& a, const at::Tensor& b) {
   return a.scalar_type() == b.scalar_type() && a.sizes() == b.sizes() &&
          bytes_of(a.contiguous()) == bytes_of(b.contiguous());
@@ -49,7 +55,7 @@ bool all_finite(const at::Tensor& tensor) {
   if (!tensor.is_floating_point() && !tensor.is_complex()) return true;
   const auto values = at::isFloat8Type(tensor.scalar_type()) ? tensor.to(at::kFloat) : tensor;
   // A sum is finite only if every term is, and needs no temporary. It can overflow, though.
-  return values.sum().isfinite().item<bool>() || values.isfinite().all().item<bool>();
+  return std::isfinite(std::abs(values.sum().item().toComplexDouble())) || values.isfinite().all().item<bool>();
 }
 
 at::Tensor laid_out_like(const at::Tensor& tensor, const at::Tensor& pattern) {

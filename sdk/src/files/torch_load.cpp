@@ -174,10 +174,9 @@ Datum read_torch_save(ZipArchive archive) {
   archive.enter_folder_of("data.pkl");
   const auto bytes = archive.read("data.pkl");
   Cursor cursor(bytes.view);
-  std::map<std::string, Bytes> checked;
+  const auto storages = archive.read_folder("data/");
   const auto by_key = [&](const std::string& key) {
-    if (!checked.contains(key)) checked[key] = archive.read("data/" + key);
-    return checked[key];
+    return storages.contains(key) ? storages.at(key) : archive.read("data/" + key);  // Which says that it is missing.
   };
   const bool big_endian = archive.contains("byteorder") && archive.read("byteorder").view == "big";
   return interpret(pickle::Pickle(cursor), {by_key, big_endian});

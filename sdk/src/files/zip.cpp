@@ -6,6 +6,8 @@
 
 #include <libdeflate.h>
 
+#include <kiln/parallel.hpp>
+
 #include "files/cursor.hpp"
 
 namespace kiln {
@@ -137,12 +139,24 @@ Bytes ZipArchive::read(const std::string& name) const {
       throw Error(entry.crc == 0 ? "it was never filled in, as under torch.serialization.skip_data"
                                  : "its CRC checksum does not match");
     }
+    release_pages(bytes.view);
     return bytes;
   } catch (const Error& error) {
     throw Error(std::format("its entry `{}` is damaged: {}", name,
                             error.status() == Status::TryLater ? "it lies beyond the end" : error.what()),
                 "copy or save the file again");
   }
+}
+
+std::map<std::string, Bytes> ZipArchive::read_folder(const std::string& folder) const {
+  std::map<std::string, Bytes> found;
+  std::vector<decltype(found)::iterator> in_order;
+  for (const auto& name : names()) {
+    if (name.starts_with(folder)) in_order.push_back(found.try_emplace(name.substr(folder.size())).first);
+  }
+  for_each_in_parallel(in_order.size(),
+                       [&](std::size_t i) { in_order[i]->second = read(folder + in_order[i]->first); });
+  return found;
 }
 
 Bytes ZipArchive::extract(const Entry& entry) const {

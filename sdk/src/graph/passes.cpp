@@ -39,6 +39,7 @@ void localise_ties(Graph& graph, const std::vector<Weight>& weights) {
     ties[weight.tie].push_back(weight.name);
     tie_of[weight.name] = &ties[weight.tie];
   }
+  if (ties.size() == weights.size()) return;
   for (Node* node : nodes(graph)) {
     for (std::size_t i = 0; i < node->inputs().size(); ++i) {
       const auto name = attribute_name(node->input(i));
@@ -60,7 +61,8 @@ void simplify(Graph& graph) {
   jit::EliminateDeadCode(shared);
 }
 
-void fold_attributes(Graph& graph, const jit::Module& root, std::optional<Mode> mode) {
+bool fold_attributes(Graph& graph, const jit::Module& root, std::optional<Mode> mode) {
+  bool has_folded = false;
   std::set<std::string> assigned;
   for (Node* node : nodes(graph)) {
     if (node->kind() == prim::SetAttr) assigned.insert(node->s(c10::attr::name));
@@ -76,7 +78,9 @@ void fold_attributes(Graph& graph, const jit::Module& root, std::optional<Mode> 
     if (*value.type() != *node->output()->type()) continue;
     const Beside beside(node);
     node->output()->replaceAllUsesWith(graph.insertConstant(value));
+    has_folded = true;
   }
+  return has_folded;
 }
 
 void reroot(Graph& graph, const std::string& layer) {

@@ -40,7 +40,8 @@ void localise_ties(Graph& graph, const std::vector<Weight>& weights);
 void simplify(Graph& graph);
 
 /// Turns the flags and numbers that the graph reads from the model, and never writes, into constants.
-void fold_attributes(Graph& graph, const torch::jit::Module& root, std::optional<Mode> mode);
+/// Returns whether there were any.
+bool fold_attributes(Graph& graph, const torch::jit::Module& root, std::optional<Mode> mode);
 
 /// Makes `layer` the graph's first input, and names relative to it.
 void reroot(Graph& graph, const std::string& layer);

@@ -36,6 +36,17 @@ graph::Method Architecture::method(const std::string& layer, const std::string& 
   return graph::inline_method(tree_, layer, name);
 }
 
+graph::Method Architecture::tidy_method(const std::string& layer, const std::string& name) const {
+  auto& known = tidy_methods_[{layer, name}];
+  if (!known.graph) {
+    auto fresh = method(layer, name);
+    graph::localise_ties(*fresh.graph, weights());
+    graph::simplify(*fresh.graph);
+    known = std::move(fresh);
+  }
+  return {known.graph->copy(), known.arguments};
+}
+
 std::vector<RecordedInput> Architecture::recorded_inputs(const std::string& layer, const std::string& name) const {
   const bool is_recorded = layer.empty() && record_ && record_->inputs.contains(name);
   return is_recorded ? record_->inputs.at(name) : std::vector<RecordedInput>();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -33,6 +34,8 @@ class Architecture {
   virtual std::vector<c10::Argument> signature(const std::string& layer, const std::string& name) const;
   /// A fresh copy, with every call inlined.
   virtual graph::Method method(const std::string& layer, const std::string& name) const;
+  /// The same, simplified, and with each layer reading a tied weight by its own name. It is worked out only once.
+  graph::Method tidy_method(const std::string& layer, const std::string& name) const;
   virtual std::vector<RecordedInput> recorded_inputs(const std::string& layer, const std::string& name) const;
 
   /// Whether the tree's own methods are the architecture's, so that LibTorch can run and save it untouched.
@@ -41,6 +44,7 @@ class Architecture {
   virtual const Architecture* origin() const { return nullptr; }
   /// The call that its `forward` stands for, if it is specialised.
   virtual const EntryPoint* specialised_to() const { return nullptr; }
+  virtual bool has_folded_values() const { return false; }
 
   /// The tree's parameters and buffers.
   virtual std::vector<Weight> weights() const;
@@ -51,6 +55,7 @@ class Architecture {
   std::optional<Mode> captured_mode_;
   std::optional<CaptureRecord> record_;
   std::vector<Layer> layers_;
+  mutable std::map<std::pair<std::string, std::string>, graph::Method> tidy_methods_;
 };
 
 /// The class of a layer whose type the model file does not give.

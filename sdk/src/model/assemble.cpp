@@ -168,10 +168,20 @@ class Rebuilder {
       if (!name) continue;
       if (const auto value = graph::attribute_of(owner, *name); value.isModule()) node->output()->setType(value.type());
     }
+    number_values(graph);
     jit::Function* function =
         unit_->create_function(c10::QualifiedName(owner.type()->name().value(), placed.name), placed.method.graph);
     function->setSchema(schema_of(placed, owner.type()));
     owner.type()->addMethod(function);
+  }
+
+  /// To print the nth value of one name, LibTorch tries all the names that it gave those before.
+  static void number_values(jit::Graph& graph) {
+    std::size_t count = 0;
+    for (jit::Node* node : graph::nodes(graph)) {
+      for (jit::Value* value : node->outputs())
+        value->setDebugName(std::format("{}_{}", value->hasDebugName() ? value->debugNameBase() : "value", count++));
+    }
   }
 
   static c10::FunctionSchema schema_of(const PlacedMethod& placed, const c10::TypePtr& self) {
@@ -241,9 +251,7 @@ void require_method(const Model& model, const EntryPoint& located) {
 }
 
 graph::Method rewritten_method(const Model& model, const std::string& layer, const std::string& name) {
-  auto method = model.architecture().method(layer, name);
-  graph::localise_ties(*method.graph, model.architecture().weights());
-  graph::simplify(*method.graph);
+  auto method = model.architecture().tidy_method(layer, name);
   for (const auto& rewrite : model.rewrites()) rewrite(*method.graph);
   if (!model.rewrites().empty()) graph::simplify(*method.graph);
   return method;

@@ -30,10 +30,14 @@ struct Model::Memo {
   std::map<std::pair<std::string, std::string>, Runnable> runnables;
   std::map<std::uint64_t, Outcome> outcomes;
 
-  const Runnable& runnable(const Model& model, const EntryPoint& located) {
+  const Runnable& runnable(Model model, const EntryPoint& located) {
     const std::pair key(located.layer, located.method);
     if (const auto found = runnables.find(key); found != runnables.end()) return found->second;
 
+    // A file multiplies by its masks on every call. A run needs only the products.
+    for (auto& weight : model.weights_) {
+      if (!weight.quantized) weight.fold_mask();
+    }
     const auto method = rewritten_method(model, located.layer, located.method);
     const auto written = graph::written_attributes(*method.graph);
     const auto assembled = assemble(model, {{located.layer, located.method, method}}, model.device());
@@ -168,6 +172,8 @@ void Model::forget() { memo_ = std::make_shared<Memo>(); }
 
 bool Model::is_specialised() const { return architecture_->specialised_to() != nullptr; }
 
+bool Model::has_folded_values() const { return architecture_->has_folded_values(); }
+
 bool Model::has_entry_point(const EntryPoint& entry) const {
   return is_specialised() || std::ranges::count(architecture_->methods(layer(entry.layer).name), entry.method) > 0;
 }
@@ -249,6 +255,11 @@ const Model::Outcome& Model::outcome(const Example& example) const {
 c10::IValue Model::run(const Example& example) const { return outcome(example).outputs; }
 
 bool Model::is_random(const Example& example) const { return outcome(example).is_random; }
+
+void Model::release_memory() const {
+  memo_->runnables.clear();
+  for (const auto& each : weights_) release_pages(each.value);
+}
 
 NamedTensors state_dict(const Model& model) {
   NamedTensors tensors;

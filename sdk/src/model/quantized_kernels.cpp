@@ -7,6 +7,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <kiln/autocast.hpp>
+#include <kiln/parallel.hpp>
 
 namespace kiln {
 namespace {
@@ -19,8 +20,8 @@ using Values = std::vector<Value*>;
 
 class Lowering {
  public:
-  Lowering(const KernelCall& call, const Model& model, std::map<std::string, c10::IValue>& packed)
-      : call_(call), model_(model), packed_(packed), graph_(*call.node->owningGraph()) {}
+  Lowering(KernelCall call, const Model& model, std::map<std::string, c10::IValue>& packed)
+      : call_(std::move(call)), model_(model), packed_(packed), graph_(*call_.node->owningGraph()) {}
 
   void run() {
     use_engine_of(scheme());
@@ -30,10 +31,33 @@ class Lowering {
     call_.node->destroy();
   }
 
+  /// A matrix that is used in several ways has a packed form for each.
+  std::string packed_name(std::size_t index) const {
+    const auto& matrix = call_.matrices[index];
+    const auto name = matrix.weight + "_packed" + (matrix.output_axis == 0 ? "" : "_t");
+    if (matrix.bias.empty()) return name;
+    const auto bias = is_within(matrix.bias, parent_name(matrix.weight)) ? leaf_name(matrix.bias) : matrix.bias;
+    return name + "_" + join(split(bias, '.'), "_");
+  }
+
+  c10::IValue pack_matrix(std::size_t index) const {
+    const auto& matrix = quantized(index);
+    const auto axis = call_.matrices[index].output_axis;
+    const auto values = matrix.values.transpose(0, axis).contiguous();
+    if (matrix.scheme.kind == Scheme::Float16)
+      return call_operator("quantized::linear_prepack_fp16", {values.to(at::kFloat), bias(index)});
+    const auto tensor = matrix.scheme.kind == Scheme::Int8
+                            ? at::_make_per_tensor_quantized_tensor(values, matrix.scales.item<double>(), 0)
+                            : at::_make_per_channel_quantized_tensor(values, matrix.scales.flatten().to(at::kDouble),
+                                                                     matrix.zero_points.flatten().to(at::kLong), 0);
+    return call_operator("quantized::linear_prepack", {tensor, bias(index)});
+  }
+
+  const QuantizationScheme& scheme() const { return quantized().scheme; }
+
  private:
   const Weight& weight(std::size_t index = 0) const { return model_.weight(call_.matrices[index].weight); }
   const Quantized& quantized(std::size_t index = 0) const { return weight(index).quantized.value(); }
-  const QuantizationScheme& scheme() const { return quantized().scheme; }
   Value* argument(const char* name) const { return graph::argument(call_.node, name); }
   bool is_table() const {
     return call_.kind == KernelCall::Kind::Embedding || call_.kind == KernelCall::Kind::EmbeddingBag;
@@ -65,28 +89,9 @@ class Lowering {
                                : model_.weight(matrix.bias).effective().to(at::kFloat).contiguous();
   }
 
-  c10::IValue pack_matrix(std::size_t index) const {
-    const auto& matrix = quantized(index);
-    const auto axis = call_.matrices[index].output_axis;
-    const auto values = matrix.values.transpose(0, axis).contiguous();
-    if (matrix.scheme.kind == Scheme::Float16)
-      return call_operator("quantized::linear_prepack_fp16", {values.to(at::kFloat), bias(index)});
-    const auto tensor = matrix.scheme.kind == Scheme::Int8
-                            ? at::_make_per_tensor_quantized_tensor(values, matrix.scales.item<double>(), 0)
-                            : at::_make_per_channel_quantized_tensor(values, matrix.scales.flatten().to(at::kDouble),
-                                                                     matrix.zero_points.flatten().to(at::kLong), 0);
-    return call_operator("quantized::linear_prepack", {tensor, bias(index)});
-  }
-
-  /// Reads the packed form of a matrix, made on first use. A matrix that is used in several ways has one for each.
+  /// Reads the packed form of a matrix, made on first use.
   Value* read_packed(std::size_t index, const std::function<c10::IValue()>& pack) {
-    const auto& matrix = call_.matrices[index];
-    auto name = matrix.weight + "_packed" + (matrix.output_axis == 0 ? "" : "_t");
-    if (!matrix.bias.empty())
-      name +=
-          "_" +
-          join(split(is_within(matrix.bias, parent_name(matrix.weight)) ? leaf_name(matrix.bias) : matrix.bias, '.'),
-               "_");
+    const auto name = packed_name(index);
     if (!packed_.contains(name)) packed_[name] = pack();
     return graph::insert_attribute(graph_, name, packed_[name].type());
   }
@@ -186,11 +191,40 @@ class Lowering {
     return bag->output(0);
   }
 
-  const KernelCall& call_;
+  KernelCall call_;
   const Model& model_;
   std::map<std::string, c10::IValue>& packed_;
   graph::Graph& graph_;
 };
+
+std::optional<KernelCall> quantized_call(graph::Node* node, const Model& model) {
+  auto call = graph::match_kernel(node, model);
+  if (!call) return std::nullopt;
+  const bool is_table = call->kind == KernelCall::Kind::Embedding || call->kind == KernelCall::Kind::EmbeddingBag;
+  const auto fits = [&](const KernelCall::Matrix& matrix) {
+    const auto& quantized = model.weight(matrix.weight).quantized;
+    if (!quantized || quantized->scheme.is_static() || is_table != (quantized->scheme.kind == Scheme::UInt8Rows))
+      return false;
+    return quantized->scheme.kind != Scheme::Int8PerChannel || quantized->scheme.channel_axis == matrix.output_axis;
+  };
+  return std::ranges::all_of(call->matrices, fits) ? call : std::nullopt;
+}
+
+/// Packing takes one core for each matrix, so this packs ahead of the lowering, on all of them.
+void pack_linear_layers(graph::Graph& graph, const Model& model, std::map<std::string, c10::IValue>& packed) {
+  std::map<std::string, std::vector<Lowering>> by_engine;
+  for (graph::Node* node : graph::nodes(graph)) {
+    const auto call = quantized_call(node, model);
+    if (!call || call->kind != KernelCall::Kind::Linear) continue;
+    const Lowering layer(*call, model, packed);
+    if (packed.try_emplace(layer.packed_name(0)).second) by_engine[layer.scheme().engine].push_back(layer);
+  }
+  for (const auto& layers : by_engine | std::views::values) {
+    use_engine_of(layers.front().scheme());
+    for_each_in_parallel(layers.size(),
+                         [&](std::size_t i) { packed.at(layers[i].packed_name(0)) = layers[i].pack_matrix(0); });
+  }
+}
 
 void add_packed(const c10::IValue& value, std::vector<at::Tensor>& tensors) {
   if (value.isTensor())
@@ -225,15 +259,11 @@ NamedTensors packed_weights(const torch::jit::Module& module) {
   return found;
 }
 
-void lower_if_quantized(const KernelCall& call, const Model& model, std::map<std::string, c10::IValue>& packed) {
-  const bool is_table = call.kind == KernelCall::Kind::Embedding || call.kind == KernelCall::Kind::EmbeddingBag;
-  const auto fits = [&](const KernelCall::Matrix& matrix) {
-    const auto& quantized = model.weight(matrix.weight).quantized;
-    if (!quantized || quantized->scheme.is_static() || is_table != (quantized->scheme.kind == Scheme::UInt8Rows))
-      return false;
-    return quantized->scheme.kind != Scheme::Int8PerChannel || quantized->scheme.channel_axis == matrix.output_axis;
-  };
-  if (std::ranges::all_of(call.matrices, fits)) Lowering(call, model, packed).run();
+void lower_dynamic_kernels(graph::Graph& graph, const Model& model, std::map<std::string, c10::IValue>& packed) {
+  pack_linear_layers(graph, model, packed);
+  for (graph::Node* node : graph::nodes(graph)) {
+    if (const auto call = quantized_call(node, model)) Lowering(*call, model, packed).run();
+  }
 }
 
 }  // namespace kiln

@@ -8,8 +8,8 @@
 
 namespace kiln {
 
-/// Replaces a call whose matrices are all quantized by LibTorch's dynamic kernel, and adds its packed weights.
-void lower_if_quantized(const graph::KernelCall& call, const Model& model, std::map<std::string, c10::IValue>& packed);
+/// Replaces each call whose matrices are all quantized by LibTorch's dynamic kernel, and adds its packed weights.
+void lower_dynamic_kernels(graph::Graph& graph, const Model& model, std::map<std::string, c10::IValue>& packed);
 
 c10::IValue call_operator(const char* name, std::vector<c10::IValue> stack);
 /// Weights are packed for the engine that is chosen at the time.

@@ -10,9 +10,7 @@ namespace kiln {
 
 void RecordLowering::lower(graph::Graph& graph) {
   lower_static_int8(graph, model_, packed_);
-  for (graph::Node* node : graph::nodes(graph)) {
-    if (const auto call = graph::match_kernel(node, model_)) lower_if_quantized(*call, model_, packed_);
-  }
+  lower_dynamic_kernels(graph, model_, packed_);
   graph::simplify(graph);
   for (graph::Node* node : graph::nodes(graph)) {
     const auto name = node->kind() == c10::prim::GetAttr ? graph::attribute_name(node->output()) : std::nullopt;

@@ -18,7 +18,7 @@ CaptureRecord record_within(const Architecture& whole, const std::string& ancest
 class Specialised final : public Architecture {
  public:
   Specialised(const Model& source, std::shared_ptr<const Architecture> owner, const EntryPoint& entry,
-              graph::Method forward)
+              graph::Method forward, bool has_folded_values)
       : Architecture(graph::attribute_of(owner->tree(), entry.layer).toModule(),
                      source.capture() == Capture::Scripted ? Capture::Traced : source.capture(),
                      source.capture() == Capture::Scripted ? source.mode() : owner->captured_mode(),
@@ -27,7 +27,8 @@ class Specialised final : public Architecture {
         entry_(entry),
         forward_(std::move(forward)),
         is_whole_(entry.layer.empty() && (entry.method == "forward" || source.capture() == Capture::Exported) &&
-                  source.rewrites().empty()) {}
+                  source.rewrites().empty()),
+        has_folded_values_(has_folded_values) {}
 
   Names methods(const std::string& layer) const override {
     Names names = Architecture::methods(layer);
@@ -47,6 +48,7 @@ class Specialised final : public Architecture {
 
   bool is_native() const override { return false; }
   const EntryPoint* specialised_to() const override { return &entry_; }
+  bool has_folded_values() const override { return has_folded_values_; }
   const Architecture* origin() const override { return is_whole_ ? owner_.get() : nullptr; }
 
  private:
@@ -54,6 +56,7 @@ class Specialised final : public Architecture {
   EntryPoint entry_;
   graph::Method forward_;
   bool is_whole_;
+  bool has_folded_values_;
 };
 
 void fix_arguments(graph::Method& method, const EntryPoint& entry, const Names& kept) {
@@ -74,9 +77,11 @@ void fix_arguments(graph::Method& method, const EntryPoint& entry, const Names& 
 Model Model::specialised(const EntryPoint& entry, const Names& kept) const {
   if (is_specialised()) return *this;
   auto forward = rewritten_method(*this, locate(entry).layer, entry.method);
+  const auto declared = forward.arguments.size();
   fix_arguments(forward, entry, kept);
-  graph::fold_attributes(*forward.graph, architecture_->tree(), mode_);
-  graph::simplify(*forward.graph);
+  const bool has_folded =
+      graph::fold_attributes(*forward.graph, architecture_->tree(), mode_) || forward.arguments.size() < declared;
+  if (has_folded) graph::simplify(*forward.graph);
   graph::reroot(*forward.graph, entry.layer);
 
   std::vector<Weight> within;
@@ -85,7 +90,8 @@ Model Model::specialised(const EntryPoint& entry, const Names& kept) const {
     weight.name = relative_name(weight.name, entry.layer);
     within.push_back(std::move(weight));
   }
-  Model result(std::make_shared<Specialised>(*this, architecture_, entry, std::move(forward)), std::move(within));
+  Model result(std::make_shared<Specialised>(*this, architecture_, entry, std::move(forward), has_folded),
+               std::move(within));
   result.mode_ = mode_;
   result.device_ = device_;
   return result;

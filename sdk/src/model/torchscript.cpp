@@ -1,37 +1,23 @@
 // Opens a scripted or traced TorchScript file.
 #include <algorithm>
 
-#include <caffe2/serialize/read_adapter_interface.h>
 #include <torch/csrc/jit/api/function_impl.h>
-#include <torch/csrc/jit/serialization/import.h>
 
 #include <kiln/tensors.hpp>
 
 #include "core/pattern.hpp"
 #include "files/readers.hpp"
 #include "model/architecture.hpp"
+#include "model/mapped_module.hpp"
 
 namespace kiln {
 namespace {
 
 namespace jit = torch::jit;
 
-class BytesReader final : public caffe2::serialize::ReadAdapterInterface {
- public:
-  explicit BytesReader(Bytes bytes) : bytes_(std::move(bytes)) {}
-
-  std::size_t size() const override { return bytes_.view.size(); }
-  std::size_t read(std::uint64_t position, void* buffer, std::size_t count, const char* /*what*/) const override {
-    return bytes_.view.copy(static_cast<char*>(buffer), count, position);
-  }
-
- private:
-  Bytes bytes_;
-};
-
 jit::Module load_module(const Bytes& file) {
   try {
-    return jit::load(std::make_shared<BytesReader>(file), c10::kCPU);
+    return map_module(file);
   } catch (const std::exception& error) {
     for (const auto& line : split(error.what(), '\n')) {
       if (const auto name = match_line(R"(Unknown builtin op: (\w+::\w+).*)", line))
@@ -97,8 +83,6 @@ Model graph::from_module(const jit::Module& module) {
 std::shared_ptr<const Architecture> load_torchscript(const Bytes& file) {
   ZipArchive archive(file);
   archive.enter_folder_of("constants.pkl");
-  for (const auto& name : archive.names()) archive.read(name);  // LibTorch would not check the checksums.
-
   const bool has_traced_inputs = archive.contains("traced_inputs.pkl");
   auto tree = load_module(file);
   const auto mode = traced_mode(tree, has_traced_inputs);

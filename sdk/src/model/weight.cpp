@@ -1,3 +1,5 @@
+#include <array>
+#include <bit>
 #include <limits>
 
 #include <ATen/ATen.h>
@@ -13,7 +15,12 @@ using Scheme = QuantizationScheme::Kind;
 constexpr float least_scale = std::numeric_limits<float>::epsilon();
 
 at::Tensor masked(const at::Tensor& value, const at::Tensor& mask) {
-  return mask.defined() ? laid_out_like(value.masked_fill(~mask, 0), value) : value;
+  if (!mask.defined()) return value;
+  if (value.is_complex()) return laid_out_like(value.masked_fill(~mask, 0), value);
+  // As integers, the product is exact for any value, and needs no branch for each element as `masked_fill` does.
+  const auto bits =
+      value.view(std::array{at::kChar, at::kShort, at::kInt, at::kLong}.at(std::countr_zero(value.itemsize())));
+  return at::empty_like(bits).copy_(mask.view(at::kByte)).mul_(bits).view(value.scalar_type());
 }
 
 /// Each row spans its own range. A row with zeros gets a scale and a zero point under which zero stays exact.
@@ -64,7 +71,12 @@ Quantized::Quantized(const at::Tensor& matrix, QuantizationScheme how)
 
 at::Tensor Quantized::dequantized() const { return (values.to(at::kFloat) - zero_points).mul_(scales); }
 
-at::Tensor Weight::effective() const { return quantized ? quantized->dequantized() : masked(value, mask); }
+at::Tensor Weight::effective() const { return quantized ? quantized->dequantized() : masked_value(); }
+
+at::Tensor Weight::masked_value() const {
+  const bool is_known = product && product->value.is_same(value) && product->mask.is_same(mask);
+  return is_known ? product->masked : masked(value, mask);
+}
 
 void Weight::set_value(at::Tensor new_value) {
   value = std::move(new_value);
@@ -73,6 +85,7 @@ void Weight::set_value(at::Tensor new_value) {
 
 void Weight::set_mask(at::Tensor new_mask) {
   mask = std::move(new_mask);
+  product = quantized ? nullptr : std::make_shared<const Product>(Product{value, mask, masked(value, mask)});
   if (!quantized) return;
   // Where zero is a value of its own, the weights that stay keep their numbers.
   if (quantized->scheme.kind == Scheme::UInt8Rows) {
@@ -82,7 +95,11 @@ void Weight::set_mask(at::Tensor new_mask) {
   }
 }
 
-void Weight::fold_mask() { value = masked(value, std::exchange(mask, {})); }
+void Weight::fold_mask() {
+  value = masked_value();
+  mask.reset();
+  product.reset();
+}
 
 std::uint64_t Weight::stored_bytes() const {
   if (!quantized) return value.nbytes() * (mask.defined() ? 2 : 1);

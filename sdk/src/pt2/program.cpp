@@ -83,7 +83,7 @@ Tensors read_payloads(const ZipArchive& archive, const std::string& kind) {
   if (archive.contains(folder + "model.pt")) return read_pickled(archive.read(folder + "model.pt"));
   Tensors tensors;
   const auto config = json::parse(archive.read(folder + "model_" + kind + "_config.json").view);
-  std::map<std::string, Bytes> storages;
+  auto storages = archive.read_folder(folder);
   for (const auto& [name, payload] : config.at("config").items()) {
     if (payload.at("tensor_meta").is_null()) continue;
     const std::string path = payload.at("path_name");

@@ -1,10 +1,14 @@
 #include <algorithm>
+#include <bit>
 #include <format>
 #include <set>
+#include <span>
 
 #include <ATen/ATen.h>
 
 #include <kiln/compression.hpp>
+#include <kiln/parallel.hpp>
+#include <kiln/tensors.hpp>
 
 namespace kiln {
 namespace {
@@ -16,6 +20,25 @@ std::int64_t stored_bytes(const Model& model) {
     if (weight.quantized || counted_ties.insert(weight.tie).second) total += weight.stored_bytes();
   }
   return static_cast<std::int64_t>(total);
+}
+
+std::int64_t zeros_in(const at::Tensor& values) {
+  if (values.scalar_type() != at::kFloat || !values.is_contiguous())
+    return values.numel() - at::count_nonzero(values).item<std::int64_t>();
+  // `count_nonzero` branches on each element, which takes ten times as long once some are pruned.
+  std::int64_t zeros = 0;
+  for (const float value : std::span(values.const_data_ptr<float>(), values.numel()))
+    zeros += static_cast<std::int64_t>(std::bit_cast<std::uint32_t>(value) << 1U == 0);
+  return zeros;
+}
+
+std::int64_t zeros_in(const Weight& weight) {
+  // Where the scheme has no offset, the integers tell.
+  const bool is_symmetric = weight.quantized && weight.quantized->values.scalar_type() == at::kChar;
+  const auto values = is_symmetric ? weight.quantized->values : weight.effective();
+  const auto zeros = zeros_in(values);
+  release_pages(values);
+  return zeros;
 }
 
 struct Tally {
@@ -57,13 +80,18 @@ void set_compressed(Context& context, const Model& after, const Names& touched) 
   Tally part;
   Tally whole;
   Literal::Table each;
-  for (const auto& weight : after.weights()) {
-    if (!weight.is_parameter || !weight.is_first_of_tie()) continue;
-    const auto elements = static_cast<double>(weight.value.numel());
-    const auto zeros = elements - at::count_nonzero(weight.effective()).item<double>();
+  auto counted = after.weights();
+  std::erase_if(counted, [](const Weight& weight) { return !weight.is_parameter || !weight.is_first_of_tie(); });
+  std::vector<Tally> tallies(counted.size());
+  for_each_in_parallel(counted.size(), [&](std::size_t i) {
+    tallies[i] = {static_cast<double>(zeros_in(counted[i])), static_cast<double>(counted[i].value.numel())};
+  });
+  for (std::size_t i = 0; i < counted.size(); ++i) {
+    const Weight& weight = counted[i];
+    const auto [zeros, elements] = tallies[i];
     whole = {whole.zeros + zeros, whole.elements + elements};
     if (touched_ties.contains(weight.tie)) part = {part.zeros + zeros, part.elements + elements};
-    if (touched_ties.contains(weight.tie)) each.emplace_back(weight.name, Literal{Tally{zeros, elements}.sparsity()});
+    if (touched_ties.contains(weight.tie)) each.emplace_back(weight.name, Literal{tallies[i].sparsity()});
   }
   if (touched.empty()) part = whole;
 

@@ -1,5 +1,8 @@
 #include <algorithm>
 #include <format>
+#include <future>
+
+#include <malloc.h>
 
 #include <kiln/context.hpp>
 #include <kiln/outputs.hpp>
@@ -14,6 +17,19 @@ struct Context::Job {
   Inputs inputs;
   std::uint64_t seed;
   std::map<std::filesystem::path, std::string> source_stamps;
+  std::vector<std::pair<std::filesystem::path, std::future<std::string>>> unreported_hashes;
+
+  void require_unchanged(const std::filesystem::path& source) const {
+    if (change_stamp(source) != source_stamps.at(source)) throw source_changed(display(source));
+  }
+
+  void report_hashes() {
+    for (auto& [path, hash] : std::exchange(unreported_hashes, {})) {
+      hash.wait();
+      require_unchanged(path);
+      observer.notify(event::SourceRead{display(path), hash.get()});
+    }
+  }
 };
 
 Context::Context(Observer& observer, Inputs inputs, std::uint64_t seed)
@@ -37,6 +53,11 @@ void Context::apply(const std::string& name, Stage& stage, const Declaration& de
   if (redefines && !declaration.starts_entry_point() && is_approximate())
     reference = redefined(this->reference(), stage);
 
+  // The reference runs first, so that its weights need not be in memory beside those that replace them.
+  if (!redefines && declaration.effect() == Effect::Approximates && has_examples() && !is_approximate()) {
+    examples();
+    release_memory();
+  }
   stage.run(*this);
 
   if (starts_afresh) {
@@ -54,6 +75,7 @@ void Context::apply(const std::string& name, Stage& stage, const Declaration& de
     if (redefines) reference_ = reference.value_or(*model_);
   }
   if (!redefines && declaration.effect() == Effect::Approximates && has_examples()) report_drift();
+  job_->report_hashes();
 }
 
 Model Context::redefined(const Model& model, Stage& stage) const {
@@ -146,8 +168,10 @@ FileOpener Context::files() const {
   const auto open = [job = job_](const std::filesystem::path& path) {
     const auto stamp = change_stamp(path);
     auto bytes = map_file(path);
-    if (job->source_stamps.emplace(path, stamp).second)
-      job->observer.notify(event::SourceRead{display(path), content_hash(path), stamp});
+    if (job->source_stamps.emplace(path, stamp).second) {
+      job->observer.notify(event::SourceOpened{display(path), stamp});
+      job->unreported_hashes.emplace_back(path, std::async(std::launch::async, content_hash, path));
+    }
     return bytes;
   };
   const auto probe = [job = job_](const std::filesystem::path& path) {
@@ -159,9 +183,14 @@ FileOpener Context::files() const {
 }
 
 void Context::require_unchanged_sources() const {
-  for (const auto& [path, stamp] : job_->source_stamps) {
-    if (change_stamp(path) != stamp) throw source_changed(display(path));
-  }
+  job_->report_hashes();
+  for (const auto& path : job_->source_stamps | std::views::keys) job_->require_unchanged(path);
+}
+
+void Context::release_memory() const {
+  if (reference_) reference_->release_memory();
+  for (const auto& state : history_) state.model.release_memory();
+  ::malloc_trim(0);
 }
 
 void Context::notify(const Event& event) const {
