@@ -10,6 +10,13 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initial
 # GCC reports the temporaries of nested braced lists as dangling.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-dangling-pointer>)
 
+if(KILN_SANITIZE)
+  # Clang 18 changed how it mangles some templates that LibTorch, built by GCC, exports.
+  add_compile_options(-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -fclang-abi-compat=17)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # These settings let precompiled headers, and other checkouts, hit the cache.

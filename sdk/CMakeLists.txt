@@ -19,6 +19,8 @@ target_include_directories(kiln_sdk PRIVATE src)
 target_link_libraries(kiln_sdk
   PUBLIC kiln_headers torch
   PRIVATE kiln_core kiln_lowering libdeflate::libdeflate_shared nlohmann_json::nlohmann_json)
-target_link_options(kiln_sdk PRIVATE LINKER:--no-undefined)
+if(NOT KILN_SANITIZE)  # The program brings the sanitizers' symbols.
+  target_link_options(kiln_sdk PRIVATE LINKER:--no-undefined)
+endif()
 kiln_use_precompiled_headers(kiln_sdk)
 kiln_install(kiln_sdk lib)

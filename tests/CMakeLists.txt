@@ -14,6 +14,13 @@ target_link_libraries(kiln_unit_tests PRIVATE kiln_document kiln::sdk GTest::gmo
 kiln_test_only(kiln_unit_tests)
 add_test(NAME unit COMMAND kiln_unit_tests --gtest_brief=1)
 
+# Without the sanitizers nothing builds it, and it only tells clang-tidy its flags.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
+add_executable(kiln_fuzzer EXCLUDE_FROM_ALL ${fuzz_sources})
+target_include_directories(kiln_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/sdk/src)
+target_link_libraries(kiln_fuzzer PRIVATE kiln_document kiln::sdk)
+target_link_options(kiln_fuzzer PRIVATE -fsanitize=fuzzer)
+
 add_executable(list_lowerings tools/list_lowerings.cpp)
 target_include_directories(list_lowerings PRIVATE ${PROJECT_SOURCE_DIR}/plugins/onnx)
 target_link_libraries(list_lowerings PRIVATE kiln_onnx_ops kiln_lowering kiln_core)
@@ -23,6 +30,9 @@ foreach(name IN ITEMS mischief foreign_stamp operators lowerings)
   kiln_add_own_plugin(${name} ${CMAKE_CURRENT_BINARY_DIR}/plugins plugins/${name}.cpp)
   kiln_test_only(kiln_plugin_${name})
 endforeach()
+
+kiln_add_own_plugin(halve ${CMAKE_CURRENT_BINARY_DIR}/released/0.1 released/0.1/halve.cpp)
+kiln_test_only(kiln_plugin_halve)
 
 # Plugins that cannot be loaded.
 foreach(fault IN ITEMS missing_symbol crash_on_load)
@@ -38,7 +48,7 @@ file(GLOB outside_sources CONFIGURE_DEPENDS ../sdk/template/*.cpp ../examples/pl
 add_library(kiln_linted_only OBJECT EXCLUDE_FROM_ALL ${outside_sources})
 target_link_libraries(kiln_linted_only PRIVATE kiln::testing GTest::gtest)
 
-# The example of docs/onnx.md: an operator, its lowering, and its kernel for ONNX Runtime.
+# The example of docs/plugins.md: an operator, its lowering, and its kernel for ONNX Runtime.
 kiln_add_own_plugin(soft_clip ${CMAKE_CURRENT_BINARY_DIR}/examples ../examples/custom-operator/soft_clip.cpp)
 kiln_test_only(kiln_plugin_soft_clip)
 add_library(soft_clip_kernel MODULE ${PROJECT_SOURCE_DIR}/examples/custom-operator/soft_clip_kernel.cpp)

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <format>
 
+#include <kiln/limits.hpp>
+
 namespace kiln {
 namespace {
 
@@ -55,6 +57,11 @@ InputSpec read_input(const Setting& table, OptionReader& reader) {
   auto& diagnostics = reader.diagnostics();
   const bool of_integers = spec.dtype && spec.dtype->find("int") != std::string::npos;
   if (const auto* shape = table.find("shape")) spec.shape = read_shape(*shape, diagnostics);
+  if (spec.shape && !table.find("file") && most_elements(*spec.shape, {}) > limits::generated_elements) {
+    diagnostics.add(table.find("shape")->span,
+                    std::format("kiln generates inputs of at most {} elements", limits::generated_elements),
+                    "choose smaller sizes, or give a `file`");
+  }
   if (const auto* range = table.find("range")) spec.range = read_range(*range, of_integers, diagnostics);
   if (const auto* value = table.find("value")) spec.value = value->literal();
 

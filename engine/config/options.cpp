@@ -87,8 +87,8 @@ std::string describe_type(OptionType type) {
 
 std::string describe_range(const Option& option) {
   if (!option.minimum) return {};
-  return option.maximum ? std::format("from {:g} to {:g}", *option.minimum, *option.maximum)
-                        : std::format("at least {:g}", *option.minimum);
+  return option.maximum ? std::format("from {:.10g} to {:.10g}", *option.minimum, *option.maximum)
+                        : std::format("at least {:.10g}", *option.minimum);
 }
 
 std::optional<Literal::Table> OptionReader::read(const Setting& table, const Declaration& declaration,

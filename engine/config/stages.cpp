@@ -48,8 +48,7 @@ bool mark_published(std::vector<Step>& steps, bool is_published_after) {
 
 }  // namespace
 
-Step::Step(std::string name)
-    : use(std::move(name)), stage(std::static_pointer_cast<Stage>(registry::create("stage", use))) {
+Step::Step(std::string name) : use(std::move(name)), stage(registry::create<Stage>("stage", use)) {
   stage->declare(*declaration);
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <kiln/json.hpp>
+#include <kiln/mapped_file.hpp>
 #include <kiln/text.hpp>
 
 namespace kiln {
@@ -25,6 +26,7 @@ class Diagnostics {
   Diagnostics() = default;
   Diagnostics(std::string file_name, std::string_view text);
 
+  /// Throws once there are too many to go on.
   void add(Span span, std::string message, std::string hint = {});
   std::size_t count() const { return mistakes_.size(); }
 
@@ -40,12 +42,14 @@ class Diagnostics {
     bool operator==(const Mistake&) const = default;
     NLOHMANN_DEFINE_TYPE_INTRUSIVE(Mistake, span, message, hint)
   };
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Diagnostics, file_name_, lines_, mistakes_)
 
-  std::string render(const Mistake& mistake) const;
+  friend void to_json(Json& json, const Diagnostics& diagnostics);
+  friend void from_json(const Json& json, Diagnostics& diagnostics);
+
+  std::string render(const Mistake& mistake, const Names& lines) const;
 
   std::string file_name_;
-  Names lines_;
+  Bytes text_;  ///< Shared by the jobs of a sweep.
   std::vector<Mistake> mistakes_;
 };
 

@@ -2,14 +2,16 @@
 
 #include <algorithm>
 #include <array>
+#include <format>
 #include <limits>
+#include <ranges>
 
-#include <toml++/toml.h>
+#include <kiln/limits.hpp>
+
+#include "document/toml.hpp"
 
 namespace kiln {
 namespace {
-
-constexpr int deepest_nesting = 64;
 
 Span span_of(const toml::source_region& region) {
   const bool is_one_line = region.begin.line == region.end.line && region.end.column >= region.begin.column;
@@ -17,10 +19,10 @@ Span span_of(const toml::source_region& region) {
           is_one_line ? region.end.column - region.begin.column : std::numeric_limits<std::size_t>::max()};
 }
 
-Setting convert(const toml::node& node, Diagnostics& diagnostics, int depth) {
+Setting convert(const toml::node& node, Diagnostics& diagnostics, std::size_t depth) {
   Setting setting{.span = span_of(node.source())};
-  if (depth > deepest_nesting) {
-    diagnostics.add(setting.span, "this is nested too deeply");
+  if (depth > limits::pipeline_nesting) {
+    diagnostics.add(setting.span, std::format("this is nested more than {} deep", limits::pipeline_nesting));
     setting.kind = Setting::Kind::Faulty;
   } else if (const auto* table = node.as_table()) {
     setting.kind = Setting::Kind::Table;
@@ -56,6 +58,19 @@ std::string hint_for(std::string_view syntax_error) {
   return {};
 }
 
+/// toml++ bounds how deep values nest, but recurses once for each part of a dotted key.
+std::optional<std::size_t> line_of_endless_key(std::string_view text) {
+  constexpr std::size_t most_dots = 1000;
+  std::size_t line = 1;
+  std::size_t dots = 0;
+  for (const char letter : text) {
+    if (letter == '\n') ++line;
+    if (letter == '\n' || letter == ',' || letter == '=') dots = 0;
+    if (letter == '.' && ++dots > most_dots) return line;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 const Setting* Setting::find(std::string_view name) const {
@@ -82,12 +97,26 @@ std::filesystem::path Setting::path_from(const std::filesystem::path& pipeline_f
 
 bool Setting::has_fault() const { return kind == Kind::Faulty || std::ranges::any_of(members, &Setting::has_fault); }
 
+std::size_t Setting::bytes() const {
+  auto total = sizeof(Setting) + key.size() + (as<std::string>() ? as<std::string>()->size() : 0);
+  for (const auto& member : members) total += member.bytes();
+  return total;
+}
+
+std::size_t Setting::depth() const {
+  return members.empty() ? 0 : 1 + std::ranges::max(members | std::views::transform(&Setting::depth));
+}
+
 std::string Setting::type_name() const {
   if (kind != Kind::Scalar) return kind == Kind::List ? "a list" : "a table";
   return std::array{"a boolean", "an integer", "a float", "a string"}.at(scalar.value.index());
 }
 
 Setting parse_document(std::string_view text, Diagnostics& diagnostics) {
+  if (const auto line = line_of_endless_key(text)) {
+    diagnostics.add({*line, 1, 1}, std::format("this is nested more than {} deep", limits::pipeline_nesting));
+    diagnostics.throw_if_any();
+  }
   try {
     return convert(toml::parse(text), diagnostics, 0);
   } catch (const toml::parse_error& error) {
@@ -100,9 +129,9 @@ Setting parse_document(std::string_view text, Diagnostics& diagnostics) {
 
 std::optional<Setting> parse_value(const std::string& text) {
   try {
-    Diagnostics unused("", "");
-    return convert(toml::parse("value = " + text), unused, 0).members.front();
-  } catch (const toml::parse_error&) {
+    Diagnostics unused;
+    return *parse_document("value = " + text, unused).find("value");
+  } catch (const Error&) {
     return std::nullopt;
   }
 }

@@ -31,6 +31,9 @@ struct Setting {
   /// one.
   std::filesystem::path path_from(const std::filesystem::path& pipeline_folder) const;
   bool has_fault() const;
+  /// About the memory that a copy takes.
+  std::size_t bytes() const;
+  std::size_t depth() const;
   /// "an integer", "a table"
   std::string type_name() const;
 

@@ -5,14 +5,13 @@
 #include <ranges>
 #include <set>
 
+#include <kiln/limits.hpp>
 #include <kiln/mapped_file.hpp>
 
 #include "document/variables.hpp"
 
 namespace kiln {
 namespace {
-
-constexpr std::size_t most_jobs = 10'000;
 
 struct Axis {
   std::vector<Setting> values;  ///< Each has the axis's name for its key.
@@ -51,8 +50,6 @@ Job job_at(std::size_t index, Job job, const std::vector<Axis>& axes, const Name
   Variables variables(job.document, assignments, folder, job.diagnostics);
   variables.set_matrix(values);
   variables.substitute_document(job.document);
-  // A long list would otherwise be kept once for each of its values.
-  if (!axes.empty()) std::erase_if(job.document.members, [](const Setting& member) { return member.key == "matrix"; });
   return job;
 }
 
@@ -76,8 +73,17 @@ bool Job::is_in_shard(std::size_t index, std::size_t count) const {
 std::vector<Job> read_jobs(const JobRequest& request) {
   const auto text =
       request.pipeline == "-" ? Bytes::owning({std::istreambuf_iterator(std::cin), {}}) : map_file(request.pipeline);
-  Job common{std::filesystem::absolute(request.pipeline), request.targets, {}, {request.pipeline.string(), text.view}};
-  common.document = parse_document(text.view, common.diagnostics);
+  return parse_jobs(text.view, request);
+}
+
+std::vector<Job> parse_jobs(std::string_view text, const JobRequest& request) {
+  if (text.size() > limits::pipeline_bytes) {
+    throw Error(std::format("{} is larger than {}, so it is no pipeline", display(request.pipeline),
+                            format_bytes(limits::pipeline_bytes)),
+                "name the pipeline's TOML file, and keep large inputs in a `file`", Status::Invalid);
+  }
+  Job common{std::filesystem::absolute(request.pipeline), request.targets, {}, {request.pipeline.string(), text}};
+  common.document = parse_document(text, common.diagnostics);
 
   std::vector<Axis> axes;
   std::size_t count = 1;
@@ -85,13 +91,23 @@ std::vector<Job> read_jobs(const JobRequest& request) {
   const Setting* matrix = common.document.find("matrix");
   for (const auto& entry : matrix && matrix->kind == Setting::Kind::Table ? matrix->members : std::vector<Setting>()) {
     count *= axes.emplace_back(read_matrix_axis(entry, variables, common.diagnostics)).values.size();
-    if (count <= most_jobs) continue;
-    common.diagnostics.add(entry.key_span, std::format("[matrix] makes more than {} jobs", most_jobs),
+    if (count <= limits::jobs) continue;
+    common.diagnostics.add(entry.key_span, std::format("[matrix] makes more than {} jobs", limits::jobs),
                            "split the sweep");
     common.diagnostics.throw_if_any();
   }
+  // A long list would otherwise be copied once for each of its values.
+  if (!axes.empty())
+    std::erase_if(common.document.members, [](const Setting& member) { return member.key == "matrix"; });
+
   std::vector<Job> jobs;
-  while (jobs.size() < count) jobs.push_back(job_at(jobs.size(), common, axes, request.assignments));
+  while (jobs.size() < count) {
+    const auto& job = jobs.emplace_back(job_at(jobs.size(), common, axes, request.assignments));
+    if (job.document.bytes() > limits::sweep_bytes / count) {
+      throw Error("the jobs of [matrix] take more than " + format_bytes(limits::sweep_bytes), "split the sweep",
+                  Status::Invalid);
+    }
+  }
   return jobs;
 }
 

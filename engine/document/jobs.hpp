@@ -32,5 +32,7 @@ struct Job {
 
 /// At least one. The last entry of `[matrix]` varies fastest.
 std::vector<Job> read_jobs(const JobRequest& request);
+/// The same, given the pipeline's text.
+std::vector<Job> parse_jobs(std::string_view text, const JobRequest& request);
 
 }  // namespace kiln

@@ -5,6 +5,8 @@
 #include <format>
 #include <ranges>
 
+#include <kiln/limits.hpp>
+
 #include "document/glob.hpp"
 
 namespace kiln {
@@ -107,6 +109,22 @@ Setting Variables::typed_like(const Setting& declared, const std::string& text) 
 }
 
 Setting Variables::lookup(const std::string& name, Span span) {
+  const auto too_deep = [&] {
+    return fault(span, std::format("variables are nested more than {} deep here", limits::pipeline_nesting), "");
+  };
+  if (open_lookups_ > limits::pipeline_nesting) return too_deep();
+  ++open_lookups_;
+  auto value = resolve(name, span);
+  --open_lookups_;
+  substituted_bytes_ += value.bytes();
+  if (substituted_bytes_ > limits::substituted_bytes) {
+    fault(span, "the variables expand to more than " + format_bytes(limits::substituted_bytes), "");
+    diagnostics_.throw_if_any();
+  }
+  return value.depth() > limits::pipeline_nesting ? too_deep() : value;
+}
+
+Setting Variables::resolve(const std::string& name, Span span) {
   if (name.starts_with("env.")) {
     const char* value = std::getenv(name.substr(4).c_str());
     if (value) return {.scalar = {std::string(value)}};
@@ -168,7 +186,6 @@ Setting Variables::picked(const Setting& table) {
 }
 
 Setting Variables::interpolate(std::string_view rest, Span span) {
-  constexpr std::size_t longest_text = 1U << 20U;
   Setting result;
   std::string text;
   while (!rest.empty()) {
@@ -189,7 +206,8 @@ Setting Variables::interpolate(std::string_view rest, Span span) {
     if (value.kind == Kind::Faulty) result.kind = Kind::Faulty;
     if (text.empty()) result.is_from_command_line = value.is_from_command_line;
     text += to_text(value.scalar);
-    if (text.size() > longest_text) return fault(span, "this string grows past 1 MiB", "");
+    if (text.size() > limits::string_bytes)
+      return fault(span, "this string grows past " + format_bytes(limits::string_bytes), "");
     rest.remove_prefix(end + 1);
   }
   result.scalar = {text};

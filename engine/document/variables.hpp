@@ -34,6 +34,7 @@ class Variables {
   Setting fault(Span span, std::string message, std::string hint);
   Setting typed_like(const Setting& declared, const std::string& text);
   Setting lookup(const std::string& name, Span span);
+  Setting resolve(const std::string& name, Span span);
   Setting matrix_value(const std::string& name, Span span);
   Setting picked(const Setting& table);
   Setting interpolate(std::string_view rest, Span span);
@@ -42,6 +43,8 @@ class Variables {
   Diagnostics& diagnostics_;
   std::map<std::string, Variable> variables_;
   std::vector<Setting> matrix_;
+  std::size_t open_lookups_ = 0;
+  std::size_t substituted_bytes_ = 0;
 };
 
 }  // namespace kiln

@@ -88,6 +88,7 @@ std::string artifacts_table(const Json& report) {
       if (is_new && !key.starts_with("reference_")) figures.push_back(key);
     }
   }
+  bool has_references = false;
   std::string table = "<table><tr><th>file</th><th>size</th><th>verified</th>";
   for (const auto& figure : figures) table += element("th", join(split(figure, '_'), " "));
   for (const auto& artifact : report["artifacts"]) {
@@ -96,12 +97,12 @@ std::string artifacts_table(const Json& report) {
     for (const auto& figure : figures) {
       const auto reference = artifact.value("reference_" + figure, Json());
       const auto own = artifact.value(figure, Json());
-      table += element("td", own.is_number() && reference.is_number()
-                                 ? Json(std::format("{:.3g} ({:.3g})", own.get<double>(), reference.get<double>()))
-                                 : own);
+      const bool is_pair = own.is_number() && reference.is_number();
+      has_references = has_references || is_pair;
+      table += element(
+          "td", is_pair ? Json(std::format("{:.3g} ({:.3g})", own.get<double>(), reference.get<double>())) : own);
     }
   }
-  const bool has_references = table.find(")</td>") != std::string::npos;
   return report["artifacts"].empty()
              ? ""
              : table + "</tr></table>\n" + (has_references ? "<p>In brackets: the reference.</p>\n" : "");

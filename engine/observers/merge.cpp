@@ -14,14 +14,14 @@ namespace {
 
 Json read_report(const std::filesystem::path& path) {
   try {
-    auto report = Json::parse(map_file(path).view);
-    if (report.at("version") != 1)
+    auto report = parse_json(map_file(path).view);
+    if (report.at("version") != report_version)
       throw Error(display(path) + " is of a later version", "upgrade kiln", Status::Invalid);
     // The earliest reports have none of these.
     Json whole{
         {"exit_status", report.at("status") == "failed" ? 1 : 0}, {"name", ""}, {"shard", nullptr}, {"seconds", 0}};
     whole.update(report);
-    joined_reports({whole});
+    joined_reports({whole});  // Throws here, where the file can be named, if a field is missing.
     return whole;
   } catch (const Json::exception& error) {
     throw Error(std::format("{} is no report of kiln: {}", display(path), error.what()), {}, Status::Invalid);

@@ -12,7 +12,6 @@
 namespace kiln {
 namespace {
 
-constexpr int report_version = 1;
 constexpr std::array report_lists{"warnings", "sources", "stages", "artifacts"};
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }

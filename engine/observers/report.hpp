@@ -10,6 +10,8 @@
 
 namespace kiln {
 
+inline constexpr int report_version = 1;
+
 /// The exit status for two failures: the first of 2, 1, 3 and 75 that either has.
 Status worse(Status a, Status b);
 

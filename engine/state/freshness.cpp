@@ -46,7 +46,7 @@ std::variant<Record, std::string> Freshness::judge(const std::filesystem::path& 
   try {
     auto record = read_record(record_path);
     require_unchanged(record, now);
-    Staging::is_idle(record_path);
+    Staging::is_idle(record_path);  // Which clears what a killed run left beside it.
     return record;
   } catch (const std::exception& reason) {
     return reason.what();

@@ -18,7 +18,7 @@ constexpr int record_version = 1;
 Record read_record(const std::filesystem::path& path) {
   if (!std::filesystem::exists(path)) throw Error("no success is on record with these options");
   try {
-    const auto json = Json::parse(map_file(path).view);
+    const auto json = parse_json(map_file(path).view);
     if (json.at("version") != record_version) throw Error("its record is of another version");
     // A record that has lost a source but still parses would keep a stale artifact for good.
     if (json.at("checksum") == text_hash(dump(json.at("record")))) return json["record"].get<Record>();

@@ -87,8 +87,7 @@ class AmpInit final : public Stage {
     }
     std::set<std::string> kept;
     for (const auto& layer : model.layers()) {
-      if (std::ranges::any_of(roots, [&](const auto& root) { return is_within(layer.name, root); }))
-        kept.insert(layer.name);
+      if (is_within_any(layer.name, roots)) kept.insert(layer.name);
     }
     return kept;
   }

@@ -45,9 +45,7 @@ class Evaluate final : public Stage {
  private:
   using Run = std::function<c10::IValue(const Example&)>;
 
-  std::shared_ptr<Metric> new_metric() const {
-    return std::static_pointer_cast<Metric>(registry::create("metric", metric_));
-  }
+  std::shared_ptr<Metric> new_metric() const { return registry::create<Metric>("metric", metric_); }
 
   static Run run_of(const Model& model) {
     return [&model](const Example& example) { return model.call(example.entry, model.arguments(example)); };

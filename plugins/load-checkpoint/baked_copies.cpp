@@ -19,7 +19,7 @@ struct Constant {
 void take_stock(graph::Graph& method, std::vector<Constant>& constants, std::set<std::string>& read_ties,
                 const Model& model) {
   for (graph::Node* node : graph::nodes(method)) {
-    const auto name = node->kind() == c10::prim::GetAttr ? graph::attribute_name(node->output()) : std::nullopt;
+    const auto name = graph::attribute_read_by(node);
     if (const Weight* weight = name ? model.find_weight(*name) : nullptr) read_ties.insert(weight->tie);
     const auto value = node->kind() == c10::prim::Constant ? torch::jit::toIValue(node->output()) : std::nullopt;
     if (!value || !value->isTensor() || !node->output()->hasUses()) continue;

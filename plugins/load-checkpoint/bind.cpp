@@ -10,13 +10,11 @@ namespace kiln::load_checkpoint {
 namespace {
 
 std::string hint_for(const Reading& reading) {
-  const auto mentions = [](const Names& names, std::string_view part) {
-    return std::ranges::any_of(names, [&](const auto& name) { return name.find(part) != std::string::npos; });
-  };
-  if (mentions(reading.mis_shaped, "is [0] in"))
+  if (reading.has_placeholders)
     return "empty tensors are placeholders, as in a ZeRO-3 shard: gather the weights with zero_to_fp32.py";
   if (!reading.mis_shaped.empty()) return "capture the architecture that this checkpoint was trained with";
-  if (mentions(reading.unexpected, "parametrizations.")) {
+  if (std::ranges::any_of(reading.unexpected,
+                          [](const auto& key) { return key.find("parametrizations.") != std::string::npos; })) {
     return "a parametrization is Python code: remove it before saving the checkpoint, or capture the model with it";
   }
   return "map keys with `rename`, capture the matching architecture, or allow the difference with `strict = false`";

@@ -8,8 +8,6 @@
 namespace kiln::load_checkpoint {
 namespace {
 
-constexpr double tolerance = 1e-4;
-
 /// A tensor, number or string, or nothing for anything else.
 std::optional<c10::IValue> plain_value(const Datum& datum) {
   return std::visit(
@@ -84,8 +82,8 @@ double check_expectation(const Datum& record, const std::string& record_name, Mo
   for (const auto& call : {entry, EntryPoint{}}) {
     try {
       const auto distance = distance_at(model, call, inputs, expected);
-      if (distance.within(tolerance)) return distance.error;
-      if (complaint.empty()) complaint = distance.describe(tolerance);
+      if (distance.within(default_tolerance)) return distance.error;
+      if (complaint.empty()) complaint = distance.describe(default_tolerance);
     } catch (const std::exception& error) {
       if (complaint.empty()) complaint = "it cannot run on them: " + explain(error);
     }

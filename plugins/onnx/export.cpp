@@ -87,7 +87,7 @@ Table all_lowerings(std::set<std::string>& used) {
   Table table;
   add_families(table);
   for (const auto& name : registry::names("ONNX lowerings"))
-    std::static_pointer_cast<Lowerings>(registry::create("ONNX lowerings", name))->add_to(table);
+    registry::create<Lowerings>("ONNX lowerings", name)->add_to(table);
   Table noting;
   for (const auto& entry : table.entries()) {
     for (const auto& key : entry.operators) {

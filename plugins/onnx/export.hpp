@@ -11,8 +11,8 @@
 
 #include <kiln/onnx/exported.hpp>
 
+#include "dynamic_axes.hpp"
 #include "emit/draft.hpp"
-#include "ports.hpp"
 #include "prepare/evaluator.hpp"
 
 namespace kiln::onnx {

@@ -102,9 +102,7 @@ class ReopenedOnnx final : public Artifact {
     std::string first;
     watch_results(export_->model, example, [&](Place place, const at::Tensor& expected) {
       const auto landmark = landmarks.extract(place);
-      if (!first.empty() || landmark.empty() ||
-          landmark.mapped()->description.find("empty") < landmark.mapped()->description.find(' '))
-        return;
+      if (!first.empty() || landmark.empty()) return;
       const auto actual = tensor_of(values[positions.at(landmark.mapped()->value)].front());
       const auto distance = measure(Leaves{{"its value", actual}}, Leaves{{"its value", expected}});
       if (!distance.within(tolerance)) first = landmark.mapped()->description + ": " + distance.describe(tolerance);

@@ -51,7 +51,7 @@ class Prune final : public Stage {
   }
 
   void check(Review& review) override {
-    function_ = std::static_pointer_cast<PruningFunction>(registry::create("pruning function", function_name_));
+    function_ = registry::create<PruningFunction>("pruning function", function_name_);
     if (const auto* fraction = std::get_if<double>(&amount_); fraction && *fraction > 1) {
       review.error("amount", std::format("`amount` cannot be the fraction {}", to_string(Literal{*fraction})),
                    "a fraction is at most 1.0, and a count has no decimal point");
@@ -106,8 +106,7 @@ class Prune final : public Stage {
     for (const auto& weight : model.weights()) {
       if (!has_key(weight)) continue;
       if (std::ranges::count(layers, parent_name(weight.name)) > 0) own.push_back(weight.name);
-      if (std::ranges::any_of(layers, [&](const auto& layer) { return is_within(weight.name, layer); }))
-        within.push_back(weight.name);
+      if (is_within_any(weight.name, layers)) within.push_back(weight.name);
     }
     if (within.empty() && layers_)
       throw Error(std::format("no layer of `{}` has a parameter {}", glob, list_names(keys_)),

@@ -30,9 +30,7 @@ class BudgetSearch {
   /// As `exclude` would leave them, so that a pinned list gives the same model.
   std::vector<Usage> without(const Names& layers) const {
     auto rest = candidates_;
-    std::erase_if(rest, [&](const Usage& usage) {
-      return std::ranges::any_of(layers, [&](const auto& layer) { return is_within(usage.weight, layer); });
-    });
+    std::erase_if(rest, [&](const Usage& usage) { return is_within_any(usage.weight, layers); });
     return rest;
   }
 

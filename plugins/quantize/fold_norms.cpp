@@ -22,7 +22,7 @@ bool is_inference_norm(const graph::Node* node) {
 std::map<std::string, int> count_reads(graph::Graph& graph, const Model& model) {
   std::map<std::string, int> reads;
   for (const graph::Node* node : graph::nodes(graph)) {
-    const auto name = node->kind() == c10::prim::GetAttr ? graph::attribute_name(node->output()) : std::nullopt;
+    const auto name = graph::attribute_read_by(node);
     if (const Weight* weight = model.find_weight(name.value_or("")))
       reads[weight->tie] += static_cast<int>(node->output()->uses().size());
   }

@@ -41,10 +41,7 @@ class Selection {
 
   bool names_type(const std::string& type) const { return types_.contains(type); }
 
-  bool contains(const Usage& usage) const {
-    return names_type(usage.kind) ||
-           std::ranges::any_of(layers_, [&](const auto& layer) { return is_within(usage.weight, layer); });
-  }
+  bool contains(const Usage& usage) const { return names_type(usage.kind) || is_within_any(usage.weight, layers_); }
 
  private:
   std::set<std::string> types_;
@@ -80,9 +77,7 @@ class Quantize final : public Stage {
         .option("percentile", percentile_,
                 "Static: where an activation's range ends, such as 99.99. Without it, at the extremes.")
         .range(50, 100);
-    stage
-        .option("max_error", budget_,
-                "Leave the fewest, most sensitive layers in float that keep the drift within this.")
+    stage.option("max_error", budget_, "Leave the most sensitive layers in float, until the drift is within this.")
         .range(0);
   }
 

@@ -44,7 +44,7 @@ std::vector<Usage> static_usages(const Model& model, const Calibration& calibrat
   const auto method = graph::of(model, {});
   const auto all = graph::nodes(*method);
   for (graph::Node* node : all) {
-    const auto name = node->kind() == c10::prim::GetAttr ? graph::attribute_name(node->output()) : std::nullopt;
+    const auto name = graph::attribute_read_by(node);
     const Weight* weight = model.find_weight(name.value_or(""));
     if (!weight || !weight->is_parameter || weight->value.dim() < 2) continue;
     for (graph::Node* consumer : graph::consumers_of(node->output())) {

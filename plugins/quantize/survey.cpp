@@ -49,7 +49,7 @@ std::vector<Usage> survey(const Model& model, const EntryPoint& entry) {
   std::map<std::string, Usage> usages;
   for (const auto& method : graph::methods_of(model, entry)) {
     for (graph::Node* node : graph::nodes(*method)) {
-      const auto name = node->kind() == c10::prim::GetAttr ? graph::attribute_name(node->output()) : std::nullopt;
+      const auto name = graph::attribute_read_by(node);
       const Weight* weight = name ? model.find_weight(*name) : nullptr;
       if (!weight || !weight->is_parameter || weight->value.dim() < 2) continue;
       for (graph::Node* consumer : graph::consumers_of(node->output())) {

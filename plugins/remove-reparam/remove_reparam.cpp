@@ -62,7 +62,7 @@ class RemoveReparam final : public Stage {
     };
     narrow(layers_, "layers_to_prune", [&](const std::string& glob) {
       return [layers = layers_matching(model, glob, "layers_to_prune")](const std::string& name) {
-        return std::ranges::any_of(layers, [&](const auto& layer) { return is_within(name, layer); });
+        return is_within_any(name, layers);
       };
     });
     narrow(keys_, "keys_to_prune", [](const std::string& glob) {

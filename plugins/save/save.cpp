@@ -8,6 +8,7 @@
 #include <kiln/staging.hpp>
 
 #include "compatibility.hpp"
+#include "gates.hpp"
 #include "verify.hpp"
 #include "versions.hpp"
 
@@ -72,7 +73,7 @@ class Save final : public Stage {
                    "set `format` to one of " + list_names(registry::names("format")));
       return;
     }
-    format_ = std::static_pointer_cast<Format>(registry::create("format", *format_name_));
+    format_ = registry::create<Format>("format", *format_name_);
     for (const auto& what : format_->needs()) review.needs(what);
     for (const auto& [what, why] : format_->obstacles()) {
       if (review.has(what))

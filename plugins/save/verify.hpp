@@ -6,12 +6,6 @@
 
 namespace kiln::save {
 
-struct Bounds {
-  double tolerance = 1e-4;
-  std::optional<double> max_error;
-  std::optional<double> min_agreement;
-};
-
 struct Verdict {
   /// From the model. Nothing if it is random and the runtime draws other numbers, so that only structure was checked.
   std::optional<Distance> distance;
@@ -19,7 +13,10 @@ struct Verdict {
   Distance drift;
 };
 
-/// Compares an artifact's outputs with those of the last state that was meant to change them.
+/// The model as it was left by the last stage that was meant to change its outputs.
+const Model& intended_model(const Context& context);
+
+/// Compares an artifact's outputs with that model's.
 Verdict verify_outputs(const Context& context, const Artifact& artifact, double tolerance);
 
 /// Compares an artifact's weights with the model's, bit for bit.
@@ -27,11 +24,5 @@ void verify_weights(const Context& context, const Artifact& artifact);
 
 /// Names any stage that moved the outputs though it declared that it preserves them.
 void verify_history(const Context& context, double tolerance);
-
-/// Applies the gates to the drift from the reference.
-void gate_drift(const Context& context, const Distance& drift, const Bounds& bounds);
-
-/// Warns of what is consistent but probably not wanted: outputs that are random, constant or not finite.
-void warn_of_odd_outputs(const Context& context);
 
 }  // namespace kiln::save

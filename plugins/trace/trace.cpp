@@ -6,8 +6,6 @@
 namespace kiln {
 namespace {
 
-constexpr double tolerance = 1e-4;
-
 class Trace final : public Stage {
  public:
   void declare(Declaration& stage) override {
@@ -45,9 +43,9 @@ class Trace final : public Stage {
       for (const auto& example : context.examples().all()) {
         context.progress("checking " + example.where());
         const auto distance = measure(traced.run(example), source.run(example));
-        if (!distance.within(tolerance))
+        if (!distance.within(default_tolerance))
           throw VerificationError(
-              std::format("tracing changed the outputs {}: {}", example.where(), distance.describe(tolerance)));
+              std::format("tracing changed the outputs {}: {}", example.where(), distance.describe(default_tolerance)));
       }
     }
     context.set_model(traced);

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -136,6 +137,12 @@ def capture(model, inputs, kind, path="model", dynamic=(0,), **options):
         with open(path, "wb") as file:
             torch.export.save(torch.export.export(model, inputs, **options), file)
     return path
+
+
+def rezip(source, destination, rename=lambda name: name, change=lambda name, data: data, **options):
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(destination, "w", **options) as new:
+        for name in old.namelist():
+            new.writestr(rename(name), change(name, old.read(name)))
 
 
 def distance(actual, expected):

@@ -200,8 +200,9 @@ def test_an_order_with_no_meaning(kiln, net, stages):
     assert kiln.call("check", kiln.write(load(), *stages)).status == 2
 
 
-def test_a_model_traced_under_autocast_takes_new_weights(kiln, net):
-    with torch.autocast("cpu", torch.bfloat16), torch.no_grad():
+@pytest.mark.parametrize("caches_casts", [False, True])
+def test_a_model_traced_under_autocast_takes_new_weights(kiln, net, caches_casts):
+    with torch.autocast("cpu", torch.bfloat16, cache_enabled=caches_casts), torch.no_grad():
         capture(Net(), images(2), "traced")
     artifact = kiln.export(load(checkpoint="best.pth"), input=[tensor_input("x", "batch", 3, 6, 6)])
     x = images(4)

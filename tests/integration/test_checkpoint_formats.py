@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from harness import IMAGE, Net, assert_agrees, assert_same_weights, capture, images, load, save, stage
+from harness import IMAGE, Net, assert_agrees, assert_same_weights, capture, images, load, rezip, save, stage
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -21,12 +21,6 @@ from torch import nn
 def loaded(kiln, checkpoint, **options):
     kiln.run(load(checkpoint=checkpoint, **options), save("out.safetensors"))
     return load_file("out.safetensors")
-
-
-def rezip(source, destination, rename=lambda name: name, change=lambda name, data: data, **options):
-    with zipfile.ZipFile(source) as old, zipfile.ZipFile(destination, "w", **options) as new:
-        for name in old.namelist():
-            new.writestr(rename(name), change(name, old.read(name)))
 
 
 class Colour(enum.Enum):
@@ -196,6 +190,14 @@ def test_every_kind_of_tensor(kiln, net):
     torch.save(stored, "odd.pth")
     plain = {k: v.dequantize() if v.is_quantized else v.to_dense() for k, v in stored.items()}
     assert_same_weights(loaded(kiln, "odd.pth"), plain)
+
+
+def test_a_four_bit_tensor_matters_only_if_it_is_a_weight(kiln, net):
+    packed = torch.quantize_per_tensor(torch.rand(4), 0.1, 0, torch.quint4x2)
+    torch.save({"model": net.state_dict(), "codes": packed}, "beside.pth")
+    assert_same_weights(loaded(kiln, "beside.pth"), net.state_dict())
+    torch.save(net.state_dict() | {"conv.bias": packed}, "among.pth")
+    kiln.refuse(load(checkpoint="among.pth"), saying=["conv.bias", "fewer than 8 bits"])
 
 
 @pytest.mark.parametrize("files", [["best.pth", "last.pth"], ["model.best.pth", "model.last.pth"]])

@@ -113,7 +113,11 @@ def test_not_strict(kiln, net):
 
 
 def test_zero3_placeholders(kiln, net):
-    refused(kiln, {"module": {name: torch.empty(0) for name in net.state_dict()}}, ["is [0]", "[4, 3, 3, 3]", "ZeRO-3"])
+    refused(
+        kiln,
+        {"module": {name: torch.empty(0) for name in net.state_dict()}},
+        ["`conv.weight` is [0]", "[4, 3, 3, 3]", "ZeRO-3"],
+    )
 
 
 @pytest.mark.parametrize("value", [float("nan"), float("inf")])

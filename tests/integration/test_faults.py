@@ -1,5 +1,6 @@
 """Overlapping runs, signals, full disks, and sources that change under a run."""
 
+import ctypes
 import json
 import os
 import random
@@ -19,8 +20,10 @@ from harness import (
     KILN,
     TEST_PLUGINS,
     Function,
+    Net,
     assert_same_weights,
     capture,
+    images,
     load,
     save,
     stage,
@@ -59,10 +62,11 @@ def test_a_run_stopped_while_saving_leaves_the_old_artifact_and_no_worker(kiln, 
     kiln.run(load(), save(), input=IMAGE)  # It finds the lock free, and clears what was left.
 
 
-@pytest.mark.parametrize("name", ["out.pt", "out.ckpt", "out.safetensors"])
-def test_a_full_disk_leaves_the_old_artifact(kiln, net, name):
+@pytest.mark.parametrize("name", ["out.pt", "out.ckpt", "out.safetensors", "out.pt2", "out.onnx"])
+def test_a_full_disk_leaves_the_old_artifact(kiln, name):
     Path(name).write_text("old")
-    pipeline = kiln.write(load(), save(name), input=IMAGE)
+    capture(Net(), images(2), "pt2")
+    pipeline = kiln.write(load(), stage("onnx", enabled=name == "out.onnx"), save(name), input=IMAGE)
     result = kiln.call("run", pipeline, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1100, 1100)))
     assert result.status == 1 and f"cannot write {name}" in result.stderr
     assert Path(name).read_text() == "old" and not list(Path().glob(".kiln-*"))
@@ -71,6 +75,16 @@ def test_a_full_disk_leaves_the_old_artifact(kiln, net, name):
 def test_an_unwritable_folder(kiln, net):
     Path("taken").write_text("a file")
     kiln.refuse(load(), save("taken/out.ckpt"), saying="cannot create the folder taken")
+
+
+def test_a_read_only_folder(kiln, net):
+    def obey_permissions():  # Even as root.
+        drop_from_bounding_set, override_permissions = 24, 1
+        ctypes.CDLL(None).prctl(drop_from_bounding_set, override_permissions, 0, 0, 0)
+
+    Path("locked").mkdir(0o555)
+    result = kiln.call("run", kiln.write(load(), save("locked/out.ckpt")), preexec_fn=obey_permissions)
+    assert (result.status, os.listdir("locked")) == (1, []) and "Permission denied" in result.stderr
 
 
 def test_an_unwritable_folder_fails_only_its_own_target(kiln, net):
@@ -99,7 +113,13 @@ def test_the_loser_of_a_lock_runs_no_stage(kiln, net):
 def test_four_runs_started_together_leave_one_whole_artifact(kiln, net):
     pipeline = kiln.write(load(checkpoint="best.pth"), stage("trace"), save("out/model.pt"), input=IMAGE)
     runs = [start(pipeline, "--report", "report.json") for _ in range(4)]
+    seen = set()
+    while any(run.poll() is None for run in runs):
+        with suppress(FileNotFoundError):
+            seen.add(Path("out/model.pt").read_bytes())
+        time.sleep(0.002)
     statuses = {run.wait() for run in runs}
+    assert seen <= {Path("out/model.pt").read_bytes()}
     assert 0 in statuses and statuses <= {0, 75}
     assert os.listdir("out") == ["model.pt"]
     assert_same_weights(torch.jit.load("out/model.pt").state_dict(), net.state_dict())

@@ -268,3 +268,17 @@ def test_weights_past_2_gb_go_to_a_data_file_named_by_content(kiln, monkeypatch)
     assert_serves(serve(kiln.folder / "out/previous.onnx"), model, ids)
     prune.l1_unstructured(model[1], "weight", 0.5)
     assert_serves(serve(kiln.folder / "out/big.onnx"), model, ids)
+
+
+@pytest.mark.slow
+def test_two_quantized_models_past_2_gb_share_a_folder(kiln):
+    model = nn.Sequential(nn.Embedding(540_000, 1024), nn.Linear(1024, 2)).eval()
+    capture(model, None, "scripted")
+    targets = [
+        target(name, stage("quantize", per_channel=name == "a"), stage("onnx"), save(f"out/{name}.onnx"))
+        for name in "ab"
+    ]
+    kiln.run(load(), target=targets, input=[tensor_input("ids", "batch", dtype="int64", range=[0, 540_000])])
+    assert sorted(path.name[0] for path in Path("out").glob("*.data")) == ["a", "b"]
+    for name in "ab":
+        assert_serves(serve(f"out/{name}.onnx"), model, torch.tensor([0, 539_999, 77]), tolerance=0.1)

@@ -51,6 +51,8 @@ CASES = {
     "to the same size": (lambda x: resized(size=7, mode="linear")(x)[1], [RAMP], 4 / 7),
     "adaptive average": (lambda x: F.adaptive_avg_pool1d(x, 3), [[RAMP]], [[0.5, 2, 3.5]]),
     "a window in the padding": (lambda x: F.max_pool2d(x, 3, 3, 1, ceil_mode=True), [[[[1.0, 2], [3, 4]]]], [[[4.0]]]),
+    "the length of both": (lambda x: resized(scale_factor=1.5, mode="linear")(x * 0 + 1), [RAMP], [1.0] * 7),
+    "an average in the padding": (lambda x: F.avg_pool2d(x, 3, 3, 1, True), [[[[1.0, 2], [3, 3]]]], [[[1.0]]]),
     "counted padding": (lambda x: F.avg_pool1d(x, 3, 2, 1, True), [[[1.0, 2, 3, 4]]], [[1.0, 3, 2]]),
     "attention to nothing": (attended, [[[1.0], [2]], [[False, False], [False, True]]], [[0.0], [2]]),
 }

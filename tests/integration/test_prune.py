@@ -156,6 +156,29 @@ def test_random_masks_follow_the_seed(kiln, options):
     assert again.sum() == (880 if "dim" in options else 900) and (again <= first).all()
 
 
+class Parallel(nn.Module):
+    def __init__(self, layers):
+        super().__init__()
+        self.layers = layers
+
+    def forward(self, x):
+        return [layer(x[:, : layer.in_features].to(layer.weight.dtype)) for layer in self.layers]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_exactly_the_smallest_go_at_any_spread_of_values(kiln, dtype):
+    sizes = [1, 2, 97, 5000, 70_000]
+    model = nn.Sequential(*(nn.Linear(size, 1, bias=False, dtype=dtype) for size in sizes)).eval()
+    for layer, spread in zip(model, [1, 1, 20, 1e-4, 3], strict=True):
+        layer.weight.data = ((torch.randn(layer.weight.shape) * spread).exp() * (-1) ** layer.in_features).to(dtype)
+    capture(Parallel(model), (), "scripted")
+    pruning = stage("prune", pruning_fn="l1_unstructured", amount=0.37), stage("remove-reparam")
+    pruned = kiln.export(load(), *pruning, input=[tensor_input("x", 2, 70_000)]).state_dict().values()
+    for after, layer in zip(pruned, model, strict=True):
+        order = layer.weight.abs().flatten().argsort(stable=True)
+        assert torch.equal((after == 0).flatten().nonzero().flatten(), order[: round(0.37 * len(order))].sort().values)
+
+
 def test_equal_magnitudes_still_give_the_exact_count(kiln):
     model = nn.Sequential(nn.Linear(10, 10)).eval()
     model[0].weight.data = torch.randint(-2, 3, (10, 10)).float()

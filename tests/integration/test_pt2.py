@@ -208,6 +208,33 @@ def test_a_guard_that_only_rules_out_a_batch_of_one_is_dropped(kiln, is_many):
     assert_agrees(kiln.export(load(), TRACE), model, torch.randn(1, 7, 4))
 
 
+def test_a_guard_on_an_integer_argument_is_kept(kiln):
+    model = Function(lambda _, x, n: x * n if n != 1 else -x)
+    capture(model, (torch.randn(4), 3), "pt2", dynamic_shapes=((None, Dim.DYNAMIC),))
+    artifact = kiln.export(load(), TRACE)
+    assert_agrees(artifact, model, torch.randn(4), 5)
+    with pytest.raises(torch.jit.Error, match="inputs_1"):
+        artifact(torch.randn(4), 1)
+
+
+def test_the_range_of_an_integer_argument_is_kept(kiln):
+    model = Function(lambda _, x, n: x * n if n < 9 else -x)
+    capture(model, (torch.randn(4), 3), "pt2", dynamic_shapes=((None, Dim.DYNAMIC(max=8)),))
+    with pytest.raises(torch.jit.Error, match="inputs_1"):
+        kiln.export(load(), TRACE)(torch.randn(4), 9)
+
+
+def test_autocast_for_another_device_changes_nothing(kiln, monkeypatch):
+    def product(_, x):
+        with torch.autocast("xpu", torch.bfloat16):
+            return x @ x.t()
+
+    monkeypatch.setattr(torch.xpu, "is_available", lambda: True)
+    monkeypatch.setattr(torch.xpu, "is_bf16_supported", lambda *_, **__: True)
+    capture(Function(product), torch.randn(3, 4), "pt2")
+    assert_agrees(kiln.export(load(), TRACE), Function(product), torch.randn(5, 4))
+
+
 class Encoder(nn.Module):
     def __init__(self):
         super().__init__()

@@ -142,6 +142,22 @@ def test_kinds_of_layer(kiln, kind, case):
     assert "quantized::" in str(artifact.inlined_graph)
 
 
+def test_scales_follow_the_axis_of_their_weight(kiln):
+    model = nn.Sequential(nn.Conv2d(3, 5, 2), nn.Flatten(), nn.Linear(20, 7))
+    top = prepare(model, (3, 3, 3), "scripted")
+    _, served = both_formats(kiln, static(), **top)
+    stored = initializers("out.onnx")
+    axes = {
+        node.input[0]: (stored[node.input[0]].shape, stored[node.input[1]].shape, node.attribute[0].i)
+        for node in served.proto.graph.node
+        if node.op_type == "DequantizeLinear" and node.input[0].endswith(".weight")
+    }
+    assert axes == {"0.weight": ((5, 3, 2, 2), (5,), 0), "2.weight": ((20, 7), (7,), 1)}
+    assert "ConvInteger" not in served.operators  # Older runtimes lack its kernel for signed weights.
+    too_old = load(), stage("set-mode"), static(), stage("onnx", opset_version=12), save("old.onnx")
+    kiln.refuse(*too_old, **top, saying="`QuantizeLinear` needs opset 13")
+
+
 def test_a_percentile_keeps_an_outlier_from_taking_the_range(kiln):
     model, data, x = nn.Linear(16, 8), torch.randn(400, 16), torch.randn(50, 16)
     data[7, 3] = 300

@@ -214,6 +214,20 @@ def test_an_axis_that_the_trace_fixed_fails_by_name(kiln, name, batch):
     kiln.refuse(load(), stage("trace"), save(), input=ROWS, status=3, saying=["`batch`", "test_trace.py:"])
 
 
+def test_a_transformer_layer_traced_at_a_batch_of_one(kiln):
+    model = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval()
+    capture(model, torch.randn(1, 5, 4), "traced")
+    artifact = kiln.export(load(), stage("trace"), input=[tensor_input("x", "batch", "length", 4)])
+    assert_agrees(artifact, model, torch.randn(3, 7, 4))
+
+
+def test_a_branch_on_a_length_that_the_trace_lost_is_found_by_expect(kiln):
+    model, short = Function(lambda m, x: m.fc(x) if x.size(0) > 3 else -m.fc(x), fc=nn.Linear(4, 4)), torch.randn(2, 4)
+    capture(model, torch.randn(5, 4), "traced")
+    torch.save({"inputs": short, "outputs": model(short).detach()}, "expect.pt")
+    kiln.refuse(load(expect="expect.pt"), status=3, saying="expect")
+
+
 def test_an_axis_that_the_export_fixed_fails_by_name(kiln):
     capture(Net(), images(2), "pt2", dynamic=(0,))
     kiln.refuse(load(), save(), input=[tensor_input("x", "batch", 3, "height", 6)], status=3, saying="`height`")

@@ -67,6 +67,14 @@ def test_new_bytes_with_the_old_size_and_time(kiln, net):
     assert rerun(kiln) is None
 
 
+def test_another_model_or_an_edited_option(kiln, net):
+    kiln.run(*STAGES, input=IMAGE)
+    capture(Net(), images(2), "traced")
+    assert rerun(kiln) == "the source model has changed"
+    kiln.write(*STAGES[:2], save("out/model.pt", tolerance=1e-5), input=IMAGE)
+    assert rerun(kiln) == "its options have changed"
+
+
 def test_a_damaged_or_missing_artifact(kiln, net):
     kiln.run(*STAGES, input=IMAGE)
     whole = Path("out/model.pt").read_bytes()

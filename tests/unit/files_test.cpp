@@ -93,6 +93,20 @@ TEST_F(Files, NeverGiveOtherWeightsAfterAByteOfAZipChanges) {
   EXPECT_GT(refused, weight.nbytes());
 }
 
+TEST_F(Files, NeverLoseAnEntryAfterAByteOfAZipChanges) {
+  write({{"w", at::ones({1})}}, false);
+  const std::string whole(map_file(file()).view);
+  const auto names = ZipArchive(Bytes::owning(whole)).names();
+  for (std::size_t place = 0; place < whole.size(); ++place) {
+    auto damaged = whole;
+    --damaged[place];
+    try {
+      ASSERT_EQ(ZipArchive(Bytes::owning(damaged)).names(), names) << place;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is as good
+    }
+  }
+}
+
 TEST(StoredTensors, StayInsideTheirStorage) {
   const auto storage = Bytes::owning(std::string(24, '\0'));
   const auto view = [&](std::vector<std::int64_t> strides, std::int64_t offset) {
@@ -115,6 +129,23 @@ TEST(Pickles, ThatDoubleAtEachLevelAreRefused) {
   for (int level = 0; level < 100; ++level) pickle += "2\x86";
   EXPECT_THAT([&] { read_data(Bytes::owning(pickle + ".")); },
               testing::ThrowsMessage<Error>(testing::HasSubstr("refer to each other")));
+}
+
+TEST(Pickles, RunAsInPython) {
+  const auto number = [](const std::string& body, const char* path = "") {
+    return *read_data(Bytes::owning("\x80\x02" + body + ".")).at(path, "").as<std::int64_t>();
+  };
+  EXPECT_EQ(number("I-8589934592\n"), -8589934592);
+  EXPECT_EQ(number("K\7(0"), 7);             // POP removes a mark.
+  EXPECT_EQ(number("K\1q\1K\2\x94h\1"), 2);  // MEMOIZE overwrites.
+  EXPECT_THROW(number("K\1(\x85"), Error);   // A mark hides what is below it.
+  EXPECT_EQ(number("ccollections\nOrderedDict\n]\x85RU\1kK\5s", "k"), 5);
+}
+
+TEST(Npy, TakesNoFieldOfARecordForItsShape) {
+  const auto header = "{'descr': [('shape', '<f4')], 'fortran_order': False, 'shape': (1,), }"s;
+  const auto file = "\x93NUMPY\1\0"s + static_cast<char>(header.size()) + '\0' + header + "1234";
+  EXPECT_TRUE(read_data(Bytes::owning(file)).as<Datum::Opaque>());
 }
 
 }  // namespace

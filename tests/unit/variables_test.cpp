@@ -34,6 +34,13 @@ TEST(Variables, KeepTheirTypeOnlyWhenAlone) {
   EXPECT_EQ(shown(R"("${file}-${amount}")"), R"("logs/best-0.5")");
 }
 
+TEST(Documents, WithTextThatTheTomlLibraryDoesNotExpectAreInvalid) {
+  for (const auto* text : {"[=]", "[[.", "é = 1", "a = 1é"}) {
+    Diagnostics diagnostics("p.toml", text);
+    EXPECT_THAT([&] { parse_document(text, diagnostics); }, ThrowsMessage<Error>(HasSubstr("invalid TOML")));
+  }
+}
+
 TEST(Variables, LeaveOtherDollarsAlone) { EXPECT_EQ(shown(R"("$$5 $x $${run}")"), R"("$5 $x ${run}")"); }
 
 TEST(Variables, TakeTheTypeOfTheirDefaultFromTheCommandLine) {

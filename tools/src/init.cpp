@@ -33,7 +33,7 @@ class PipelineText {
   PipelineText(const InitRequest& request, Observer& observer)
       : request_(request),
         observer_(observer),
-        format_(std::static_pointer_cast<Format>(registry::create("format", request.format))),
+        format_(registry::create<Format>("format", request.format)),
         model_(Model::load(request.model)),
         methods_(exported_methods()) {
     if (request.checkpoint) read_data(*request.checkpoint);

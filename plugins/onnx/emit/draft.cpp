@@ -1,6 +1,7 @@
 #include "emit/draft.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <ranges>
 
 #include <onnx/checker.h>
@@ -12,15 +13,6 @@
 
 namespace kiln::onnx {
 namespace {
-
-template <class Items, class Predicate>
-void keep_if(Items& items, Predicate is_kept) {
-  Items kept;
-  for (auto& item : items) {
-    if (is_kept(item)) *kept.Add() = std::move(item);
-  }
-  items.Swap(&kept);
-}
 
 /// Names are unique across subgraphs, so one set serves them all.
 void sweep(proto::GraphProto& graph, std::set<std::string>& live) {
@@ -36,8 +28,9 @@ void sweep(proto::GraphProto& graph, std::set<std::string>& live) {
       if (attribute.has_g()) sweep(*attribute.mutable_g(), live);
     }
   }
-  keep_if(*graph.mutable_node(), is_live);
-  keep_if(*graph.mutable_value_info(), [&](const auto& info) { return live.contains(info.name()); });
+  google::protobuf::erase_if(*graph.mutable_node(), std::not_fn(is_live));
+  google::protobuf::erase_if(*graph.mutable_value_info(),
+                             [&](const auto& info) { return !live.contains(info.name()); });
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ namespace {
 /// A larger constant is an initializer, and is not copied.
 constexpr std::size_t largest_inline_constant = std::size_t{64} * 1024;
 
-bool is_random(const Operation& operation) {
+bool draws_random_numbers(const Operation& operation) {
   return !operation.domain.empty() || operation.name.starts_with("Random") || operation.name == "Dropout" ||
          operation.name == "Multinomial";
 }
@@ -65,7 +65,7 @@ class ProtoBuilder final : public GraphBuilder {
   Values add_with(const Operation& operation, const std::map<std::string, SubgraphPtr>& subgraphs) override {
     auto node = node_proto(operation);
     for (const auto& input : operation.inputs) node.add_input(name_for(input));
-    const bool is_repeatable = subgraphs.empty() && !is_random(operation);
+    const bool is_repeatable = subgraphs.empty() && !draws_random_numbers(operation);
     const auto key = node.SerializeAsString() + std::to_string(operation.output_count);
     for (const auto* scope = current_; scope && is_repeatable; scope = scope->outer) {
       if (const auto found = scope->computed.find(key); found != scope->computed.end()) return found->second;

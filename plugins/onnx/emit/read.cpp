@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
-#include <ranges>
 
 #include <kiln/error.hpp>
 #include <kiln/mapped_file.hpp>
@@ -84,7 +83,7 @@ std::optional<StoredModel> read_model(const std::filesystem::path& path) {
   }
   for (const auto& input : graph.input()) {
     // Early versions list the weights among the inputs.
-    if (std::ranges::count(std::views::keys(stored.initializers), input.name()) == 0)
+    if (std::ranges::count(graph.initializer(), input.name(), &proto::TensorProto::name) == 0)
       stored.inputs.push_back(stored_port(input));
   }
   for (const auto& output : graph.output()) stored.outputs.push_back(stored_port(output));

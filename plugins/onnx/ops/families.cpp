@@ -9,7 +9,9 @@ void add_families(Table& table) {
         add_quantized,   add_recurrent,   add_resizing,   add_sampling, add_conversions,   add_factories, add_indexing,
         add_joining,     add_random,      add_scatter,    add_views})
     add(table);
-  add_complex(table);  // It builds on the others.
+  // These build on those before them.
+  add_fourier(table);
+  add_complex(table);
 }
 
 Lowering taking_scalars(Lowering lowering) {

@@ -12,6 +12,7 @@ void add_families(Table& table);
 void add_activations(Table& table);
 void add_binary(Table& table);
 void add_complex(Table& table);
+void add_fourier(Table& table);
 void add_numbers(Table& table);
 void add_products(Table& table);
 void add_reductions(Table& table);

@@ -65,7 +65,9 @@ IValues Evaluator::run_block(graph::Block* block, const IValues& inputs) {
     for (graph::Value* output : node->outputs()) {
       const Term* term = term_in(values_[output] = results.at(output->offset()));
       const auto place = place_of(output);
-      if (subgraph_depth_ == 0 && place && term && term->value.exists() && !term->value.facts().is_complex)
+      const bool is_uninitialised = graph::aten_name(node).find("empty") != std::string_view::npos;
+      if (subgraph_depth_ == 0 && !is_uninitialised && place && term && term->value.exists() &&
+          !term->value.facts().is_complex)
         landmarks_.push_back({*place, term->value.facts().name, graph::describe(node)});
     }
   }

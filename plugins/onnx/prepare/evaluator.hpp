@@ -12,8 +12,8 @@
 
 #include "emit/graph_builder.hpp"
 #include "prepare/merge.hpp"
-#include "prepare/observer.hpp"
 #include "prepare/operators.hpp"
+#include "prepare/watch.hpp"
 #include "prepare/weights.hpp"
 
 namespace kiln::onnx {

@@ -35,8 +35,9 @@ struct Reading {
   std::map<std::string, Recipe> recipes;         ///< By the model's names.
   Names missing;
   Names unexpected;
-  Names mis_shaped;  ///< Sentences, with both shapes.
-  Names ignored;     ///< Entries outside the prefix.
+  Names mis_shaped;               ///< Sentences, with both shapes.
+  Names ignored;                  ///< Entries outside the prefix.
+  bool has_placeholders = false;  ///< Whether a tensor of the wrong shape is empty.
 
   /// As a pipeline would choose it: `key = "state_dict", prefix = "model."`
   std::string options() const;

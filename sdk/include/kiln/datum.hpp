@@ -39,6 +39,7 @@ struct Datum {
   /// Something that only its Python code could restore.
   struct Opaque {
     std::string description;
+    bool is_tensor = false;  ///< Whether it stands where a weight could.
   };
 
   using Variant = std::variant<None, bool, std::int64_t, double, std::string, Binary, at::Tensor, Sequence, Mapping,

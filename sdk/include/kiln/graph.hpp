@@ -53,6 +53,8 @@ std::string describe(const Node* node);
 
 /// The dotted name of the weight, layer or other attribute that a value reads.
 std::optional<std::string> attribute_name(const Value* value);
+/// The same for a node, if it is the one that reads it.
+std::optional<std::string> attribute_read_by(const Node* node);
 
 /// The value of an attribute that is no weight, by its dotted name. None if there is no such attribute.
 c10::IValue attribute_of(const Model& model, const std::string& name);

@@ -30,6 +30,12 @@ struct Dimension {
   std::int64_t offset = 0;
 };
 
+/// "[batch, 3]"
+std::string format_shape(const std::vector<Dimension>& shape);
+
+/// The elements of a shape, as a float, which cannot overflow. An axis that is not given, or is empty, counts as 1.
+double most_elements(const std::vector<Dimension>& shape, const std::map<std::string, std::int64_t>& axes);
+
 /// One `[[input]]` of a pipeline.
 struct InputSpec {
   std::string name;

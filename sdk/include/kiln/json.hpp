@@ -3,16 +3,32 @@
 // Literals as JSON, for code that links nlohmann/json itself.
 
 #include <algorithm>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
 #include <kiln/inputs.hpp>
+#include <kiln/limits.hpp>
 #include <kiln/literal.hpp>
 #include <kiln/overloaded.hpp>
 
 namespace kiln {
 
 using Json = nlohmann::ordered_json;
+
+/// Parses JSON from a file. The library parses to any depth, but copies and prints by recursion.
+template <class Parsed = Json>
+Parsed parse_json(std::string_view text, bool throws_on_syntax = true) {
+  std::int64_t depth = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size(); i += in_string && text[i] == '\\' ? 2 : 1) {
+    if (text[i] == '"') in_string = !in_string;
+    if (!in_string && (text[i] == ']' || text[i] == '}')) --depth;
+    if (!in_string && (text[i] == '[' || text[i] == '{') && std::cmp_greater(++depth, limits::nesting))
+      throw limits::exceeded("its JSON is nested more than " + std::to_string(limits::nesting) + " deep");
+  }
+  return Parsed::parse(text, nullptr, throws_on_syntax);
+}
 
 inline void to_json(Json& json, const Literal& literal) {
   std::visit(Overloaded{[&](const auto& value) { json = value; },

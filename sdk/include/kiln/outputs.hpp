@@ -13,6 +13,9 @@ namespace kiln {
 using Leaves = std::vector<std::pair<std::string, c10::IValue>>;
 Leaves flatten(const c10::IValue& value);
 
+/// The distance within which outputs count as the same, unless a pipeline says otherwise.
+inline constexpr double default_tolerance = 1e-4;
+
 /// How far one set of outputs is from another.
 struct Distance {
   double error = 0;                 ///< The largest relative L2 distance among floating-point outputs.

@@ -27,4 +27,10 @@ std::optional<std::string> name_for_alias(const std::string& kind, const std::st
 
 std::shared_ptr<void> create(const std::string& kind, const std::string& name);
 
+/// `Interface` is the one that extensions of this kind are registered with.
+template <class Interface>
+std::shared_ptr<Interface> create(const std::string& kind, const std::string& name) {
+  return std::static_pointer_cast<Interface>(create(kind, name));
+}
+
 }  // namespace kiln::registry

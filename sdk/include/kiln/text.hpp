@@ -44,6 +44,7 @@ std::string child_name(std::string_view parent, std::string_view child);
 std::string parent_name(std::string_view name);
 std::string leaf_name(std::string_view name);
 bool is_within(std::string_view name, std::string_view ancestor);
+bool is_within_any(std::string_view name, const Names& ancestors);
 /// `name` as seen from an ancestor that it is within.
 std::string relative_name(std::string_view name, std::string_view ancestor);
 

@@ -3,7 +3,7 @@
 #include <format>
 #include <set>
 
-#include <kiln/error.hpp>
+#include <kiln/limits.hpp>
 #include <kiln/tensors.hpp>
 
 #include "binding/stored_weights.hpp"
@@ -19,11 +19,12 @@ struct Place {
 
 bool is_weight_like(const Datum& datum) {
   const auto* opaque = datum.as<Datum::Opaque>();
-  return datum.as<at::Tensor>() || (opaque && opaque->description.find("ensor") != std::string::npos);
+  return datum.as<at::Tensor>() || (opaque && opaque->is_tensor);
 }
 
 void add_places(const Datum& datum, const std::string& key, std::vector<Place>& places) {
   Place place{key, datum.members()};
+  std::erase_if(place.entries, [&](const auto& entry) { return key.size() + entry.first.size() > limits::name_bytes; });
   for (const auto& [name, member] : place.entries) add_places(*member, child_name(key, name), places);
   std::erase_if(place.entries, [](const auto& entry) {
     return !is_weight_like(*entry.second) || entry.first.ends_with("_extra_state");
@@ -81,8 +82,14 @@ class Finder {
       return;
     for (const auto& model_prefix : model_prefixes_) {
       const auto chosen = chosen_prefix ? unwrapped(*chosen_prefix) : "";
-      for (const auto& prefix :
-           chosen_prefix ? Names{chosen.empty() ? "" : chosen + "."} : likely_prefixes(place, model_prefix)) {
+      const auto prefixes =
+          chosen_prefix ? Names{chosen.empty() ? "" : chosen + "."} : likely_prefixes(place, model_prefix);
+      if (readings.size() + prefixes.size() > limits::weight_sets) {
+        throw Error(
+            std::format("more than {} parts of the checkpoint could be the model's weights", limits::weight_sets),
+            "choose one with `key` and `prefix`");
+      }
+      for (const auto& prefix : prefixes) {
         if (auto reading = read(place, prefix, model_prefix); !reading.recipes.empty())
           readings.push_back(std::move(reading));
       }
@@ -161,6 +168,7 @@ class Finder {
           (weight.value.dim() != 0 || tensor->sizes() != at::IntArrayRef{1})) {
         reading.mis_shaped.push_back(std::format("`{}` is {} in the checkpoint and {} in the model", weight.name,
                                                  format_shape(tensor->sizes()), format_shape(weight.value.sizes())));
+        reading.has_placeholders = reading.has_placeholders || tensor->numel() == 0;
       }
       bound_ties.insert(weight.tie);
       reading.recipes[weight.name] = std::move(*recipe);

@@ -59,7 +59,8 @@ std::filesystem::path Claim::new_subfolder() const {
 bool Claim::open_lock_file() {
   const auto parent = folder_.parent_path();
   std::error_code error;
-  for (auto missing = parent; !std::filesystem::exists(missing, error) && !error; missing = missing.parent_path())
+  for (auto missing = parent; !missing.empty() && !std::filesystem::exists(missing, error) && !error;
+       missing = missing.parent_path())
     made_parents_.push_back(missing);
   std::filesystem::create_directories(parent, error);
   if (error && error.value() != ENOENT) throw file_error("create the folder", parent, error.value());

@@ -100,6 +100,8 @@ std::string display(const std::filesystem::path& path) {
 }
 
 std::optional<std::string> closest(std::string_view word, const Names& candidates) {
+  constexpr std::size_t longest_word = 256;  // The distance takes quadratic time.
+  if (word.size() > longest_word) return std::nullopt;
   std::optional<std::string> best;
   std::size_t limit = std::max<std::size_t>(word.size() / 3, 1) + 1;
   for (const auto& candidate : candidates) {
@@ -134,6 +136,10 @@ std::string leaf_name(std::string_view name) { return std::string(name.substr(na
 
 bool is_within(std::string_view name, std::string_view ancestor) {
   return ancestor.empty() || name == ancestor || (name.starts_with(ancestor) && name[ancestor.size()] == '.');
+}
+
+bool is_within_any(std::string_view name, const Names& ancestors) {
+  return std::ranges::any_of(ancestors, [&](const auto& ancestor) { return is_within(name, ancestor); });
 }
 
 std::string relative_name(std::string_view name, std::string_view ancestor) {

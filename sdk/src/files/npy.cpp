@@ -9,9 +9,11 @@ namespace {
 
 Error damaged_header() { return Error("its NumPy header is damaged", "save the array again"); }
 
-/// The text from a key's value on. The header is a Python literal with three fixed keys.
+/// The text from a key's value on. The header is a Python literal with three sorted keys, and the first
+/// may hold field names like the others.
 std::string_view value_of(std::string_view header, std::string_view key) {
-  const auto start = header.find_first_not_of(": ", header.find(':', header.find(key)));
+  const auto start =
+      header.find_first_not_of(": ", header.find(':', key == "descr" ? header.find(key) : header.rfind(key)));
   if (start == std::string_view::npos) throw damaged_header();
   return header.substr(start);
 }

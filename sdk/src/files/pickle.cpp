@@ -1,8 +1,11 @@
 #include "files/pickle.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <format>
 #include <unordered_map>
+
+#include <kiln/limits.hpp>
 
 namespace kiln::pickle {
 namespace {
@@ -44,8 +47,12 @@ class Pickle::Machine {
   Machine(Pickle& pickle, Cursor& cursor) : pickle_(pickle), cursor_(cursor) {}
 
   const Object* run() {
-    for (auto op = cursor_.read<Op>(); op != Op::Stop; op = cursor_.read<Op>()) step(op);
-    return pop();
+    for (std::size_t count = 0; count < limits::pickle_instructions; ++count) {
+      const auto op = cursor_.read<Op>();
+      if (op == Op::Stop) return pop();
+      step(op);
+    }
+    throw limits::exceeded(std::format("its pickle has more than {} instructions", limits::pickle_instructions));
   }
 
  private:
@@ -56,13 +63,14 @@ class Pickle::Machine {
       case Op::Proto: cursor_.take(1); break;
       case Op::Frame: cursor_.take(8); break;
       case Op::Mark: marks_.push_back(stack_.size()); break;
-      case Op::Pop: pop(); break;
+      case Op::Pop: !marks_.empty() && since_mark() == 0 ? pop_to_mark() : pop(1); break;
       case Op::PopMark: pop_to_mark(); break;
       case Op::Dup: stack_.push_back(&top()); break;
 
       case Op::None: push({}); break;
       case Op::NewTrue: push({.kind = Kind::Bool, .integer = 1}); break;
       case Op::NewFalse: push({.kind = Kind::Bool}); break;
+      case Op::Int: push_decimal(cursor_.line()); break;
       case Op::BinInt: push({.kind = Kind::Int, .integer = cursor_.read<std::int32_t>()}); break;
       case Op::BinInt1: push({.kind = Kind::Int, .integer = cursor_.read<std::uint8_t>()}); break;
       case Op::BinInt2: push({.kind = Kind::Int, .integer = cursor_.read<std::uint16_t>()}); break;
@@ -99,7 +107,7 @@ class Pickle::Machine {
 
       case Op::BinPut: memo_[cursor_.read<std::uint8_t>()] = &top(); break;
       case Op::LongBinPut: memo_[cursor_.read<std::uint32_t>()] = &top(); break;
-      case Op::Memoize: memo_.emplace(memo_.size(), &top()); break;
+      case Op::Memoize: memo_.insert_or_assign(memo_.size(), &top()); break;
       case Op::BinGet: recall(cursor_.read<std::uint8_t>()); break;
       case Op::LongBinGet: recall(cursor_.read<std::uint32_t>()); break;
 
@@ -134,6 +142,14 @@ class Pickle::Machine {
 
   void push(Object object) { stack_.push_back(&pickle_.objects_.emplace_back(std::move(object))); }
 
+  /// Python 2 spells out an `int` of more than 32 bits, even in protocol 2.
+  void push_decimal(std::string_view digits) {
+    std::int64_t number = 0;
+    const auto read = std::from_chars(digits.begin(), digits.end(), number);
+    if (read.ec != std::errc() || read.ptr != digits.end()) throw damaged("an integer is misspelled");
+    push({.kind = Kind::Int, .integer = number});
+  }
+
   void push_long(std::string_view twos_complement) {
     if (twos_complement.size() > sizeof(std::int64_t)) {
       push({.kind = Kind::BigInt, .text = twos_complement});
@@ -147,11 +163,10 @@ class Pickle::Machine {
 
   /// Gives one name to what Python 2 and NumPy 1 kept in other modules.
   void push_global(std::string_view module, std::string_view name) {
-    constexpr std::size_t longest_name = 4096;
-    if (module.size() + name.size() > longest_name) throw damaged("a class name is too long");
+    if (module.size() + name.size() > limits::name_bytes) throw damaged("a class name is too long");
     std::string dotted(module == "__builtin__" ? "builtins" : module);
     if (dotted.starts_with("numpy.core.")) dotted.insert(dotted.find('.') + 1, "_");
-    push({.kind = Kind::Global, .text = pickle_.global_names_.emplace_back(dotted.append(".").append(name))});
+    push({.kind = Kind::Global, .text = *pickle_.global_names_.insert(dotted.append(".").append(name)).first});
   }
 
   void recall(std::size_t index) {
@@ -160,23 +175,26 @@ class Pickle::Machine {
     stack_.push_back(found->second);
   }
 
+  /// A mark hides what is below it.
+  std::size_t since_mark() const { return stack_.size() - (marks_.empty() ? 0 : marks_.back()); }
+
   Object& top() {
-    if (stack_.empty()) throw damaged("an instruction lacks its operand");
+    if (since_mark() == 0) throw damaged("an instruction lacks its operand");
     return *stack_.back();
   }
 
   const Object* pop() { return pop(1).front(); }
 
   Objects pop(std::size_t count) {
-    if (count > stack_.size()) throw damaged("an instruction lacks its operands");
+    if (count > since_mark()) throw damaged("an instruction lacks its operands");
     Objects popped(stack_.end() - static_cast<std::ptrdiff_t>(count), stack_.end());
     stack_.resize(stack_.size() - count);
     return popped;
   }
 
   Objects pop_to_mark() {
-    if (marks_.empty() || marks_.back() > stack_.size()) throw damaged("a sequence has no start");
-    const auto count = stack_.size() - marks_.back();
+    if (marks_.empty()) throw damaged("a sequence has no start");
+    const auto count = since_mark();
     marks_.pop_back();
     return pop(count);
   }
@@ -193,10 +211,6 @@ class Pickle::Machine {
   std::unordered_map<std::size_t, Object*> memo_;
 };
 
-Pickle::Pickle(Cursor& cursor) {
-  const auto start = cursor.position();
-  root_ = Machine(*this, cursor).run();
-  size_ = cursor.position() - start;
-}
+Pickle::Pickle(Cursor& cursor) : root_(Machine(*this, cursor).run()) {}
 
 }  // namespace kiln::pickle

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,7 @@ enum class Op : std::uint8_t {
   PopMark = '1',
   Dup = '2',
   BinFloat = 'G',
+  Int = 'I',
   BinInt = 'J',
   BinInt1 = 'K',
   BinInt2 = 'M',
@@ -117,15 +119,13 @@ class Pickle {
 
   const Object& root() const { return *root_; }
   const std::deque<Object>& objects() const { return objects_; }
-  std::size_t size() const { return size_; }
 
  private:
   class Machine;
 
   std::deque<Object> objects_;
-  std::deque<std::string> global_names_;
-  const Object* root_ = nullptr;
-  std::size_t size_ = 0;
+  std::set<std::string> global_names_;
+  const Object* root_;
 };
 
 }  // namespace kiln::pickle

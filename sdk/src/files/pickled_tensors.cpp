@@ -15,7 +15,13 @@ namespace {
 using pickle::Kind;
 using pickle::Object;
 
-Datum opaque(std::string description) { return {Datum::Opaque{std::move(description)}}; }
+Datum unreadable_tensor(std::string description) { return {Datum::Opaque{std::move(description), /*is_tensor=*/true}}; }
+
+/// A sparse or expanded tensor can stand for far more than its file holds, which matters only if it is needed.
+std::optional<Datum> too_large(const TensorLayout& layout, const Storages& storages) {
+  if (storages.allowance->try_copy(dense_size(layout))) return std::nullopt;
+  return unreadable_tensor("a tensor that unfolds to " + format_bytes(dense_size(layout)) + ", past kiln's limit");
+}
 
 /// Keeps the forms that wrap a tensor from wrapping themselves for ever.
 class Nesting {
@@ -32,10 +38,16 @@ class Nesting {
   static inline thread_local int depth = 0;
 };
 
+/// Whether a storage has several quantized values in each byte.
+bool is_packed(const Object& id) {
+  return id.item(1).text == "torch.QUInt4x2Storage" || id.item(1).text == "torch.QUInt2x4Storage";
+}
+
 /// A storage as a flat tensor. `dtype` is given for an untyped storage.
 at::Tensor storage_of(const Object& object, const Storages& storages, std::optional<at::ScalarType> dtype = {}) {
   if (object.callee() == "torch.storage._load_from_bytes") {
-    const auto stream = read_legacy(Bytes::owning(pickled_bytes(object.argument(0)).value_or("")));
+    auto bytes = pickled_bytes(object.argument(0), *storages.allowance).value_or("");
+    const auto stream = read_legacy(Bytes::owning(std::move(bytes)), *storages.allowance);
     if (const auto* flat = stream.as<at::Tensor>(); flat && flat->dim() == 1 && flat->is_contiguous()) return *flat;
     throw Error("a pickled storage holds no data");
   }
@@ -50,9 +62,12 @@ at::Tensor storage_of(const Object& object, const Storages& storages, std::optio
     layout.dtype = *dtype;
   }
   if (!storages.by_key) return at::empty(layout.sizes, layout.dtype);
+  storages.allowance->copy(id.item(2).text.size());
   const std::string key(id.item(2).text);
   auto& flat = storages.opened[{key, layout.dtype, layout.offset, layout.sizes.front()}];
-  if (!flat.defined()) flat = tensor_in(storages.by_key(key), layout);
+  if (flat.defined()) return flat;
+  flat = tensor_in(storages.by_key(key), layout);
+  storages.allowance->copy(flat.nbytes());
   return flat;
 }
 
@@ -66,11 +81,16 @@ at::Tensor strided(const Object& arguments, const Storages& storages, std::optio
 }
 
 /// Applies the lazy conjugation and negation that an optional argument records.
-Datum with_flags(at::Tensor tensor, const Object& arguments, std::size_t index) {
+Datum with_flags(at::Tensor tensor, const Object& arguments, std::size_t index, const Storages& storages) {
   const auto flag = [&](std::string_view name) {
-    const Object* value = arguments.items.size() > index ? arguments.item(index).entry(name) : nullptr;
+    if (arguments.items.size() <= index) return false;
+    storages.allowance->visit(arguments.item(index).entries.size());
+    const Object* value = arguments.item(index).entry(name);
     return value && value->integer != 0;
   };
+  if (flag("conj") || flag("neg") || tensor.nbytes() > tensor.storage().nbytes()) {
+    if (auto refusal = too_large({tensor.scalar_type(), tensor.sizes().vec()}, storages)) return *refusal;
+  }
   if (flag("conj")) tensor = tensor.conj_physical();
   if (flag("neg")) tensor = tensor.neg();
   return {tensor};
@@ -82,73 +102,85 @@ at::Tensor inner_tensor(const Object& object, const Storages& storages) {
   return *datum->as<at::Tensor>();
 }
 
-at::Tensor dequantized(const Object& arguments, const Storages& storages) {
-  const auto integers = strided(arguments, storages);
+Datum dequantized(const Object& arguments, const Storages& storages) {
   const Object& scheme = arguments.item(4);
-  if (scheme.item(0).text == "torch.per_tensor_affine") {
-    return (integers.to(at::kFloat) - scheme.item(2).as_int()) * scheme.item(1).expect(Kind::Float).real;
-  }
+  if (arguments.item(0).kind == Kind::PersistentId && is_packed(*arguments.item(0).target))
+    return unreadable_tensor("a quantized tensor of fewer than 8 bits");
+  if (scheme.item(1).kind == Kind::List) return unreadable_tensor("a quantized tensor of a very early PyTorch");
+  const auto integers = strided(arguments, storages);
+  if (auto refusal = too_large({at::kFloat, integers.sizes().vec()}, storages)) return *refusal;
+  auto values = integers.to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);
+  if (scheme.item(0).text == "torch.per_tensor_affine")
+    return {values.sub_(scheme.item(2).as_int()).mul_(scheme.item(1).expect(Kind::Float).real)};
   const auto channel = scheme.item(3).as_int();
   const auto scales = inner_tensor(scheme.item(1), storages).to(at::kFloat);
   const auto zero_points = inner_tensor(scheme.item(2), storages).to(at::kFloat);
-  return ((integers.to(at::kFloat).movedim(channel, -1) - zero_points) * scales).movedim(-1, channel);
+  return {values.movedim(channel, -1).sub_(zero_points).mul_(scales).movedim(-1, channel)};
 }
 
 Datum densified(const Object& arguments, const Storages& storages) {
   const auto layout = arguments.item(0).argument(0).text;
-  const Object& parts = arguments.item(1);
-  const auto part = [&](std::size_t index) { return inner_tensor(parts.item(index), storages); };
-  if (layout == "torch.sparse_coo") {
-    const auto sizes = parts.item(2).as_ints();
-    at::_validate_sparse_coo_tensor_args(part(0), part(1), sizes);
-    return {at::sparse_coo_tensor(part(0), part(1), sizes, part(1).options().layout(at::kSparse)).to_dense()};
+  const bool is_coo = layout == "torch.sparse_coo";
+  if (!is_coo && layout != "torch.sparse_csr") return unreadable_tensor("a tensor of layout " + std::string(layout));
+  const Object& stored = arguments.item(1);
+  std::vector<at::Tensor> parts(is_coo ? 2 : 3);
+  for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = inner_tensor(stored.item(i), storages);
+  const auto sizes = stored.item(parts.size()).as_ints();
+  if (auto refusal = too_large({parts.back().scalar_type(), sizes}, storages)) return *refusal;
+  if (is_coo) {
+    at::_validate_sparse_coo_tensor_args(parts[0], parts[1], sizes);
+    return {at::sparse_coo_tensor(parts[0], parts[1], sizes, parts[1].options().layout(at::kSparse)).to_dense()};
   }
-  if (layout != "torch.sparse_csr") return opaque("a tensor of layout " + std::string(layout));
-  const auto sizes = parts.item(3).as_ints();
-  at::_validate_sparse_csr_tensor_args(part(0), part(1), part(2), sizes);
-  return {at::sparse_csr_tensor(part(0), part(1), part(2), sizes, part(2).options().layout(at::kSparseCsr)).to_dense()};
+  at::_validate_sparse_csr_tensor_args(parts[0], parts[1], parts[2], sizes);
+  return {
+      at::sparse_csr_tensor(parts[0], parts[1], parts[2], sizes, parts[2].options().layout(at::kSparseCsr)).to_dense()};
 }
 
-Datum numpy(const Object& data, const Object& dtype, std::vector<std::int64_t> shape, bool column_major) {
-  auto bytes = data.kind == Kind::Text ? std::string(data.text) : pickled_bytes(data);  // Python 2 has one string type.
+Datum numpy(const Object& data, const Object& dtype, std::vector<std::int64_t> shape, bool column_major,
+            Allowance& allowance) {
+  // Python 2 has one string type.
+  auto bytes =
+      pickled_bytes(data.kind == Kind::Text ? Object{.kind = Kind::Bytes, .text = data.text} : data, allowance);
   if (bytes && dtype.callee() == "numpy.dtype" && dtype.state) {
     const auto type = std::string(dtype.state->item(1).text).append(dtype.argument(0).text);
     if (const auto array = numpy_array(Bytes::owning(std::move(*bytes)), type, std::move(shape), column_major)) {
       return {*array};
     }
   }
-  return opaque("a NumPy value that holds no numbers");
+  return {Datum::Opaque{"a NumPy value that holds no numbers"}};
 }
 
 Datum as_scalar(const Datum& array) {
   const auto* tensor = array.as<at::Tensor>();
   if (!tensor || tensor->is_complex()) return array;
   if (tensor->is_floating_point()) return {tensor->item<double>()};
-  return tensor->scalar_type() == at::kBool ? Datum{tensor->item<bool>()}
-                                            : Datum{tensor->to(at::kLong).item<int64_t>()};
+  if (tensor->scalar_type() == at::kBool) return {tensor->item<bool>()};
+  const auto number = tensor->to(at::kLong).item<std::int64_t>();
+  return number < 0 && tensor->scalar_type() == at::kUInt64 ? array : Datum{number};
 }
 
 std::optional<Datum> rebuilt(std::string_view function, const Object& arguments, const Storages& storages) {
   const Nesting nesting;
+  storages.allowance->visit(1);
   if (function == "torch._tensor._rebuild_from_type_v2" || function == "torch._tensor._rebuild_from_type") {
     return rebuilt(arguments.item(0).text, arguments.item(2), storages);
   }
   constexpr std::string_view prefix = "torch._utils._rebuild_";
   if (!function.starts_with(prefix)) return std::nullopt;
   const auto form = function.substr(prefix.size());
-  if (form == "tensor" || form == "tensor_v2") return with_flags(strided(arguments, storages), arguments, 6);
+  if (form == "tensor" || form == "tensor_v2") return with_flags(strided(arguments, storages), arguments, 6, storages);
   if (form == "tensor_v3") {
     const auto dtype = find_dtype(&DtypeSpelling::torch, leaf_name(arguments.item(6).text));
-    if (!dtype) return opaque("a tensor of type " + std::string(arguments.item(6).text));
-    return with_flags(strided(arguments, storages, dtype), arguments, 7);
+    if (!dtype) return unreadable_tensor("a tensor of type " + std::string(arguments.item(6).text));
+    return with_flags(strided(arguments, storages, dtype), arguments, 7, storages);
   }
   if (form.starts_with("parameter") || form.starts_with("device_tensor_from_")) {
     return pickled_tensor(arguments.item(0), storages);
   }
-  if (form == "qtensor") return Datum{dequantized(arguments, storages)};
+  if (form == "qtensor") return dequantized(arguments, storages);
   if (form == "sparse_tensor") return densified(arguments, storages);
-  if (form == "meta_tensor_no_storage") return opaque("a meta tensor, which has no data");
-  if (form == "wrapper_subclass") return opaque("a " + std::string(arguments.item(0).text));
+  if (form == "meta_tensor_no_storage") return unreadable_tensor("a meta tensor, which has no data");
+  if (form == "wrapper_subclass") return unreadable_tensor("a " + std::string(arguments.item(0).text));
   return std::nullopt;
 }
 
@@ -156,20 +188,22 @@ std::optional<Datum> rebuilt(std::string_view function, const Object& arguments,
 
 at::ScalarType storage_dtype(const Object& id) {
   const auto type = leaf_name(id.item(1).text);
-  if (type == "UntypedStorage") return at::kByte;
+  if (type == "UntypedStorage" || is_packed(id)) return at::kByte;
   if (const auto dtype = find_dtype(&DtypeSpelling::storage, type)) return c10::toUnderlying(*dtype);
   throw Error("it has a storage of the unknown type `" + type + "`");
 }
 
-std::optional<std::string> pickled_bytes(const Object& object) {
+std::optional<std::string> pickled_bytes(const Object& object, Allowance& allowance) {
   const bool is_wrapped = object.callee() == "builtins.bytes" || object.callee() == "builtins.bytearray";
   if (is_wrapped && object.arguments->items.empty()) return "";
   const Object& inner = is_wrapped ? object.argument(0) : object;
-  if (inner.kind == Kind::Bytes) return std::string(inner.text);
-  if (inner.callee() != "_codecs.encode") return std::nullopt;
+  if (inner.kind != Kind::Bytes && inner.callee() != "_codecs.encode") return std::nullopt;
+  const auto stored = (inner.kind == Kind::Bytes ? inner : inner.argument(0)).text;
+  allowance.copy(stored.size());
+  if (inner.kind == Kind::Bytes) return std::string(stored);
   // Protocol 2 spells each byte as the code point of that number.
   std::string bytes;
-  for (Cursor text(inner.argument(0).text); text.remaining() > 0;) {
+  for (Cursor text(stored); text.remaining() > 0;) {
     const unsigned lead = text.read<std::uint8_t>();
     bytes += static_cast<char>(lead < 0x80 ? lead : (lead << 6U) | (text.read<std::uint8_t>() & 0x3FU));
   }
@@ -182,14 +216,16 @@ std::optional<Datum> pickled_tensor(const Object& object, const Storages& storag
   }
   const auto callee = object.callee();
   if (callee == "numpy._core.multiarray.scalar") {
-    return as_scalar(numpy(object.argument(1), object.argument(0), {}, false));
+    return as_scalar(numpy(object.argument(1), object.argument(0), {}, false, *storages.allowance));
   }
   if (callee == "numpy._core.multiarray._reconstruct" && object.state && object.state->items.size() == 5) {
     const Object& state = *object.state;
-    return numpy(state.item(4), state.item(2), state.item(1).as_ints(), state.item(3).integer != 0);
+    return numpy(state.item(4), state.item(2), state.item(1).as_ints(), state.item(3).integer != 0,
+                 *storages.allowance);
   }
   if (callee == "numpy._core.numeric._frombuffer" && object.argument(3).text != "K") {
-    return numpy(object.argument(0), object.argument(1), object.argument(2).as_ints(), object.argument(3).text == "F");
+    return numpy(object.argument(0), object.argument(1), object.argument(2).as_ints(), object.argument(3).text == "F",
+                 *storages.allowance);
   }
   return callee.empty() ? std::nullopt : rebuilt(callee, *object.arguments, storages);
 }

@@ -1,9 +1,8 @@
 #include <format>
 #include <map>
 
-#include <nlohmann/json.hpp>
-
 #include <kiln/data_files.hpp>
+#include <kiln/json.hpp>
 
 #include "files/readers.hpp"
 
@@ -30,10 +29,13 @@ fs::path weights_in(const fs::path& folder, const FileOpener& open) {
 
 /// The names of the tensors in each shard.
 std::map<fs::path, Names> parse_index(const Bytes& index, const fs::path& folder) {
-  const auto json = nlohmann::json::parse(index.view, nullptr, /*allow_exceptions=*/false);
+  const auto json = parse_json<nlohmann::json>(index.view, /*throws_on_syntax=*/false);
   if (!json.contains("weight_map")) throw Error("it starts as JSON, but is no index of shards with a `weight_map`");
   std::map<fs::path, Names> shards;
-  for (const auto& [key, file] : json["weight_map"].items()) shards[file_within(folder, file)].push_back(key);
+  for (const auto& [key, file] : json["weight_map"].items()) {
+    if (!file.is_string()) throw Error(std::format("its `weight_map` names no file for `{}`", key));
+    shards[file_within(folder, file)].push_back(key);
+  }
   return shards;
 }
 
@@ -55,11 +57,12 @@ Datum read_shards(const fs::path& index_path, const Bytes& index, const FileOpen
 }
 
 Datum read_as(FileKind kind, const Bytes& file) {
+  Allowance allowance(file.view.size());
   switch (kind) {
     case FileKind::TorchSave:
-    case FileKind::TorchScript: return read_torch_save(ZipArchive(file));
-    case FileKind::LegacyTorchSave: return read_legacy(file);
-    case FileKind::Pickle: return read_plain_pickle(file);
+    case FileKind::TorchScript: return read_torch_save(ZipArchive(file), allowance);
+    case FileKind::LegacyTorchSave: return read_legacy(file, allowance);
+    case FileKind::Pickle: return read_plain_pickle(file, allowance);
     case FileKind::Safetensors: return read_safetensors(file);
     case FileKind::Npy: return read_npy(file);
     case FileKind::Npz: return read_npz(ZipArchive(file));

@@ -8,6 +8,7 @@
 #include <kiln/error.hpp>
 #include <kiln/mapped_file.hpp>
 
+#include "files/allowance.hpp"
 #include "files/zip.hpp"
 
 namespace kiln {
@@ -30,11 +31,11 @@ FileKind identify(const Bytes& file);
 /// Any single file of data, by its content.
 Datum read_data(const Bytes& file);
 
-Datum read_torch_save(ZipArchive archive);
+Datum read_torch_save(ZipArchive archive, Allowance& allowance);
 /// A pickle whose tensors were stored without their data. Only their shapes and types mean anything.
 Datum read_shapes(const Bytes& pickled);
-Datum read_legacy(const Bytes& file);
-Datum read_plain_pickle(const Bytes& file);
+Datum read_legacy(const Bytes& file, Allowance& allowance);
+Datum read_plain_pickle(const Bytes& file, Allowance& allowance);
 Datum read_safetensors(const Bytes& file);
 Metadata read_safetensors_metadata(const Bytes& file);
 /// NumPy aligns nothing in an .npz, so its arrays are copied unless they must stay mapped: see `TensorLayout`.
@@ -47,7 +48,8 @@ auto reading(const std::filesystem::path& path, const Reader& reader) {
   try {
     return reader();
   } catch (const std::exception& error) {
-    throw Error("cannot read " + display(path) + ": " + explain(error), {}, status_of(error));
+    const auto* hint = dynamic_cast<const Error*>(&error) ? "" : "if the file is damaged, copy or save it again";
+    throw Error("cannot read " + display(path) + ": " + explain(error), hint, status_of(error));
   }
 }
 

@@ -4,9 +4,9 @@
 #include <map>
 
 #include <ATen/ATen.h>
-#include <nlohmann/json.hpp>
 
 #include <kiln/data_files.hpp>
+#include <kiln/json.hpp>
 #include <kiln/staging.hpp>
 #include <kiln/tensors.hpp>
 
@@ -27,7 +27,7 @@ Error damaged(const std::string& detail) {
 Datum read_entry(const std::string& name, const json& entry, const Bytes& data) {
   const auto code = entry.at("dtype").get<std::string>();
   const auto dtype = find_dtype(&DtypeSpelling::safetensors, code);
-  if (!dtype) return {Datum::Opaque{"a tensor of type " + code}};
+  if (!dtype) return {Datum::Opaque{"a tensor of type " + code, /*is_tensor=*/true}};
   const TensorLayout layout{.dtype = *dtype, .sizes = entry.at("shape").get<std::vector<std::int64_t>>()};
   if (dense_size(layout) != data.view.size())
     throw damaged(std::format("the size of `{}` disagrees with its shape", name));
@@ -68,14 +68,14 @@ Datum read_entries(const json& header, Cursor& cursor, const Bytes& file) {
 Datum read_safetensors(const Bytes& file) {
   Cursor cursor(file.view);
   try {
-    return read_entries(json::parse(cursor.counted<std::uint64_t>()), cursor, file);
+    return read_entries(parse_json<json>(cursor.counted<std::uint64_t>()), cursor, file);
   } catch (const json::exception& error) {
     throw damaged(error.what());
   }
 }
 
 Metadata read_safetensors_metadata(const Bytes& file) {
-  const auto metadata = json::parse(Cursor(file.view).counted<std::uint64_t>())["__metadata__"];
+  const auto metadata = parse_json<json>(Cursor(file.view).counted<std::uint64_t>())["__metadata__"];
   return metadata.is_object() ? metadata.get<Metadata>() : Metadata();
 }
 

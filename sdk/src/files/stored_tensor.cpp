@@ -8,7 +8,7 @@
 #include <ATen/ATen.h>
 #include <c10/util/strides.h>
 
-#include <kiln/error.hpp>
+#include <kiln/limits.hpp>
 #include <kiln/text.hpp>
 
 #include "files/cursor.hpp"
@@ -35,6 +35,8 @@ void swap_byte_order(const at::Tensor& flat) {
 }  // namespace
 
 std::size_t dense_size(const TensorLayout& layout) {
+  if (layout.sizes.size() > limits::dimensions)
+    throw limits::exceeded(std::format("a tensor has more than {} dimensions", limits::dimensions));
   auto size = static_cast<std::int64_t>(c10::elementSize(layout.dtype));
   for (const auto length : layout.sizes) size = multiply_add(size, length, 0);
   return static_cast<std::size_t>(size);

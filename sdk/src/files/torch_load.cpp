@@ -17,12 +17,11 @@ using Mapping = Datum::Mapping;
 
 class Interpreter {
  public:
-  Interpreter(const pickle::Pickle& pickle, Storages storages)
-      : storages_(std::move(storages)), budget_(largest_expansion * pickle.size() + (1U << 20U)) {}
+  explicit Interpreter(Storages storages) : storages_(std::move(storages)) {}
 
   Datum convert(const Object& object) {
-    if (open_.size() >= deepest_nesting) return opaque("a value that is nested too deeply");
     spend(object);
+    if (open_.size() >= limits::nesting) return opaque("a value that is nested too deeply");
     if (!open_.insert(&object).second) return opaque("a value that contains itself");
     auto datum = convert_open(object);
     open_.erase(&object);
@@ -30,21 +29,21 @@ class Interpreter {
   }
 
  private:
-  static constexpr std::size_t deepest_nesting = 200;
-  static constexpr std::size_t largest_expansion = 16;
-
   static Datum opaque(std::string description) { return {Datum::Opaque{std::move(description)}}; }
 
-  /// Shared values are copied to each place that names them, which a small file could make endless.
-  void spend(const Object& object) {
-    const auto cost = 1 + object.text.size() / 16;
-    if (cost > budget_) throw Error("its values refer to each other so often that it cannot be a checkpoint");
-    budget_ -= cost;
+  void spend(const Object& object) const {
+    const auto width = [](const Object* part) { return part ? part->items.size() + part->entries.size() : 0; };
+    storages_.allowance->visit(1 + width(object.arguments) + width(object.state));
+    storages_.allowance->copy(object.text.size() + object.callee().size());
   }
 
   Datum convert_open(const Object& object) {
-    if (auto tensor = pickled_tensor(object, storages_)) return std::move(*tensor);
-    if (auto bytes = pickled_bytes(object)) return {Datum::Binary{std::move(*bytes)}};
+    if (auto tensor = pickled_tensor(object, storages_)) {
+      if (const auto* unreadable = tensor->as<Datum::Opaque>())
+        storages_.allowance->copy(unreadable->description.size());
+      return std::move(*tensor);
+    }
+    if (auto bytes = pickled_bytes(object, *storages_.allowance)) return {Datum::Binary{std::move(*bytes)}};
     switch (object.kind) {
       case Kind::None: return {};
       case Kind::Bool: return {object.integer != 0};
@@ -88,7 +87,8 @@ class Interpreter {
       return {Datum::Builtin{std::string(callee), sequence(arguments).items}};
     }
     if (callee == "collections.Counter") return {mapping(object.argument(0), {.kind = Mapping::Kind::Counter})};
-    if (callee == "collections.OrderedDict" && !arguments.empty()) return {from_pairs(object.argument(0))};
+    if (callee == "collections.OrderedDict" && !arguments.empty())
+      return {mapping(object, from_pairs(object.argument(0)))};
     if (callee == "collections.OrderedDict" || callee == "collections.defaultdict" || !object.entries.empty()) {
       return {mapping(object)};
     }
@@ -97,7 +97,10 @@ class Interpreter {
       return convert(object.argument(0));
     if (callee.starts_with("pathlib.")) {
       std::filesystem::path path;
-      for (const auto* part : arguments) path /= part->text;
+      for (const auto* part : arguments) {
+        spend(*part);
+        path /= part->text;
+      }
       return {path.string()};
     }
     return instance(object, callee.empty() ? "unknown class" : std::string(callee));
@@ -127,7 +130,7 @@ class Interpreter {
   /// Adds what `state_dict` would hold for a pickled module.
   void add_weights(const Object& module, const std::string& prefix, Mapping& weights, std::size_t depth) {
     if (!module.state) return;
-    if (depth > deepest_nesting) throw Error("a module contains itself");
+    if (depth > limits::nesting) throw Error("a module contains itself");
     spend(module);
     const Object& state = *module.state;
     const auto transient = non_persistent_buffers(state);
@@ -139,9 +142,10 @@ class Interpreter {
       for (std::size_t i = 0; group && i < group->entries.size(); i += 2) {
         const auto key = group->entries[i]->text;
         const Object& member = *group->entries[i + 1];
+        storages_.allowance->visit(1);
+        storages_.allowance->copy(prefix.size() + key.size());
         if (transient.contains(key)) continue;
         if (auto tensor = pickled_tensor(member, storages_)) {
-          spend(member);
           weights.entries.emplace_back(Datum{child_name(prefix, key)}, std::move(*tensor));
         } else {
           add_weights(member, child_name(prefix, key), weights, depth + 1);
@@ -150,27 +154,29 @@ class Interpreter {
     }
   }
 
-  static std::set<std::string_view> non_persistent_buffers(const Object& state) {
+  std::set<std::string_view> non_persistent_buffers(const Object& state) const {
     const Object* set = state.entry("_non_persistent_buffers_set");
     if (!set) return {};
     std::set<std::string_view> names;
-    for (const auto* name : (set->kind == Kind::Call ? set->argument(0) : *set).items) names.insert(name->text);
+    for (const auto* name : (set->kind == Kind::Call ? set->argument(0) : *set).items) {
+      spend(*name);
+      names.insert(name->text);
+    }
     return names;
   }
 
   Storages storages_;
-  std::size_t budget_;
   std::set<const Object*> open_;
   std::set<const Object*> shown_;
 };
 
 Datum interpret(const pickle::Pickle& pickle, Storages storages) {
-  return Interpreter(pickle, std::move(storages)).convert(pickle.root());
+  return Interpreter(std::move(storages)).convert(pickle.root());
 }
 
 }  // namespace
 
-Datum read_torch_save(ZipArchive archive) {
+Datum read_torch_save(ZipArchive archive, Allowance& allowance) {
   archive.enter_folder_of("data.pkl");
   const auto bytes = archive.read("data.pkl");
   Cursor cursor(bytes.view);
@@ -179,15 +185,16 @@ Datum read_torch_save(ZipArchive archive) {
     return storages.contains(key) ? storages.at(key) : archive.read("data/" + key);  // Which says that it is missing.
   };
   const bool big_endian = archive.contains("byteorder") && archive.read("byteorder").view == "big";
-  return interpret(pickle::Pickle(cursor), {by_key, big_endian});
+  return interpret(pickle::Pickle(cursor), {&allowance, by_key, big_endian});
 }
 
 Datum read_shapes(const Bytes& pickled) {
   Cursor cursor(pickled.view);
-  return interpret(pickle::Pickle(cursor), {});
+  Allowance allowance(pickled.view.size());
+  return interpret(pickle::Pickle(cursor), {&allowance});
 }
 
-Datum read_legacy(const Bytes& file) {
+Datum read_legacy(const Bytes& file, Allowance& allowance) {
   Cursor cursor(file.view);
   const pickle::Pickle magic_number(cursor);
   const pickle::Pickle protocol(cursor);
@@ -207,12 +214,12 @@ Datum read_legacy(const Bytes& file) {
     const auto size = dense_size({.dtype = dtypes[key->text], .sizes = {cursor.read<std::int64_t>()}});
     storages[std::string(key->text)] = {cursor.take(size), file.owner};
   }
-  return interpret(content, {[&](const std::string& key) { return storages[key]; }});
+  return interpret(content, {&allowance, [&](const std::string& key) { return storages[key]; }});
 }
 
-Datum read_plain_pickle(const Bytes& file) {
+Datum read_plain_pickle(const Bytes& file, Allowance& allowance) {
   Cursor cursor(file.view);
-  return interpret(pickle::Pickle(cursor), {[](const std::string&) { return Bytes{}; }});
+  return interpret(pickle::Pickle(cursor), {&allowance, [](const std::string&) { return Bytes{}; }});
 }
 
 }  // namespace kiln

@@ -6,6 +6,7 @@
 
 #include <libdeflate.h>
 
+#include <kiln/limits.hpp>
 #include <kiln/parallel.hpp>
 
 #include "files/cursor.hpp"
@@ -49,16 +50,36 @@ void widen(std::string_view extra_fields, std::initializer_list<std::uint64_t*> 
   }
 }
 
+std::string with_slashes(std::string_view name) {
+  std::string text(name);
+  std::ranges::replace(text, '\\', '/');
+  return text;
+}
+
+/// Where an entry's data starts, after padding that only its own header knows. No checksum covers a name, so the
+/// two copies of it must agree.
+std::uint64_t data_offset(std::string_view file, std::uint64_t header_offset, const std::string& name) {
+  Cursor header(file, header_offset);
+  expect_signature(header, "PK\3\4");
+  header.take(22);
+  const auto name_size = header.read<std::uint16_t>();
+  const auto extra_size = header.read<std::uint16_t>();
+  if (with_slashes(header.take(name_size)) != name) throw Error("an entry has two names");
+  return header.position() + extra_size;
+}
+
 Bytes inflate(std::string_view compressed, std::uint64_t size) {
   if (size / best_deflate_ratio > compressed.size()) throw Error("its size is impossible");
   const std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> decompressor(
       libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
-  std::string plain(size, '\0');
-  if (libdeflate_deflate_decompress(decompressor.get(), compressed.data(), compressed.size(), plain.data(), size,
+  // Left untouched, the memory for a size that is a lie costs nothing.
+  const std::shared_ptr<char> plain(static_cast<char*>(::operator new(size)),
+                                    [](char* bytes) { ::operator delete(bytes); });
+  if (libdeflate_deflate_decompress(decompressor.get(), compressed.data(), compressed.size(), plain.get(), size,
                                     nullptr) != LIBDEFLATE_SUCCESS) {
     throw Error("it does not decompress");
   }
-  return Bytes::owning(std::move(plain));
+  return {{plain.get(), size}, plain};
 }
 
 }  // namespace
@@ -69,11 +90,29 @@ ZipArchive::ZipArchive(Bytes file) : file_(std::move(file)) {
   const auto tail_start = file_.view.size() - std::min(file_.view.size(), end_record_size + longest_comment);
   const auto found = file_.view.substr(tail_start).rfind("PK\5\6");
   if (found == std::string_view::npos || tail_start + found + end_record_size > file_.view.size()) throw CutShort();
+  const auto end_record = tail_start + found;
+  Directory directory;
   try {
-    const auto directory = locate_directory(file_.view, tail_start + found);
-    read_directory(directory.offset, directory.entries);
+    directory = locate_directory(file_.view, end_record);
+    if (directory.entries <= limits::zip_entries) read_directory(directory.offset, directory.entries);
   } catch (const Error&) {
+    // A record that does not end the file belongs to a zip inside it, as the sample inputs of a .pt2 are.
+    const auto comment_size = Cursor(file_.view, end_record + end_record_size - 2).read<std::uint16_t>();
+    if (end_record + end_record_size + comment_size < file_.view.size()) throw CutShort();
     throw Error("its zip directory is damaged", "copy or save the file again");
+  }
+  if (directory.entries > limits::zip_entries)
+    throw limits::exceeded(std::format("it has more than {} entries", limits::zip_entries));
+  check_unpacked_size();
+}
+
+void ZipArchive::check_unpacked_size() const {
+  // Counted as a whole, since entries can be made to share their data.
+  const auto most = limits::expanded_bytes(file_.view.size());
+  std::uint64_t total = 0;
+  for (const auto& [name, entry] : entries_) {
+    total += std::min(std::max(entry.size, entry.stored_size), most + 1);
+    if (total > most) throw limits::exceeded("it unpacks to more than " + format_bytes(most));
   }
 }
 
@@ -93,16 +132,17 @@ void ZipArchive::read_directory(std::uint64_t offset, std::uint64_t count) {
     const auto extra_size = cursor.read<std::uint16_t>();
     const auto comment_size = cursor.read<std::uint16_t>();
     cursor.take(8);
-    entry.header_offset = cursor.read<std::uint32_t>();
-    std::string name(cursor.take(name_size));
-    widen(cursor.take(extra_size), {&entry.size, &entry.stored_size, &entry.header_offset});
+    std::uint64_t header_offset = cursor.read<std::uint32_t>();
+    const auto name = with_slashes(cursor.take(name_size));
+    widen(cursor.take(extra_size), {&entry.size, &entry.stored_size, &header_offset});
     cursor.take(comment_size);
 
-    std::ranges::replace(name, '\\', '/');
+    entry.offset = data_offset(file_.view, header_offset, name);
     if (name.ends_with('/') || name.starts_with("__MACOSX/")) continue;
     has_checksums_ = has_checksums_ || entry.crc != 0;
     entries_[name] = entry;
   }
+  if (cursor.take(4) == "PK\1\2") throw Error("it has more entries than it counts");
 }
 
 bool ZipArchive::enter_folder_of(std::string_view marker) {
@@ -120,7 +160,7 @@ Names ZipArchive::names() const {
   for (const auto& [name, entry] : entries_) {
     if (name.starts_with(root_)) found.push_back(name.substr(root_.size()));
   }
-  std::ranges::sort(found, {}, [&](const std::string& name) { return entries_.at(root_ + name).header_offset; });
+  std::ranges::sort(found, {}, [&](const std::string& name) { return entries_.at(root_ + name).offset; });
   return found;
 }
 
@@ -160,13 +200,8 @@ std::map<std::string, Bytes> ZipArchive::read_folder(const std::string& folder) 
 }
 
 Bytes ZipArchive::extract(const Entry& entry) const {
-  // Only the local header knows its own padding, and only the directory knows the sizes.
-  Cursor header(file_.view, entry.header_offset);
-  expect_signature(header, "PK\3\4");
-  header.take(22);
-  const std::size_t name_size = header.read<std::uint16_t>();
-  header.take(name_size + header.read<std::uint16_t>());
-  const auto data = file_.slice(header.position(), entry.stored_size);
+  if (entry.method == stored && entry.stored_size != entry.size) throw Error("the directory gives it two sizes");
+  const auto data = file_.slice(entry.offset, entry.stored_size);
   return entry.method == deflated ? inflate(data.view, entry.size) : data;
 }
 

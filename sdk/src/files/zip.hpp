@@ -31,10 +31,11 @@ class ZipArchive {
   struct Entry {
     std::uint16_t flags = 0, method = 0;
     std::uint32_t crc = 0;
-    std::uint64_t stored_size = 0, size = 0, header_offset = 0;
+    std::uint64_t stored_size = 0, size = 0, offset = 0;
   };
 
   void read_directory(std::uint64_t offset, std::uint64_t count);
+  void check_unpacked_size() const;
   Bytes extract(const Entry& entry) const;
 
   Bytes file_;

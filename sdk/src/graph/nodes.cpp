@@ -86,6 +86,10 @@ std::optional<std::string> attribute_name(const Value* value) {
   return owner ? std::optional(child_name(*owner, value->node()->s(c10::attr::name))) : std::nullopt;
 }
 
+std::optional<std::string> attribute_read_by(const Node* node) {
+  return node->kind() == prim::GetAttr ? attribute_name(node->output()) : std::nullopt;
+}
+
 Value* insert_attribute(Graph& graph, const std::string& name, const c10::TypePtr& type) {
   Value* value = graph.inputs().front();
   for (const auto& part : split(name, '.')) {

@@ -90,7 +90,7 @@ void reroot(Graph& graph, const std::string& layer) {
   for (Node* node : nodes(graph)) {
     const auto owner = layer_of(node);
     node->setScope(layer_scope(is_within(owner, layer) ? relative_name(owner, layer) : ""));
-    const auto name = node->kind() == prim::GetAttr ? attribute_name(node->output()) : std::nullopt;
+    const auto name = attribute_read_by(node);
     if (name == layer) selves.push_back(node->output());
     if (name && !is_within(*name, layer) && !is_within(layer, *name)) {
       throw Error(std::format("layer `{}` cannot stand alone: it reads `{}`, which is outside it", layer, *name),

@@ -122,7 +122,7 @@ std::optional<Contents> contents_by_plugin(const fs::path& path) {
   std::ranges::stable_partition(
       names, [&](const auto& name) { return name == registry::name_for_alias("format", path.extension()); });
   for (const auto& name : names) {
-    if (auto contents = std::static_pointer_cast<Format>(registry::create("format", name))->inspect(path)) {
+    if (auto contents = registry::create<Format>("format", name)->inspect(path)) {
       contents->format = name;
       return contents;
     }

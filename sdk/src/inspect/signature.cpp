@@ -64,12 +64,7 @@ std::vector<Contents::Port> parse_ports(const Json& entries) {
 
 }  // namespace
 
-std::string Contents::Port::describe() const {
-  Names sizes;
-  for (const auto& size : shape.value_or(std::vector<Dimension>()))
-    sizes.push_back(size.axis.empty() ? std::to_string(size.offset) : size.axis);
-  return shape ? std::format("{}[{}]", type, join(sizes, ", ")) : type;
-}
+std::string Contents::Port::describe() const { return shape ? type + format_shape(*shape) : type; }
 
 std::string signature_text(const std::string& method, const Model& model, const Examples& examples) {
   const auto& all = examples.all();
@@ -88,7 +83,7 @@ std::string signature_text(const std::string& method, const Model& model, const 
 }
 
 Contents::Method parse_signature(std::string_view text) {
-  const auto json = Json::parse(text);
+  const auto json = parse_json(text);
   return {json.at("method"), parse_ports(json.at("inputs")), parse_ports(json.at("outputs"))};
 }
 

@@ -9,6 +9,7 @@
 #include <kiln/tensors.hpp>
 
 #include "model/records.hpp"
+#include "model/values.hpp"
 
 namespace kiln {
 namespace {
@@ -164,7 +165,7 @@ class Rebuilder {
     const auto owner = graph::attribute_of(root, placed.layer).toModule();
     graph.inputs().front()->setType(owner.type());
     for (jit::Node* node : graph::nodes(graph)) {
-      const auto name = node->kind() == prim::GetAttr ? graph::attribute_name(node->output()) : std::nullopt;
+      const auto name = graph::attribute_read_by(node);
       if (!name) continue;
       if (const auto value = graph::attribute_of(owner, *name); value.isModule()) node->output()->setType(value.type());
     }
@@ -210,53 +211,6 @@ class Rebuilder {
 
 }  // namespace
 
-c10::IValue map_tensors(const c10::IValue& value, const TensorMap& function) {
-  if (value.isTensor()) return value.toTensor().defined() ? function(value.toTensor()) : value;
-  if (value.isList()) {
-    c10::impl::GenericList list(value.toList().elementType());
-    for (const auto& item : value.toListRef()) list.push_back(map_tensors(item, function));
-    return list;
-  }
-  if (value.isTuple()) {
-    std::vector<c10::IValue> items;
-    for (const auto& item : value.toTupleRef().elements()) items.push_back(map_tensors(item, function));
-    const auto type = value.toTupleRef().type();
-    return type->name() ? c10::ivalue::Tuple::createNamed(std::move(items), type)
-                        : c10::ivalue::Tuple::create(std::move(items));
-  }
-  if (value.isGenericDict()) {
-    const auto source = value.toGenericDict();
-    c10::impl::GenericDict dict(source.keyType(), source.valueType());
-    for (const auto& entry : source) dict.insert(entry.key(), map_tensors(entry.value(), function));
-    return dict;
-  }
-  if (!value.isObject() || value.isCustomClass()) return value;
-  const auto object = value.toObjectRef().copy();
-  for (std::size_t slot = 0; slot < object->slots().size(); ++slot) {
-    object->setSlot(slot, map_tensors(object->getSlot(slot), function));
-  }
-  return object;
-}
-
-void require_method(const Model& model, const EntryPoint& located) {
-  const auto methods = model.architecture().methods(model.layer(located.layer).name);
-  if (std::ranges::count(methods, located.method) > 0) return;
-  const auto owner = located.layer.empty() ? "the model" : std::format("layer `{}`", located.layer);
-  const auto* remedy = model.capture() == Capture::Scripted ? "mark it with @torch.jit.export before scripting"
-                       : model.capture() == Capture::Traced ? "capture it with torch.jit.trace_module"
-                                                            : "export a module whose `forward` calls it";
-  throw Error(
-      std::format("{} has no method `{}` in this file, which holds {}", owner, located.method, list_names(methods)),
-      std::format("name one of those with `method_name` of `trace`, or {}", remedy));
-}
-
-graph::Method rewritten_method(const Model& model, const std::string& layer, const std::string& name) {
-  auto method = model.architecture().tidy_method(layer, name);
-  for (const auto& rewrite : model.rewrites()) rewrite(*method.graph);
-  if (!model.rewrites().empty()) graph::simplify(*method.graph);
-  return method;
-}
-
 jit::Module assemble(const Model& model, std::vector<PlacedMethod> methods, std::optional<c10::Device> spared) {
   // In a script, the CPU is named on purpose.
   if (model.capture() == Capture::Scripted && model.device().is_cpu()) spared = c10::kCPU;
@@ -273,38 +227,10 @@ jit::Module assemble(const Model& model, std::vector<PlacedMethod> methods, std:
   return module;
 }
 
-std::shared_ptr<graph::Graph> graph::of(const Model& model, const EntryPoint& entry) {
-  const auto located = model.locate(entry);
-  return rewritten_method(model, located.layer, located.method).graph;
-}
-
 c10::IValue graph::attribute_of(const Model& model, const std::string& name) {
   const auto value = attribute_of(model.architecture().tree(), name);
   if (model.chosen_mode() && leaf_name(name) == "training") return model.mode() == Mode::Train;
   return value.isModule() ? value : Bindings(model).rebound(value);
-}
-
-std::vector<std::shared_ptr<graph::Graph>> graph::methods_of(const Model& model, const EntryPoint& entry) {
-  std::vector<std::shared_ptr<Graph>> graphs;
-  std::set<std::string> unread;
-  for (const auto& weight : model.weights()) {
-    if (weight.is_parameter) unread.insert(weight.name);
-  }
-  const auto add = [&](const std::string& layer, const std::string& name) {
-    for (const Node* node : nodes(*graphs.emplace_back(rewritten_method(model, layer, name).graph))) {
-      if (node->kind() == prim::GetAttr) unread.erase(attribute_name(node->output()).value_or(""));
-    }
-  };
-  const auto located = model.is_specialised() ? EntryPoint{} : entry;
-  if (model.has_entry_point(entry)) add(located.layer, located.method);
-  for (const auto& layer : model.layers()) {
-    const auto is_inside = [&](const std::string& name) { return is_within(name, layer.name); };
-    if (!layer.name.empty() && (!model.architecture().is_native() || std::ranges::none_of(unread, is_inside))) continue;
-    for (const auto& name : model.architecture().methods(layer.name)) {
-      if (!name.starts_with('_') && (layer.name != located.layer || name != located.method)) add(layer.name, name);
-    }
-  }
-  return graphs;
 }
 
 jit::Module graph::to_module(const Model& model, const EntryPoint& entry) {

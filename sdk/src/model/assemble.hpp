@@ -1,24 +1,12 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "model/architecture.hpp"
+#include "model/methods.hpp"
 
 namespace kiln {
-
-using TensorMap = std::function<at::Tensor(const at::Tensor&)>;
-
-/// A copy of a value, layers and containers included, with each tensor passed through a function.
-c10::IValue map_tensors(const c10::IValue& value, const TensorMap& function);
-
-/// An error unless the model has this layer and method.
-void require_method(const Model& model, const EntryPoint& located);
-
-/// A method with the model's rewrites applied.
-graph::Method rewritten_method(const Model& model, const std::string& layer, const std::string& name);
 
 struct PlacedMethod {
   std::string layer;

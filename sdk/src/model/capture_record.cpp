@@ -62,7 +62,7 @@ std::optional<CaptureRecord> read_capture_record(const ZipArchive& archive) {
   const auto files = extra_files(archive);
   if (!files.contains(record_file)) return std::nullopt;
   try {
-    return parse_record(Json::parse(files.at(record_file).view),
+    return parse_record(parse_json(files.at(record_file).view),
                         files.contains(samples_file) ? read_data(files.at(samples_file)) : Datum());
   } catch (const Json::exception& error) {
     throw Error(std::format("its capture record is damaged: {}", error.what()), "capture the model again");

@@ -13,7 +13,7 @@ void RecordLowering::lower(graph::Graph& graph) {
   lower_dynamic_kernels(graph, model_, packed_);
   graph::simplify(graph);
   for (graph::Node* node : graph::nodes(graph)) {
-    const auto name = node->kind() == c10::prim::GetAttr ? graph::attribute_name(node->output()) : std::nullopt;
+    const auto name = graph::attribute_read_by(node);
     if (const Weight* weight = name ? model_.find_weight(*name) : nullptr) lower_read(node->output(), *weight);
   }
   graph::simplify(graph);

@@ -58,7 +58,7 @@ void read_instead(graph::Graph& graph, const Reparametrization& captured) {
   }
   graph::simplify(graph);
   for (graph::Node* node : graph::nodes(graph)) {
-    const auto name = node->kind() == c10::prim::GetAttr ? graph::attribute_name(node->output()) : std::nullopt;
+    const auto name = graph::attribute_read_by(node);
     if (!name || std::ranges::count(captured.parts, *name) == 0) continue;
     throw Error(
         std::format("`{}` cannot be made a plain weight: the model also uses `{}` by itself", captured.name, *name),

@@ -92,4 +92,32 @@ c10::IValue fixed_value(const c10::Argument& argument, const EntryPoint& entry) 
               "describe it in an [[input]], or fix it with `predict_params` of `trace`");
 }
 
+c10::IValue map_tensors(const c10::IValue& value, const TensorMap& function) {
+  if (value.isTensor()) return value.toTensor().defined() ? function(value.toTensor()) : value;
+  if (value.isList()) {
+    c10::impl::GenericList list(value.toList().elementType());
+    for (const auto& item : value.toListRef()) list.push_back(map_tensors(item, function));
+    return list;
+  }
+  if (value.isTuple()) {
+    std::vector<c10::IValue> items;
+    for (const auto& item : value.toTupleRef().elements()) items.push_back(map_tensors(item, function));
+    const auto type = value.toTupleRef().type();
+    return type->name() ? c10::ivalue::Tuple::createNamed(std::move(items), type)
+                        : c10::ivalue::Tuple::create(std::move(items));
+  }
+  if (value.isGenericDict()) {
+    const auto source = value.toGenericDict();
+    c10::impl::GenericDict dict(source.keyType(), source.valueType());
+    for (const auto& entry : source) dict.insert(entry.key(), map_tensors(entry.value(), function));
+    return dict;
+  }
+  if (!value.isObject() || value.isCustomClass()) return value;
+  const auto object = value.toObjectRef().copy();
+  for (std::size_t slot = 0; slot < object->slots().size(); ++slot) {
+    object->setSlot(slot, map_tensors(object->getSlot(slot), function));
+  }
+  return object;
+}
+
 }  // namespace kiln

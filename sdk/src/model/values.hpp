@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -21,5 +22,10 @@ at::Tensor literal_tensor(const Literal& literal, std::optional<at::ScalarType> 
 
 /// The value of an argument that no input gives: the entry point's, or its default.
 c10::IValue fixed_value(const c10::Argument& argument, const EntryPoint& entry);
+
+using TensorMap = std::function<at::Tensor(const at::Tensor&)>;
+
+/// A copy of a value, layers and containers included, with each tensor passed through a function.
+c10::IValue map_tensors(const c10::IValue& value, const TensorMap& function);
 
 }  // namespace kiln

@@ -3,6 +3,7 @@
 #include <format>
 
 #include "model/assemble.hpp"
+#include "model/values.hpp"
 
 namespace kiln {
 namespace {
@@ -156,7 +157,7 @@ class Wrapped final : public Architecture {
   /// The wrapper's code may also read what only the placeholder has.
   void require_attributes(graph::Graph& graph) const {
     for (const graph::Node* node : graph::nodes(graph)) {
-      const auto name = node->kind() == c10::prim::GetAttr ? graph::attribute_name(node->output()) : std::nullopt;
+      const auto name = graph::attribute_read_by(node);
       if (!name || !is_within(parent_name(*name), slot_) || inner_.find_weight(relative_name(*name, slot_))) continue;
       const auto owner = graph::attribute_of(tree(), parent_name(*name));
       if (!owner.isObject() || owner.toObjectRef().type()->hasAttribute(leaf_name(*name))) continue;

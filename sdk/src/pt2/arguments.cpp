@@ -1,6 +1,7 @@
 // The literals and sizes of the export schema.
 #include <charconv>
 #include <format>
+#include <utility>
 
 #include <ATen/ATen.h>
 
@@ -25,7 +26,7 @@ class AffineParser {
     if (skip("Integer(")) {
       Dimension constant;
       const auto digits = until(')');
-      std::from_chars(digits.begin(), digits.end(), constant.offset);
+      if (std::from_chars(digits.begin(), digits.end(), constant.offset).ec != std::errc()) return std::nullopt;
       return constant;
     }
     if (skip("Symbol('")) {
@@ -39,12 +40,16 @@ class AffineParser {
     auto b = skip(", ") ? term(depth + 1) : std::nullopt;
     if (!a || !b || !skip(")")) return std::nullopt;
     if (a->axis.empty()) std::swap(a, b);
-    if (!b->axis.empty() || b->offset == 0) return std::nullopt;
+    if (!b->axis.empty() || b->offset == 0 || !is_small(*a) || !is_small(*b)) return std::nullopt;
     return is_sum ? Dimension{a->axis, a->scale, a->offset + b->offset}
                   : Dimension{a->axis, a->scale * b->offset, a->offset * b->offset};
   }
 
  private:
+  static bool is_small(const Dimension& size) {
+    return std::in_range<std::int32_t>(size.scale) && std::in_range<std::int32_t>(size.offset);
+  }
+
   bool skip(std::string_view word) {
     if (!rest_.starts_with(word)) return false;
     rest_.remove_prefix(word.size());
@@ -60,15 +65,27 @@ class AffineParser {
   std::string_view rest_;
 };
 
+const json::object_t::value_type& only_member(const json& value) {
+  if (!value.is_object() || value.empty())
+    throw Error("its description of the program has a value of no kind", "export the model again");
+  return *value.get_ref<const json::object_t&>().begin();
+}
+
+/// Whether the content is itself a name or a literal.
+bool is_union(const std::string& tag) {
+  return tag == "as_sym_int" || tag == "as_sym_float" || tag == "as_sym_bool" || tag == "as_optional_tensor";
+}
+
 }  // namespace
+
+const std::string& tag_of(const json& value) { return only_member(value).first; }
+const json& content_of(const json& value) { return only_member(value).second; }
 
 std::optional<std::string> value_name(const json& argument) {
   const auto& tag = tag_of(argument);
   if (tag == "as_name") return content_of(argument);
   if (tag == "as_tensor") return content_of(argument).at("name");
-  const bool is_union =
-      tag == "as_sym_int" || tag == "as_sym_float" || tag == "as_sym_bool" || tag == "as_optional_tensor";
-  return is_union ? value_name(content_of(argument)) : std::nullopt;
+  return is_union(tag) ? value_name(content_of(argument)) : std::nullopt;
 }
 
 std::optional<c10::IValue> literal_value(const json& argument) {
@@ -91,9 +108,7 @@ std::optional<c10::IValue> literal_value(const json& argument) {
         content.get<std::size_t>() - 1);
   }
   if (tag == "as_device") return c10::Device(content.at("type").get<std::string>());
-  const bool is_union =
-      tag == "as_sym_int" || tag == "as_sym_float" || tag == "as_sym_bool" || tag == "as_optional_tensor";
-  return is_union ? literal_value(content) : std::nullopt;
+  return is_union(tag) ? literal_value(content) : std::nullopt;
 }
 
 at::ScalarType dtype_of(const json& code) {

@@ -18,12 +18,11 @@ class TreeReader {
       : named_tuples_(program.model.at("graph_module").value("treespec_namedtuple_fields", json::object())),
         flat_(std::move(flat)) {}
 
-  Tree read(const json& text) { return read_node(json::parse(text.get<std::string>()).at(1), 0); }
+  Tree read(const json& text) { return read_node(parse_json<json>(text.get<std::string>()).at(1)); }
 
  private:
-  Tree read_node(const json& spec, int depth) {
+  Tree read_node(const json& spec) {
     if (spec.at("type").is_null()) return {.leaf = flat_.at(next_++)};
-    if (depth > 64) throw Error("its inputs or outputs are nested too deeply");
     const std::string type = spec.at("type");
     const json& children = spec.at("children_spec");
     const auto keys = keys_of(spec);
@@ -34,7 +33,7 @@ class TreeReader {
       tree.fields = named_tuples_.at(spec.at("context")).at("field_names");
     }
     for (std::size_t i = 0; i < children.size(); ++i) {
-      tree.members.push_back(read_node(children[i], depth + 1));
+      tree.members.push_back(read_node(children.at(i)));
       tree.members.back().key = tree.kind == Kind::Dict ? keys[i] : json(i);
     }
     return tree;
@@ -43,7 +42,7 @@ class TreeReader {
   /// Dictionaries and the outputs of transformers list their keys. A dataclass lists those with values, then the rest.
   static json keys_of(const json& spec) {
     json context = spec.at("context");
-    if (context.is_string()) context = json::parse(context.get<std::string>(), nullptr, /*allow_exceptions=*/false);
+    if (context.is_string()) context = parse_json<json>(context.get<std::string>(), /*throws_on_syntax=*/false);
     if (context.contains("dict_context")) return context["dict_context"];
     return context.is_array() && !context.empty() && context[0].is_array() ? context[0] : context;
   }

@@ -40,8 +40,4 @@ c10::TypePtr type_of(const Tree& tree);
 void unpack(graph::Graph& graph, const Tree& tree, Value* value, const std::function<void(const json&, Value*)>& visit);
 Value* pack(Importer& importer, const Tree& tree);
 
-/// Makes the graph refuse inputs for which it was not exported, as `ExportedProgram.module()` does.
-void insert_guards(graph::Graph& graph, const Program& program, const std::vector<Leaf>& leaves, const Values& values,
-                   bool is_whole_model);
-
 }  // namespace kiln::pt2

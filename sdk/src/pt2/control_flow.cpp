@@ -1,4 +1,5 @@
 // Higher-order operators and size arithmetic, as TorchScript's own If, Loop and scalar operators.
+#include <algorithm>
 #include <format>
 #include <limits>
 
@@ -64,7 +65,9 @@ Values insert_while(Importer& importer, const json& test, const json& body, cons
 Values insert_scan(Importer& importer, const json& body, const Values& carried, const Values& sequences,
                    const Values& fixed) {
   Graph& graph = importer.graph();
-  Values lists(body.at("as_graph").at("graph").at("outputs").size() - carried.size());
+  const auto count = body.at("as_graph").at("graph").at("outputs").size();
+  if (count < carried.size()) throw Error("a `scan` returns fewer values than it carries");
+  Values lists(count - carried.size());
   for (Value*& list : lists) list = graph.insertNode(graph.createList(c10::TensorType::get(), {}))->output();
   Value* always = graph.insertConstant(true);
   Value* length = insert(graph, "aten::size", {sequences.at(0), 0});
@@ -89,6 +92,12 @@ void apply_autocast(Node* first, const Node* end, std::optional<at::ScalarType> 
     if (reduced) graph::compute_in(node, graph::autocast_precision(node), *reduced);
     graph::mark_chosen_precision(node);
   }
+}
+
+/// Autocast for one kind of device leaves the tensors of another alone.
+bool computes_on(const json& subgraph, const json& device) {
+  return std::ranges::any_of(subgraph.at("as_graph").at("graph").at("tensor_values"),
+                             [&](const json& meta) { return meta.at("device").at("type") == device; });
 }
 
 }  // namespace
@@ -146,6 +155,7 @@ Values insert_higher_order(Importer& importer, const std::string& name, const js
   if (name == "scan") return insert_scan(importer, argument(0), list(1), list(2), list(3));
   if (name == "wrap_with_set_grad_enabled") return call_with_rest(1);
   if (name == "wrap_with_autocast") {
+    if (!computes_on(argument(4), content_of(argument(0)))) return call_with_rest(4);
     const auto dtype = literal_value(argument(1)).value();
     const auto by_default = content_of(argument(0)) == "cpu" ? at::kBFloat16 : at::kHalf;
     const auto reduced = dtype.isNone() ? by_default : dtype.toScalarType();

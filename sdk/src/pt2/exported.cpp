@@ -6,7 +6,7 @@
 #include <kiln/tensors.hpp>
 
 #include "files/readers.hpp"
-#include "pt2/call_spec.hpp"
+#include "pt2/guards.hpp"
 
 namespace kiln::pt2 {
 namespace {
@@ -36,6 +36,8 @@ jit::Module build_tree(const Program& program) {
   std::map<std::string, jit::Module> layers;
   const std::function<jit::Module(const std::string&)> layer_named = [&](const std::string& name) {
     if (const auto found = layers.find(name); found != layers.end()) return found->second;
+    if (std::cmp_greater(std::ranges::count(name, '.'), limits::nesting))
+      throw limits::exceeded(std::format("its layers are nested more than {} deep", limits::nesting));
     auto type = types.contains(name) ? types[name] : std::string(unknown_layer_type);
     std::ranges::replace_if(
         type, [](unsigned char letter) { return letter >= 0x80 || std::isalnum(letter) == 0; }, '_');
@@ -122,8 +124,11 @@ class MethodImporter {
       if (Value* size = size_of_input(sizes[name])) return size;
       for (const auto& node : program_.graph().at("nodes")) {
         if (node.at("outputs").size() != 1 || value_name(node["outputs"][0]) != name) continue;
+        if (++pending_sizes_ > limits::nesting) throw Error(std::format("its size `{}` depends on itself", name));
         importer_.import_node(node);
-        return importer_.value(node["outputs"][0]);
+        Value* size = importer_.value(node["outputs"][0]);
+        --pending_sizes_;
+        return size;
       }
     }
     throw Error(std::format("layer `{}` uses `{}`, which is not among its inputs", layer_, name),
@@ -146,6 +151,7 @@ class MethodImporter {
   CallSpec call_;
   std::vector<Leaf> leaves_;
   Values leaf_values_;
+  std::size_t pending_sizes_ = 0;
   std::map<std::string, LiftedTensor> lifted_;
   graph::Method method_{std::make_shared<graph::Graph>(), {}};
   Importer importer_;

@@ -1,16 +1,18 @@
 // An exported graph is right only for the sizes and flags that export assumed. These become assertions, written in
 // TorchScript because the file states some of them in Python.
+#include "pt2/guards.hpp"
+
 #include <algorithm>
 #include <array>
 #include <format>
 
+#include <c10/util/StringUtil.h>
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/frontend/error_report.h>
 
 #include <kiln/error.hpp>
 
 #include "core/pattern.hpp"
-#include "pt2/call_spec.hpp"
 
 namespace kiln::pt2 {
 namespace {
@@ -36,7 +38,6 @@ class SizeGuards {
     }
   }
 
- private:
   void add(const Dimension& size, const std::string& actual, const std::string& name) {
     if (size.axis.empty()) {
       guards_.push_back({std::format("{} == {}", actual, size.offset),
@@ -57,25 +58,21 @@ class SizeGuards {
     const json range = ranges_.value(size.axis, json::object());
     const auto bound = [&](const char* key, const char* comparison, const char* words) {
       const auto limit = range[key].get<std::int64_t>();
-      guards_.push_back(
-          {std::format("{} {} {}", symbol, comparison, limit),
-           std::format("{} was exported for sizes of {} {}", name, words, limit * size.scale + size.offset)});
+      guards_.push_back({std::format("{} {} {}", symbol, comparison, limit),
+                         std::format("{} was exported for sizes of {} {:.0f}", name, words,
+                                     static_cast<double>(limit) * static_cast<double>(size.scale) +
+                                         static_cast<double>(size.offset))});
     };
     // Export takes every dynamic size to be at least 2, yet lets 0 and 1 through.
     if (range.value("min_val", json()).is_number_integer() && range["min_val"] > 2) bound("min_val", ">=", "at least");
     if (range.value("max_val", json()).is_number_integer()) bound("max_val", "<=", "at most");
   }
 
+ private:
   const json& ranges_;
   std::vector<Guard>& guards_;
   std::map<std::string, Guard> symbols_;
 };
-
-std::string replaced(std::string text, const std::string& from, const std::string& to) {
-  for (auto at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
-    text.replace(at, from.size(), to);
-  return text;
-}
 
 /// Whether a guard only rules out sizes of 1, or memory layouts. Those spare export a case; the graph has none.
 bool is_incidental(const std::string& python) {
@@ -83,7 +80,11 @@ bool is_incidental(const std::string& python) {
   // n % (b*n) != 0 and b*n != n both say that b is not 1.
   constexpr auto by_remainder = R"(\(?(.+) % \((?:.+\*\1|\1\*.+)\)\)? != 0)";
   constexpr auto by_product = R"(\(?[^ ]+\*(.+?)\)? != \1|\(?(.+)\*[^ ]+ != \2)";
-  return python.find(" or ") == std::string::npos &&
+  const auto has = [&](const char* text) { return python.find(text) != std::string::npos; };
+  // Export assumes nothing of an integer argument, or of the difference of two sizes, unless the code asks.
+  const bool is_of_tensors = has(".size(") || has(".stride(") || has(".storage_offset(");
+  const bool is_of_difference = (has(" - L[") || has("(-1)*L[")) && !has(".stride(") && !has(".storage_offset(");
+  return is_of_tensors && !is_of_difference && !has(" or ") &&
          std::ranges::any_of(std::array{plainly, by_remainder, by_product},
                              [&](const char* pattern) { return match_line(pattern, python).has_value(); });
 }
@@ -98,12 +99,13 @@ std::optional<Guard> from_python(const std::string& python, const std::vector<Le
         member ? std::format("{}'][{}]{}", member->at(0), member->at(1), member->at(2)) : leaves[i].python;
     for (const auto& spelling : {leaves[i].python, variadic, "L['kwargs']" + leaves[i].python.substr(1),
                                  std::format("L['flat_args'][{}]", i)}) {
-      guard = {replaced(guard.condition, spelling, variable(i)), replaced(guard.message, spelling, leaves[i].name)};
+      c10::ReplaceAll(guard.condition, spelling, variable(i));
+      c10::ReplaceAll(guard.message, spelling, leaves[i].name);
     }
   }
   for (const auto& [from, to] :
        {std::pair{"math.trunc", "int"}, {"torch.sym_", ""}, {"torch._sym_", "torch."}, {"math.", "torch."}}) {
-    guard.condition = replaced(guard.condition, from, to);
+    c10::ReplaceAll(guard.condition, from, to);
   }
   guard.message = "the model was exported only for inputs where " + guard.message;
   return guard;
@@ -125,6 +127,9 @@ void insert_guards(graph::Graph& graph, const Program& program, const std::vecto
     } else if (tag_of(leaves[i].argument) == "as_tensor") {
       sizes.add(leaves[i], variable(i),
                 program.graph().at("tensor_values").at(value_name(leaves[i].argument).value()).at("sizes"));
+    } else if (tag_of(leaves[i].argument) == "as_sym_int") {
+      const json& number = program.graph().at("sym_int_values").at(value_name(leaves[i].argument).value());
+      if (const auto size = affine_size(number)) sizes.add(*size, variable(i), std::format("`{}`", leaves[i].name));
     }
   }
   for (const auto& python : is_whole_model ? program.model.value("guards_code", json()) : json()) {

@@ -82,7 +82,7 @@ Tensors read_payloads(const ZipArchive& archive, const std::string& kind) {
   const auto folder = "data/" + kind + "/";
   if (archive.contains(folder + "model.pt")) return read_pickled(archive.read(folder + "model.pt"));
   Tensors tensors;
-  const auto config = json::parse(archive.read(folder + "model_" + kind + "_config.json").view);
+  const auto config = parse_json<json>(archive.read(folder + "model_" + kind + "_config.json").view);
   auto storages = archive.read_folder(folder);
   for (const auto& [name, payload] : config.at("config").items()) {
     if (payload.at("tensor_meta").is_null()) continue;
@@ -132,7 +132,7 @@ std::vector<LiftedTensor> lift(const Program& program, const Tensors& weights, T
 
 Program::Program(const Bytes& file) : archive(file) {
   if (archive.enter_folder_of("serialized_exported_program.json")) {
-    model = json::parse(quote_non_finite(archive.read("serialized_exported_program.json").view));
+    model = parse_json<json>(quote_non_finite(archive.read("serialized_exported_program.json").view));
     check_schema(model);
     lifted = lift(*this, read_pickled(archive.read("serialized_state_dict.pt")),
                   read_pickled(archive.read("serialized_constants.pt")));
@@ -144,7 +144,9 @@ Program::Program(const Bytes& file) : archive(file) {
     throw Error("it holds no exported program named `model`, as a package of compiled code does not",
                 "save the program with torch.export.save");
   }
-  model = json::parse(archive.read("models/model.json").view);
+  if (archive.contains("byteorder") && archive.read("byteorder").view == "big")
+    throw Error("it was written on a big-endian machine", "export the model again on a little-endian one");
+  model = parse_json<json>(archive.read("models/model.json").view);
   check_schema(model);
   lifted = lift(*this, read_payloads(archive, "weights"), read_payloads(archive, "constants"));
   if (archive.contains("data/sample_inputs/model.pt")) sample_inputs = archive.read("data/sample_inputs/model.pt");

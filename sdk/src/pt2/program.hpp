@@ -4,10 +4,8 @@
 #include <optional>
 #include <string>
 
-#include <nlohmann/json.hpp>
-
 #include <kiln/datum.hpp>
-#include <kiln/inputs.hpp>
+#include <kiln/json.hpp>
 
 #include "files/zip.hpp"
 
@@ -44,8 +42,8 @@ struct Program {
 };
 
 /// The schema's unions are objects with one key.
-inline const std::string& tag_of(const json& value) { return value.get_ref<const json::object_t&>().begin()->first; }
-inline const json& content_of(const json& value) { return value.front(); }
+const std::string& tag_of(const json& value);
+const json& content_of(const json& value);
 
 /// The graph value that an argument refers to, if it is not a literal.
 std::optional<std::string> value_name(const json& argument);

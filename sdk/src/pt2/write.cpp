@@ -43,7 +43,7 @@ bool move_to_cpu(json& value) {
 
 /// torch 2.6 had no such flag, and later releases misread a higher-order operator's one output without it.
 void mark_outputs_as_unwrapped(json& value) {
-  if (value.is_object() && value.contains("target") && value.contains("outputs"))
+  if (value.is_object() && value.contains("outputs") && value.value("target", json()).is_string())
     value.emplace("is_hop_single_tensor_return", true);
   if (value.is_structured()) std::ranges::for_each(value, mark_outputs_as_unwrapped);
 }

@@ -50,30 +50,6 @@ struct Tally {
 
 }  // namespace
 
-Names layers_matching(const Model& model, const std::string& glob, const std::string& option) {
-  Names all;
-  Names found;
-  for (const auto& layer : model.layers()) {
-    if (!layer.name.empty()) all.push_back(layer.name);
-    if (matches_glob(glob, layer.name)) found.push_back(layer.name);
-  }
-  if (found.empty())
-    throw Error(std::format("`{}` has `{}`, which matches no layer", option, glob), suggest(glob, all));
-  return found;
-}
-
-Names layers_selected(const Model& model, const std::string& entry, const std::string& option) {
-  Names found;
-  for (const auto& layer : model.layers()) {
-    if (!entry.empty() && layer.type == without_package(entry)) found.push_back(layer.name);
-  }
-  return found.empty() ? layers_matching(model, entry, option) : found;
-}
-
-std::string without_package(const std::string& type) {
-  return type.starts_with("torch.nn.") || type.starts_with("nn.") ? leaf_name(type) : type;
-}
-
 void set_compressed(Context& context, const Model& after, const Names& touched) {
   std::set<std::string> touched_ties;
   for (const auto& name : touched) touched_ties.insert(after.weight(name).tie);

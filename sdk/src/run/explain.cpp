@@ -38,6 +38,10 @@ std::string explain(const std::exception& error) {
   std::string text = from_torch ? from_torch->what_without_backtrace() : error.what();
   if (text.find("Traceback of TorchScript") != std::string::npos) return condense_traceback(text);
   text.erase(std::min(text.size(), text.find("\nException raised from")));
+  // LibTorch checks what it reads with assertions, which would send the user to its bug tracker.
+  constexpr std::string_view plea = "please report a bug to PyTorch. ";
+  if (const auto start = text.find(plea); start != std::string::npos && text.size() > start + plea.size())
+    text.erase(0, start + plea.size());
   text.erase(text.find_last_not_of(" \n") + 1);
   return text.erase(0, text.find_first_not_of('\n'));
 }

@@ -6,7 +6,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 
 #include <kiln/data_files.hpp>
-#include <kiln/error.hpp>
+#include <kiln/limits.hpp>
 #include <kiln/tensors.hpp>
 
 #include "model/values.hpp"
@@ -98,13 +98,17 @@ void Examples::Source::check_shape() const {
   for (std::size_t i = 1; fits && i < shape_.size(); ++i)
     fits = !shape_[i].axis.empty() || shape_[i].offset == given_sizes_[i];
   if (fits) return;
-  Names wanted;
-  for (const auto& size : shape_) wanted.push_back(size.axis.empty() ? std::to_string(size.offset) : size.axis);
-  throw Error(std::format("the input `{}` has the shape [{}], but its file holds {}", name(), join(wanted, ", "),
+  throw Error(std::format("the input `{}` has the shape {}, but its file holds {}", name(), format_shape(shape_),
                           describe(data_)));
 }
 
 std::vector<std::int64_t> Examples::Source::sizes_at(const Sizes& axes) const {
+  if (const auto count = most_elements(shape_, axes);
+      count > limits::generated_elements && (!data_.defined() || count > 64.0 * static_cast<double>(data_.numel()))) {
+    throw Error(std::format("the input `{}` would have {:.0f} elements, and kiln generates at most {}", name(), count,
+                            limits::generated_elements),
+                "choose smaller sizes in its `shape`, or in [axes]");
+  }
   std::vector<std::int64_t> sizes;
   for (const auto& size : shape_)
     sizes.push_back(size.offset + (size.axis.empty() ? 0 : size.scale * axes.at(size.axis)));

@@ -1,4 +1,4 @@
-#include "prepare/observer.hpp"
+#include "prepare/watch.hpp"
 
 namespace kiln::onnx {
 namespace {
