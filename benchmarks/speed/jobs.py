@@ -25,7 +25,7 @@ SHARED_STAGES = ['use = "load-checkpoint", model = "model.pt", checkpoint = "che
 def prepared(model: str) -> Iterator[Path]:
     # In the build folder, since /tmp may be held in memory, where a sync costs nothing.
     with tempfile.TemporaryDirectory(dir=BUILD) as folder:
-        subprocess.run([sys.executable, "-Wignore", HERE / "prepare.py", model], cwd=folder, check=True)
+        subprocess.run([sys.executable, "-Wignore", HERE / "write_inputs.py", model], cwd=folder, check=True)
         yield Path(folder)
 
 

@@ -54,7 +54,7 @@ std::string mutated_json(std::string_view text, unsigned seed) {
   const std::array numbers{Limits::min(), -2L, -1L, 0L, 1L, 2L, 3L, 7L, 1L << 31U, Limits::max()};
   switch (random() % 8) {
     case 0: chosen.parent->erase(chosen.place); break;
-    case 1: *chosen.place = pick(std::array{Json(), Json(true), Json::array(), Json::object()}); break;
+    case 1: *chosen.place = pick(std::array{Json(), Json(true), Json(1e99), Json::array(), Json::object()}); break;
     case 2:
       (chosen.parent->is_array() ? chosen.parent->emplace_back() : (*chosen.parent)[key_of(other)]) = value;
       break;

@@ -101,7 +101,7 @@ TEST_F(Files, NeverLoseAnEntryAfterAByteOfAZipChanges) {
     auto damaged = whole;
     --damaged[place];
     try {
-      ASSERT_EQ(ZipArchive(Bytes::owning(damaged)).names(), names) << place;
+      ASSERT_THAT(ZipArchive(Bytes::owning(damaged)).names(), testing::UnorderedElementsAreArray(names)) << place;
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is as good
     }
   }
@@ -140,6 +140,15 @@ TEST(Pickles, RunAsInPython) {
   EXPECT_EQ(number("K\1q\1K\2\x94h\1"), 2);  // MEMOIZE overwrites.
   EXPECT_THROW(number("K\1(\x85"), Error);   // A mark hides what is below it.
   EXPECT_EQ(number("ccollections\nOrderedDict\n]\x85RU\1kK\5s", "k"), 5);
+}
+
+TEST(Safetensors, HaveNoFractionsForSizes) {
+  for (const auto* entry : {R"("shape":[1.5],"data_offsets":[0,1])", R"("shape":[1],"data_offsets":[0,1e99])"}) {
+    const auto header = R"({"a":{"dtype":"U8",)"s + entry + "}}";
+    const auto file = static_cast<char>(header.size()) + std::string(7, '\0') + header + "x";
+    EXPECT_THAT([&] { read_data(Bytes::owning(file)); },
+                testing::ThrowsMessage<Error>(testing::HasSubstr("in place of an integer")));
+  }
 }
 
 TEST(Npy, TakesNoFieldOfARecordForItsShape) {

@@ -16,6 +16,8 @@ Ort::SessionOptions session_options(int threads) {
   options.SetIntraOpNumThreads(threads).SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
   // Spinning threads would hold the cores that LibTorch runs the model on in between.
   options.AddConfigEntry("session.intra_op.allow_spinning", "0");
+  // Its arena would never give back a weight that it has repacked.
+  options.AddConfigEntry("session.use_device_allocator_for_initializers", "1");
   return options;
 }
 

@@ -2,9 +2,9 @@
 #include <map>
 
 #include <kiln/data_files.hpp>
-#include <kiln/json.hpp>
 
 #include "files/readers.hpp"
+#include "files/strict_json.hpp"
 
 namespace kiln {
 namespace {
@@ -29,7 +29,7 @@ fs::path weights_in(const fs::path& folder, const FileOpener& open) {
 
 /// The names of the tensors in each shard.
 std::map<fs::path, Names> parse_index(const Bytes& index, const fs::path& folder) {
-  const auto json = parse_json<nlohmann::json>(index.view, /*throws_on_syntax=*/false);
+  const auto json = parse_json<StrictJson>(index.view, /*throws_on_syntax=*/false);
   if (!json.contains("weight_map")) throw Error("it starts as JSON, but is no index of shards with a `weight_map`");
   std::map<fs::path, Names> shards;
   for (const auto& [key, file] : json["weight_map"].items()) {

@@ -6,7 +6,6 @@
 #include <ATen/ATen.h>
 
 #include <kiln/data_files.hpp>
-#include <kiln/json.hpp>
 #include <kiln/staging.hpp>
 #include <kiln/tensors.hpp>
 
@@ -14,17 +13,16 @@
 #include "files/dtypes.hpp"
 #include "files/readers.hpp"
 #include "files/stored_tensor.hpp"
+#include "files/strict_json.hpp"
 
 namespace kiln {
 namespace {
-
-using nlohmann::json;
 
 Error damaged(const std::string& detail) {
   return Error("its safetensors header is damaged: " + detail, "copy or save the file again");
 }
 
-Datum read_entry(const std::string& name, const json& entry, const Bytes& data) {
+Datum read_entry(const std::string& name, const StrictJson& entry, const Bytes& data) {
   const auto code = entry.at("dtype").get<std::string>();
   const auto dtype = find_dtype(&DtypeSpelling::safetensors, code);
   if (!dtype) return {Datum::Opaque{"a tensor of type " + code, /*is_tensor=*/true}};
@@ -34,7 +32,7 @@ Datum read_entry(const std::string& name, const json& entry, const Bytes& data) 
   return {tensor_in(data, layout)};
 }
 
-Datum read_entries(const json& header, Cursor& cursor, const Bytes& file) {
+Datum read_entries(const StrictJson& header, Cursor& cursor, const Bytes& file) {
   std::multimap<std::pair<std::size_t, std::size_t>, std::string> by_place;
   for (const auto& [name, entry] : header.items()) {
     if (name != "__metadata__")
@@ -68,14 +66,14 @@ Datum read_entries(const json& header, Cursor& cursor, const Bytes& file) {
 Datum read_safetensors(const Bytes& file) {
   Cursor cursor(file.view);
   try {
-    return read_entries(parse_json<json>(cursor.counted<std::uint64_t>()), cursor, file);
-  } catch (const json::exception& error) {
+    return read_entries(parse_json<StrictJson>(cursor.counted<std::uint64_t>()), cursor, file);
+  } catch (const StrictJson::exception& error) {
     throw damaged(error.what());
   }
 }
 
 Metadata read_safetensors_metadata(const Bytes& file) {
-  const auto metadata = parse_json<json>(Cursor(file.view).counted<std::uint64_t>())["__metadata__"];
+  const auto metadata = parse_json<StrictJson>(Cursor(file.view).counted<std::uint64_t>())["__metadata__"];
   return metadata.is_object() ? metadata.get<Metadata>() : Metadata();
 }
 
@@ -94,7 +92,7 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensors& te
   std::ranges::stable_sort(stored, std::greater(), [](const auto& entry) { return entry.second.element_size(); });
 
   metadata.emplace("format", "pt");
-  json header{{"__metadata__", metadata}};
+  StrictJson header{{"__metadata__", metadata}};
   std::size_t offset = 0;
   for (const auto& [name, tensor] : stored) {
     const auto code = spell_dtype(&DtypeSpelling::safetensors, tensor.scalar_type());

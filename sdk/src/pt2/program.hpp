@@ -5,14 +5,14 @@
 #include <string>
 
 #include <kiln/datum.hpp>
-#include <kiln/json.hpp>
 
+#include "files/strict_json.hpp"
 #include "files/zip.hpp"
 
 /// Imports the archives that torch.export.save writes.
 namespace kiln::pt2 {
 
-using nlohmann::json;
+using json = StrictJson;
 
 /// A parameter, buffer or constant.
 struct LiftedTensor {

@@ -137,10 +137,13 @@ std::vector<InputShape> Examples::shapes() const {
 }
 
 Example Examples::make(const Sizes& sizes, bool other_values) const {
+  // Two sizes that start with other rows show, without a third run, that the inputs matter. Integers may be offsets.
+  const bool adds_rows_first = std::ranges::all_of(inputs_, &Source::has_floating_data);
   std::vector<NamedInput> named;
   named.reserve(inputs_.size());
   for (const auto& input : inputs_) {
-    named.push_back({input.name(), [&](const c10::TypePtr& type) { return input.make(sizes, type, other_values); }});
+    named.push_back({input.name(),
+                     [&](const c10::TypePtr& type) { return input.make(sizes, type, other_values, adds_rows_first); }});
   }
   auto example = bind_inputs(source_, entry_, named);
   example.axes = sizes;

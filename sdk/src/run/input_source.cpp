@@ -32,7 +32,7 @@ at::Tensor resampled(const at::Tensor& data, at::IntArrayRef sizes, const at::Ge
   return at::where(picked.frac().abs().gt(0) & other.isfinite(), picked.lerp(other, 0.01), picked);
 }
 
-at::Tensor resized(at::Tensor data, at::IntArrayRef sizes, const at::Generator& generator) {
+at::Tensor resized(at::Tensor data, at::IntArrayRef sizes, const at::Generator& generator, bool adds_rows_first) {
   for (std::int64_t axis = 0; axis < data.dim(); ++axis) {
     auto added = data.sizes().vec();
     added[axis] = sizes[axis] - data.size(axis);
@@ -40,7 +40,7 @@ at::Tensor resized(at::Tensor data, at::IntArrayRef sizes, const at::Generator& 
       // Integers are ids, masks or lengths, for which a repeat is the safest new value.
       const auto more =
           data.is_floating_point() ? resampled(data, added, generator) : data.narrow(axis, -1, 1).expand(added);
-      data = at::cat({data, more}, axis);
+      data = adds_rows_first && axis == 0 ? at::cat({more, data}) : at::cat({data, more}, axis);
     }
     if (added[axis] < 0) data = data.narrow(axis, 0, sizes[axis]);
   }
@@ -149,7 +149,8 @@ c10::IValue Examples::Source::conformed(const c10::IValue& value) const {
   return value.toTensor().to(dtype);
 }
 
-c10::IValue Examples::Source::make(const Sizes& axes, const c10::TypePtr& type, bool other_values) const {
+c10::IValue Examples::Source::make(const Sizes& axes, const c10::TypePtr& type, bool other_values,
+                                   bool adds_rows_first) const {
   const auto sizes = sizes_at(axes);
   std::uint64_t seed = seed_ * 2 + (other_values ? 1 : 0);
   for (const auto size : sizes) seed = seed * 1'000'003 + size;
@@ -159,7 +160,7 @@ c10::IValue Examples::Source::make(const Sizes& axes, const c10::TypePtr& type, 
 
   const auto dtype = spec_.dtype ? std::optional(dtype_named(*spec_.dtype)) : std::nullopt;
   const auto data = spec_.value       ? literal_tensor(resized(*spec_.value, sizes), dtype, name())
-                    : data_.defined() ? resized(data_, sizes, generator)
+                    : data_.defined() ? resized(data_, sizes, generator, adds_rows_first)
                                       : generated(sizes, generator);
   const bool can_vary =
       other_values && data.is_floating_point() && (spec_.value || data_.defined()) && data.numel() > 0;

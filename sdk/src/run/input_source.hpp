@@ -27,7 +27,8 @@ class Examples::Source {
   /// The sizes of its axes when the model was captured.
   Sizes captured_sizes() const { return axes_at(captured_sizes_); }
 
-  c10::IValue make(const Sizes& axes, const c10::TypePtr& type, bool other_values) const;
+  bool has_floating_data() const { return data_.defined() && data_.is_floating_point(); }
+  c10::IValue make(const Sizes& axes, const c10::TypePtr& type, bool other_values, bool adds_rows_first = false) const;
 
   bool has_rows() const { return !shape_.empty() || !given_sizes_.empty(); }
   /// A value from a data set, in this input's type.
