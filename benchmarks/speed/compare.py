@@ -43,7 +43,7 @@ def up_to_date(folder: Path) -> str:
     command = kiln(folder, "trace")
     subprocess.run([*command, "-q"], check=True, stdout=subprocess.DEVNULL)
     binaries = [*BUILD.glob("lib/*.so"), *BUILD.glob("lib/kiln/plugins/*.so"), BUILD / "lib/kiln/kiln-worker"]
-    files = ["model.pt", "checkpoint.pth", "batch.pt", artifact("trace"), *binaries]
+    files: Command = ["model.pt", "checkpoint.pth", "batch.pt", artifact("trace"), *binaries]
     commands: dict[str, Command] = {"kiln": command, "hash": [environment("cpp") / "bin" / "xxh128sum", *files]}
     run, hashing = (cost.seconds for cost in medians(commands, folder, 9, keeps_files=True).values())
     return f"{run:.3f} s, against {hashing:.3f} s to hash its files: {run / hashing:.2f} times"

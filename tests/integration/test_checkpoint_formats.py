@@ -124,6 +124,8 @@ def test_sharded_folder(kiln, net, index, write):
     kiln.refuse(load(checkpoint="shards"), saying="part-1")
     Path(f"shards/{index}.index.json").write_text(json.dumps({"weight_map": {"conv.bias": "../best.pth"}}))
     kiln.refuse(load(checkpoint="shards"), saying="outside its folder")
+    Path(f"shards/{index}.index.json").write_text('{"weight_map": {},\n}')
+    kiln.refuse(load(checkpoint="shards"), saying="line 2, column 1")
 
 
 @pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])

@@ -29,8 +29,8 @@ fs::path weights_in(const fs::path& folder, const FileOpener& open) {
 
 /// The names of the tensors in each shard.
 std::map<fs::path, Names> parse_index(const Bytes& index, const fs::path& folder) {
-  const auto json = parse_json<StrictJson>(index.view, /*throws_on_syntax=*/false);
-  if (!json.contains("weight_map")) throw Error("it starts as JSON, but is no index of shards with a `weight_map`");
+  const auto json = parse_json<StrictJson>(index.view);
+  if (!json.contains("weight_map")) throw Error("it is JSON, but no index of shards with a `weight_map`");
   std::map<fs::path, Names> shards;
   for (const auto& [key, file] : json["weight_map"].items()) {
     if (!file.is_string()) throw Error(std::format("its `weight_map` names no file for `{}`", key));
