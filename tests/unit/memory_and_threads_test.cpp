@@ -2,6 +2,7 @@
 #include <future>
 #include <thread>
 
+#include <c10/util/Exception.h>
 #include <gmock/gmock.h>
 
 #include <kiln/error.hpp>
@@ -31,6 +32,19 @@ TEST(ParallelTasks, FailAsALoopWould) {
     if (i >= 7) throw Error(std::to_string(i));
   };
   EXPECT_THAT([&] { for_each_in_parallel(100, fail_from_seven); }, testing::ThrowsMessage<Error>(testing::StrEq("7")));
+}
+
+TEST(ParallelTasks, WarnThroughTheCallersHandlerInOrder) {
+  struct Collector final : c10::WarningHandler {
+    void process(const c10::Warning& warning) override { text += warning.msg(); }
+    std::string text;
+  } collector;
+  const c10::WarningUtils::WarningHandlerGuard collecting(&collector);
+  for_each_in_parallel(6, [](std::size_t i) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));  // So that every thread gets a task.
+    TORCH_WARN(i);
+  });
+  EXPECT_EQ(collector.text, "012345");
 }
 
 TEST(ReleasedPages, KeepTheirContent) {
