@@ -156,11 +156,13 @@ bool ZipArchive::enter_folder_of(std::string_view marker) {
 }
 
 Names ZipArchive::names() const {
-  Names found;
+  std::vector<std::pair<std::uint64_t, std::string_view>> placed;
   for (const auto& [name, entry] : entries_) {
-    if (name.starts_with(root_)) found.push_back(name.substr(root_.size()));
+    if (name.starts_with(root_)) placed.emplace_back(entry.offset, name);
   }
-  std::ranges::sort(found, {}, [&](const std::string& name) { return entries_.at(root_ + name).offset; });
+  std::ranges::sort(placed);
+  Names found;
+  for (const auto& [offset, name] : placed) found.emplace_back(name.substr(root_.size()));
   return found;
 }
 

@@ -120,8 +120,9 @@ class Inliner {
 c10::IValue attribute_of(const jit::Module& root, const std::string& name) {
   c10::IValue value = root._ivalue();
   for (const auto& part : split(name, '.')) {
-    if (!value.isObject() || !value.toObjectRef().type()->hasAttribute(part)) return {};
-    value = value.toObjectRef().getAttr(part);
+    const auto slot = value.isObject() ? value.toObjectRef().type()->findAttributeSlot(part) : std::nullopt;
+    if (!slot) return {};
+    value = value.toObjectRef().getSlot(*slot);
   }
   return value;
 }

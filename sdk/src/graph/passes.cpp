@@ -70,12 +70,15 @@ bool fold_attributes(Graph& graph, const jit::Module& root, std::optional<Mode> 
   for (Node* node : nodes(graph)) {
     if (node->kind() != prim::GetAttr || assigned.contains(node->s(c10::attr::name))) continue;
     const auto name = attribute_name(node->output());
-    if (!name || !attribute_of(root, parent_name(*name)).isModule()) continue;
-    if (!attribute_of(root, parent_name(*name)).toObjectRef().type()->hasAttribute(leaf_name(*name))) continue;
-    const auto value = mode && leaf_name(*name) == "training" ? *mode == Mode::Train : attribute_of(root, *name);
+    const auto& type = node->output()->type();
+    if (!name || type->is_module() || type->cast<c10::TensorType>()) continue;
+    const auto owner = attribute_of(root, parent_name(*name));
+    const auto leaf = leaf_name(*name);
+    if (!owner.isModule() || !owner.toObjectRef().type()->hasAttribute(leaf)) continue;
+    const auto value = mode && leaf == "training" ? *mode == Mode::Train : owner.toObjectRef().getAttr(leaf);
     if (!value.isBool() && !value.isInt() && !value.isDouble() && !value.isString() && !value.isNone()) continue;
     // An optional keeps its declared type, on which the code around it was compiled.
-    if (*value.type() != *node->output()->type()) continue;
+    if (*value.type() != *type) continue;
     const Beside beside(node);
     node->output()->replaceAllUsesWith(graph.insertConstant(value));
     has_folded = true;
