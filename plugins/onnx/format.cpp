@@ -55,30 +55,35 @@ std::vector<Contents::Port> listed_ports(const std::vector<StoredModel::Port>& s
   return ports;
 }
 
+/// A second copy of a very large model costs more than the few runs that verify it. For int8, packing picks the kernel.
+Session::Packing packing_to_verify(const Model& model) {
+  constexpr std::size_t very_large = std::size_t{2} << 30U;
+  std::size_t bytes = 0;
+  for (const auto& weight : model.weights()) {
+    if (weight.quantized) return Session::Packing::Once;
+    if (weight.tie == weight.name) bytes += weight.value.nbytes();
+  }
+  return bytes > very_large ? Session::Packing::EachRun : Session::Packing::Once;
+}
+
 class ReopenedOnnx final : public Artifact {
  public:
   ReopenedOnnx(const Context& context, fs::path path)
       : export_(export_in(context)),
         signature_(context.model().signature(context.entry_point())),
         path_(std::move(path)),
-        session_(path_, export_->options.runtime_libraries, at::get_num_threads()) {}
+        packing_(packing_to_verify(export_->model)),
+        session_(open(path_, packing_)) {}
 
   std::string runtime() const override { return "ONNX Runtime " + runtime_version() + " on cpu"; }
   const Examples* examples() const override { return export_->examples.get(); }
   bool computes_as_libtorch() const override { return false; }
 
-  IValue run(const IValues& arguments) const override {
-    IValues taken;
-    for (const auto& argument : export_->model.signature({}))
-      taken.push_back(
-          arguments.at(std::ranges::find(signature_, argument.name(), &c10::Argument::name) - signature_.begin()));
-    const auto results = session_.run(feeds(taken), export_->output_names());
-    std::size_t position = 0;
-    return map_leaves(export_->output_structure, [&](const IValue& place) {
-      if (place.isNone()) return place;
-      const auto output = std::ranges::find(export_->outputs, position++, &Port::position);
-      return as_result(results[output - export_->outputs.begin()], place);
-    });
+  IValue run(const IValues& arguments) const override { return run_in(*session_, arguments); }
+
+  std::function<void()> prepare(const IValues& arguments) const override {
+    const auto served = packing_ == Session::Packing::Once ? session_ : open(path_, Session::Packing::Once);
+    return [this, served, arguments] { run_in(*served, arguments); };
   }
 
   NamedTensors weights() const override { return weights_of(read_model(path_).value()); }
@@ -96,8 +101,7 @@ class ReopenedOnnx final : public Artifact {
     if (names.empty()) return {};
     const Staging scratch(path_);
     export_->draft->exposing(names).write(scratch.main_file(), {});
-    const auto values = Session(scratch.main_file(), export_->options.runtime_libraries, at::get_num_threads())
-                            .run(feeds(export_->model.arguments(example)), names);
+    const auto values = open(scratch.main_file(), packing_)->run(feeds(export_->model.arguments(example)), names);
 
     std::string first;
     watch_results(export_->model, example, [&](Place place, const at::Tensor& expected) {
@@ -111,6 +115,24 @@ class ReopenedOnnx final : public Artifact {
   }
 
  private:
+  std::shared_ptr<const Session> open(const fs::path& file, Session::Packing packing) const {
+    return std::make_shared<Session>(file, export_->options.runtime_libraries, at::get_num_threads(), packing);
+  }
+
+  IValue run_in(const Session& session, const IValues& arguments) const {
+    IValues taken;
+    for (const auto& argument : export_->model.signature({}))
+      taken.push_back(
+          arguments.at(std::ranges::find(signature_, argument.name(), &c10::Argument::name) - signature_.begin()));
+    const auto results = session.run(feeds(taken), export_->output_names());
+    std::size_t position = 0;
+    return map_leaves(export_->output_structure, [&](const IValue& place) {
+      if (place.isNone()) return place;
+      const auto output = std::ranges::find(export_->outputs, position++, &Port::position);
+      return as_result(results[output - export_->outputs.begin()], place);
+    });
+  }
+
   std::map<std::string, Value> feeds(const IValues& arguments) const {
     const auto leaves = leaves_of(tuple_of(arguments));
     if (leaves.size() != export_->inputs.size())
@@ -123,7 +145,8 @@ class ReopenedOnnx final : public Artifact {
   std::shared_ptr<const Export> export_;
   std::vector<c10::Argument> signature_;
   fs::path path_;
-  Session session_;
+  Session::Packing packing_;
+  std::shared_ptr<const Session> session_;
 };
 
 class OnnxFormat final : public Format {

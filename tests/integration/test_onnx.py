@@ -261,7 +261,7 @@ def test_weights_past_2_gb_go_to_a_data_file_named_by_content(kiln, monkeypatch)
         return sorted(Path("out").glob("big.onnx.*.data"))
 
     (first,) = published()
-    assert published() == [first] and 2**31 < first.stat().st_size < 2.3e9
+    assert published(stage("benchmark", runs=2)) == [first] and 2**31 < first.stat().st_size < 2.3e9
     Path("out/previous.onnx").write_bytes(Path("out/big.onnx").read_bytes())
     assert len(published(stage("prune", pruning_fn="l1_unstructured", amount=0.5, layers_to_prune=["1"]))) == 2
     monkeypatch.chdir("/")

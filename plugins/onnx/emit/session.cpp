@@ -44,9 +44,11 @@ Value copied(const Ort::Value& tensor) {
 
 }  // namespace
 
-Session::Session(const std::filesystem::path& file, const std::vector<std::filesystem::path>& libraries, int threads) {
+Session::Session(const std::filesystem::path& file, const std::vector<std::filesystem::path>& libraries, int threads,
+                 Packing packing) {
   const auto& shared = environment();
   auto options = session_options(threads);
+  if (packing == Packing::EachRun) options.AddConfigEntry("session.disable_prepacking", "1");
   for (const auto& library : libraries) options.RegisterCustomOpsLibrary(library.c_str());
   session_ = std::make_unique<Ort::Session>(shared, file.c_str(), options);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -17,7 +18,11 @@ namespace kiln::onnx {
 /// A file opened in ONNX Runtime, with the optimisations that its users get by default. Tensors are constant values.
 class Session {
  public:
-  Session(const std::filesystem::path& file, const std::vector<std::filesystem::path>& libraries, int threads);
+  /// Whether the runtime copies matrices into its kernels' layout once, as by default, or piece by piece in each run.
+  enum class Packing : std::uint8_t { Once, EachRun };
+
+  Session(const std::filesystem::path& file, const std::vector<std::filesystem::path>& libraries, int threads,
+          Packing packing = Packing::Once);
   ~Session();
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
