@@ -26,11 +26,11 @@ def resnet() -> nn.Module:
 
 
 class Bert(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, **config: Any) -> None:
         import transformers
 
         super().__init__()
-        self.bert = transformers.BertModel(transformers.BertConfig())
+        self.bert = transformers.BertModel(transformers.BertConfig(**config))
 
     def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> Any:
         return self.bert(ids, mask, return_dict=False)
@@ -55,6 +55,10 @@ def tokens(batch: int, length: int) -> Batch:
     return {"ids": torch.randint(30_000, (batch, length)), "mask": mask.long()}
 
 
+def bert(**config: int) -> Subject:
+    return Subject(partial(Bert, **config), tokens, ["batch", "length"], [(2, 64), (3, 65)])
+
+
 def stack(depth: int, width: int) -> Subject:
     return Subject(
         lambda: nn.Sequential(*map(Block, [width] * depth)),
@@ -66,7 +70,9 @@ def stack(depth: int, width: int) -> Subject:
 
 SUBJECTS: dict[str, Callable[[], Subject]] = {
     "ResNet-50": partial(Subject, resnet, images, ["batch"], [(2,), (3,)]),
-    "BERT-base": partial(Subject, Bert, tokens, ["batch", "length"], [(2, 64), (3, 65)]),
+    "BERT-base": bert,
+    "12-layers": partial(bert, num_hidden_layers=12, hidden_size=24, intermediate_size=96),
+    "120-layers": partial(bert, num_hidden_layers=120, hidden_size=24, intermediate_size=96),
     "0.44-GB": partial(stack, 26, 2048),
     "4.4-GB": partial(stack, 26, 6480),
     "300-blocks": partial(stack, 300, 16),

@@ -2,15 +2,20 @@
 
 import argparse
 
-from jobs import kiln, prepared
+from jobs import kiln, prepared, script
 from timing import Cost, medians
 
-TENFOLD = {"weights": ("0.44-GB", "4.4-GB"), "nodes": ("300-blocks", "3000-blocks")}
+TENFOLD = {
+    "weights": ("0.44-GB", "4.4-GB"),
+    "layers of a narrow BERT": ("12-layers", "120-layers"),
+    "blocks in one Sequential": ("300-blocks", "3000-blocks"),
+}
 
 
-def costs_of(model: str, runs: int, *selections: tuple[str, ...]) -> dict[str, Cost]:
+def costs_of(model: str, runs: int, *selections: tuple[str, ...], peers: tuple[str, ...] = ()) -> dict[str, Cost]:
     with prepared(model) as folder:
-        return medians({" + ".join(jobs): [*kiln(folder, *jobs), "--force"] for jobs in selections}, folder, runs)
+        own = {" + ".join(jobs): [*kiln(folder, *jobs), "--force"] for jobs in selections}
+        return medians({**own, **{f"script's {job}": script(model, job) for job in peers}}, folder, runs)
 
 
 def main() -> None:
@@ -19,7 +24,7 @@ def main() -> None:
     runs = parser.parse_args().runs
     print("| ten times the | job | small | large | time | memory |\n" + "| --- " * 6 + "|")
     for what, models in TENFOLD.items():
-        smaller, larger = (costs_of(model, runs, ("trace",), ("onnx",)) for model in models)
+        smaller, larger = (costs_of(model, runs, ("trace",), ("onnx",), peers=("swap",)) for model in models)
         for job, small in smaller.items():
             large = larger[job]
             growth = f"{large.seconds / small.seconds:.1f} | {large.mebibytes / small.mebibytes:.1f}"
