@@ -8,6 +8,7 @@ find_package(onnxruntime CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(spdlog CONFIG REQUIRED)
 find_package(tomlplusplus 3.3 CONFIG REQUIRED)
+find_library(JEMALLOC_LIBRARY jemalloc REQUIRED)
 
 # Packagers put ONNX Runtime's headers at different depths, and its CMake target does not always follow.
 find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_cxx_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)

@@ -21,7 +21,8 @@ kiln_install(kiln_engine lib)
 
 add_executable(kiln-worker)
 kiln_add_folders(kiln-worker worker)
-target_link_libraries(kiln-worker PRIVATE kiln_protocol kiln_engine kiln_tools)
+# With jemalloc, large graphs take less time and tensors leave fewer holes than with glibc's allocator.
+target_link_libraries(kiln-worker PRIVATE ${JEMALLOC_LIBRARY} kiln_protocol kiln_engine kiln_tools)
 set_target_properties(kiln-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${KILN_PRIVATE_DIRECTORY})
 kiln_install(kiln-worker lib/kiln)
 

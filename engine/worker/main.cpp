@@ -7,7 +7,6 @@
 
 #include <ATen/Parallel.h>
 #include <fcntl.h>
-#include <malloc.h>
 
 #include "cli/command_line.hpp"
 #include "cli/installation.hpp"
@@ -59,7 +58,6 @@ class Worker final : public Observer {
     }
     if (!std::cout.flush() || std::fflush(nullptr) != 0)
       notify(event::Failed{Status::Failed, "cannot write to standard output"});
-    ::malloc_trim(0);  // So that a long sweep holds no more than its present job needs.
     return reply;
   }
 
@@ -113,10 +111,6 @@ int main(int count, char** arguments) {  // NOLINT(bugprone-exception-escape): t
   }
   // A mapped file that is cut short raises this. The supervisor finds which, and nobody needs a core dump.
   (void)std::signal(SIGBUS, [](int number) { std::_Exit(128 + number); });
-  // By default, malloc gives each large tensor back to the kernel, and pays for fresh pages for the next.
-  ::mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  ::mallopt(M_TRIM_THRESHOLD, 64 << 20);
-  ::mallopt(M_MXFAST, 0);  // Small pieces left between tensors would keep their holes from joining.
   kiln::Worker(std::get<kiln::CommandLine>(kiln::parse_command_line(count, arguments))).serve();
   std::_Exit(EXIT_SUCCESS);  // Tearing LibTorch's registries down takes time and gains nothing.
 }

@@ -39,6 +39,11 @@ def start(pipeline, *flags):
     return subprocess.Popen([KILN, "run", pipeline, *flags], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
+def test_a_plugin_may_free_aligned_memory(kiln, net):
+    kiln.run(load(), stage("misbehave", how="align"), save(), **MISCHIEF)
+    assert Path("out.pt").exists()
+
+
 @pytest.mark.parametrize(("how", "status"), [("crash", 1), ("throw", 3)])
 def test_a_failure_while_saving_leaves_the_old_artifact(kiln, net, how, status):
     Path("out.pt").write_text("old")

@@ -1,6 +1,7 @@
 // A stranger's plugin, whose stages misbehave on request.
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
 #include <thread>
 
 #include <kiln/compression.hpp>
@@ -13,6 +14,8 @@ namespace {
 void misbehave(const std::string& how) {
   if (how == "crash") (void)std::raise(SIGSEGV);
   if (how == "throw") throw std::runtime_error("thrown on request");
+  // NOLINTNEXTLINE(cppcoreguidelines-no-malloc, cppcoreguidelines-owning-memory): volatile, so that the pair stays
+  if (void* volatile block = how == "align" ? std::aligned_alloc(64, 128) : nullptr) std::free(block);
   if (how == "exit") std::_Exit(0);
   if (how == "hang") std::this_thread::sleep_for(std::chrono::minutes(1));
   if (how == "wait") kiln::write_file("waiting", "");  // Until the test removes it.
@@ -24,7 +27,7 @@ class Misbehave final : public kiln::Stage {
  public:
   void declare(kiln::Declaration& stage) override {
     stage.summary("Misbehave.");
-    stage.option("how", how_, "In what way.").choices({"crash", "throw", "exit", "hang", "wait"});
+    stage.option("how", how_, "In what way.").choices({"crash", "throw", "exit", "hang", "wait", "align"});
     stage.option("in_check", in_check_, "Wait until `save` has written its file.");
   }
 

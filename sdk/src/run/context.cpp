@@ -2,8 +2,6 @@
 #include <format>
 #include <future>
 
-#include <malloc.h>
-
 #include <kiln/context.hpp>
 #include <kiln/outputs.hpp>
 
@@ -190,7 +188,6 @@ void Context::require_unchanged_sources() const {
 void Context::release_memory() const {
   if (reference_) reference_->release_memory();
   for (const auto& state : history_) state.model.release_memory();
-  ::malloc_trim(0);
 }
 
 void Context::notify(const Event& event) const {
