@@ -23,6 +23,10 @@ if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM} base_dir=${PROJECT_SOURCE_DIR} depend_mode=true
       pch_external_checksum=true
       sloppiness=pch_defines,time_macros,include_file_mtime,include_file_ctime)
+  # ccache cannot tell GCC by the name `c++`, and would tie a precompiled header to the times of its sources.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    list(APPEND CMAKE_CXX_COMPILER_LAUNCHER compiler_type=gcc)
+  endif()
 endif()
 
 # The files of a folder instantiate the same templates, so they compile, and are linted, as one unit.

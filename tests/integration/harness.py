@@ -94,6 +94,12 @@ class Kiln:
         self.last = self.run(*stages, save(), **top)
         return torch.jit.load(self.folder / "out.pt")
 
+    def export_each(self, first, branches, **top):
+        """As `export` does for each list of stages after the first stage, in one run: starting LibTorch takes most of it."""
+        targets = [target(f"t{n}", *stages, save(f"{n}.pt")) for n, stages in enumerate(branches)]
+        self.last = self.run(first, target=targets, **top)
+        return [torch.jit.load(self.folder / f"{n}.pt") for n in range(len(targets))]
+
     def refuse(self, *stages, status=1, saying=(), **top):
         """Runs stages that must fail, naming each of some things, and publish nothing."""
         result = self.attempt(*stages, **top)

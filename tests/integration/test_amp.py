@@ -49,20 +49,19 @@ class Mixed(nn.Module):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("order", itertools.permutations(["amp", "trace"]), ids=str)
-def test_o1_is_autocast(kiln, kind, order, dtype):
+def test_o1_is_autocast(kiln, kind, dtype):
     model, x = Mixed(), images(5)
     capture(model, images(2), kind)
-    artifact = kiln.export(load(), *(amp("O1", dtype) if use == "amp" else stage(use) for use in order), input=IMAGE)
     with torch.autocast("cpu", getattr(torch, dtype)), torch.no_grad():
         expected = {name: output.float() for name, output in model(x).items()}
-    assert distance(artifact(x), expected) < ROUNDING[dtype] / 30 < distance(model(x), expected)
-    assert {name: weight.dtype for name, weight in artifact.state_dict().items()} == {
-        name: weight.dtype for name, weight in model.state_dict().items()
-    }
-    assert "CONSTANTS" not in artifact.code or all(
-        c.dim() == 0 for c in artifact.code_with_constants[1].const_mapping.values()
-    )
+    for artifact in kiln.export_each(load(), itertools.permutations([amp("O1", dtype), stage("trace")]), input=IMAGE):
+        assert distance(artifact(x), expected) < ROUNDING[dtype] / 30 < distance(model(x), expected)
+        assert {name: weight.dtype for name, weight in artifact.state_dict().items()} == {
+            name: weight.dtype for name, weight in model.state_dict().items()
+        }
+        assert "CONSTANTS" not in artifact.code or all(
+            c.dim() == 0 for c in artifact.code_with_constants[1].const_mapping.values()
+        )
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -173,26 +172,23 @@ def test_a_scalar_parameter_does_not_widen_its_product(kiln):
     assert torch.equal(output, output.bfloat16().float())
 
 
-@pytest.mark.parametrize("middle", itertools.permutations(["amp-init", "trace", "quantize", "prune"]), ids="-".join)
-def test_any_order(kiln, middle):
-    kind = ["scripted", "traced", "pt2"][middle.index("trace") % 3]
+@pytest.mark.parametrize(("place", "kind"), enumerate(["scripted", "traced", "pt2", "scripted"]))
+def test_any_order(kiln, place, kind):
     model = Mixed()
     capture(model, images(2), kind)
-    options = {
-        "amp-init": {"opt_level": "O2"},
-        "quantize": {"per_channel": True},
-        "prune": {"pruning_fn": "l1_unstructured", "amount": 0.05, "layers_to_prune": ["down", "net.conv"]},
-    }
-    artifact = kiln.export(
-        load(),
-        stage("set-mode"),
-        *(stage(use, **options.get(use, {})) for use in middle),
-        stage("remove-reparam"),
-        input=IMAGE,
-    )
-    assert_agrees(artifact, model, images(5), tolerance=0.1)
-    assert str(artifact.inlined_graph).count("quantized::linear_dynamic") == 4
-    assert artifact.net.conv.weight.dtype == torch.float16 and (artifact.net.conv.weight == 0).sum() == 5
+    changes = [
+        amp("O2"),
+        stage("quantize", per_channel=True),
+        stage("prune", pruning_fn="l1_unstructured", amount=0.05, layers_to_prune=["down", "net.conv"]),
+    ]
+    branches = [
+        [stage("set-mode"), *order[:place], stage("trace"), *order[place:], stage("remove-reparam")]
+        for order in itertools.permutations(changes)
+    ]
+    for artifact in kiln.export_each(load(), branches, input=IMAGE):
+        assert_agrees(artifact, model, images(5), tolerance=0.1)
+        assert str(artifact.inlined_graph).count("quantized::linear_dynamic") == 4
+        assert artifact.net.conv.weight.dtype == torch.float16 and (artifact.net.conv.weight == 0).sum() == 5
 
 
 @pytest.mark.parametrize("stages", [[amp("O1"), amp("O2")], [amp("O1"), save("out.pt2")]])

@@ -166,7 +166,7 @@ def test_constant_folding(kiln, folds):
     assert_serves(served, model, torch.randn(3, 4))
 
 
-@pytest.mark.parametrize("name", ["mlp", "resnet18"])
+@pytest.mark.parametrize("name", ["mlp", pytest.param("resnet18", marks=pytest.mark.slow)])
 def test_old_opsets(kiln, name, kind):
     if name == "mlp":
         layers = nn.Flatten(), nn.Linear(108, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(), nn.Linear(8, 3)

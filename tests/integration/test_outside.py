@@ -17,6 +17,9 @@ from torch import nn
 # They share one installation, and so one process.
 pytestmark = pytest.mark.xdist_group("outside")
 
+# What ccache must allow to keep a precompiled header whose sources were installed a moment ago.
+NEW_FILES = "pch_defines,time_macros,include_file_mtime,include_file_ctime"
+
 
 def run(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
@@ -29,7 +32,9 @@ def with_compiler(*command, **options):
 
 
 def build(source, binary, prefix):
-    with_compiler("cmake", "-S", source, "-B", binary, "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    cached = f"ccache;base_dir={Path.cwd().parent};compiler_type=gcc;depend_mode=true;sloppiness={NEW_FILES}"
+    settings = f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_CXX_COMPILER_LAUNCHER={cached}"
+    with_compiler("cmake", "-S", source, "-B", binary, "-GNinja", *settings)
     with_compiler("cmake", "--build", binary, "--parallel", "2")
 
 

@@ -13,7 +13,7 @@ from torch.nn.utils import prune
 from zoo import ZOO
 
 ROWS = [tensor_input("x", "batch", 24)]
-QINT8, PER_CHANNEL, FLOAT16 = {}, {"per_channel": True}, {"dtype": "float16"}
+SCHEMES = QINT8, PER_CHANNEL, FLOAT16 = {}, {"per_channel": True}, {"dtype": "float16"}
 
 
 def in_python(model, options, layers=(nn.Linear, nn.LSTM, nn.GRU, nn.LSTMCell, nn.GRUCell, nn.RNNCell)):
@@ -35,17 +35,17 @@ def kernels_in(artifact):
     return str(artifact.inlined_graph).count("quantized::linear_dynamic")
 
 
-@pytest.mark.parametrize("options", [QINT8, PER_CHANNEL, FLOAT16], ids=str)
-@pytest.mark.parametrize("order", [("quantize",), ("quantize", "trace"), ("trace", "quantize")], ids=str)
-def test_linear(kiln, kind, order, options):
-    model = mlp()
+@pytest.mark.parametrize("options", SCHEMES, ids=str)
+def test_linear(kiln, kind, options):
+    model, quantize, trace = mlp(), stage("quantize", **options), stage("trace")
     capture(model, torch.randn(2, 24), kind)
-    artifact = kiln.export(load(), *(stage(use, **options if use == "quantize" else {}) for use in order), input=ROWS)
-    assert_agrees(artifact, in_python(model, options), torch.randn(5, 24), tolerance=1e-6)
-    assert kernels_in(artifact) == 3 and "prepack" not in str(artifact.inlined_graph)
-    size = Path("out.pt").stat().st_size
-    assert kiln.last.metrics("quantize")["bytes_after"] == pytest.approx(size, rel=0.2)
-    assert options == FLOAT16 or size < 0.33 * Path("model").stat().st_size
+    for artifact in kiln.export_each(load(), [[quantize], [quantize, trace], [trace, quantize]], input=ROWS):
+        assert_agrees(artifact, in_python(model, options), torch.randn(5, 24), tolerance=1e-6)
+        assert kernels_in(artifact) == 3 and "prepack" not in str(artifact.inlined_graph)
+    for artifact in kiln.last.report["artifacts"]:
+        size = Path(artifact["path"]).stat().st_size
+        assert kiln.last.metrics("quantize")["bytes_after"] == pytest.approx(size, rel=0.2)
+        assert options == FLOAT16 or size < 0.33 * Path("model").stat().st_size
 
 
 class Sequence(nn.Module):
@@ -67,16 +67,15 @@ RECURRENT = {
 }
 
 
-@pytest.mark.parametrize("options", [QINT8, PER_CHANNEL, FLOAT16], ids=str)
 @pytest.mark.parametrize("name", RECURRENT)
-def test_recurrent(kiln, kind, name, options):
+def test_recurrent(kiln, kind, name):
     model, shape = Sequence(RECURRENT[name]()), [24] if name.endswith("Cell") else [6, 24]
     capture(model, torch.randn(2, *shape), kind)
-    artifact = kiln.export(
-        load(), stage("quantize", qconfig_spec=[name], **options), input=[tensor_input("x", "batch", *shape)]
-    )
-    assert_agrees(artifact, in_python(model, options), torch.randn(5, *shape), tolerance=1e-5)
-    assert not any("weight" in key for key in artifact.state_dict())
+    branches = [[stage("quantize", qconfig_spec=[name], **options)] for options in SCHEMES]
+    artifacts = kiln.export_each(load(), branches, input=[tensor_input("x", "batch", *shape)])
+    for artifact, options in zip(artifacts, SCHEMES, strict=True):
+        assert_agrees(artifact, in_python(model, options), torch.randn(5, *shape), tolerance=1e-5)
+        assert not any("weight" in key for key in artifact.state_dict())
 
 
 def test_a_recurrent_layer_without_biases(kiln):
