@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tarfile
 from pathlib import Path
+from tempfile import gettempdir
 
 import numpy
 import pytest
@@ -32,7 +33,7 @@ def with_compiler(*command, **options):
 
 
 def build(source, binary, prefix):
-    cached = f"ccache;base_dir={Path.cwd().parent};compiler_type=gcc;depend_mode=true;sloppiness={NEW_FILES}"
+    cached = f"ccache;base_dir={gettempdir()};compiler_type=gcc;depend_mode=true;sloppiness={NEW_FILES}"
     settings = f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_CXX_COMPILER_LAUNCHER={cached}"
     with_compiler("cmake", "-S", source, "-B", binary, "-GNinja", *settings)
     with_compiler("cmake", "--build", binary, "--parallel", "2")
