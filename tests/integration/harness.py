@@ -95,7 +95,7 @@ class Kiln:
         return torch.jit.load(self.folder / "out.pt")
 
     def export_each(self, first, branches, **top):
-        """As `export` does for each list of stages after the first stage, in one run: starting LibTorch takes most of it."""
+        """Like `export` for each branch of stages, but in one run, so that LibTorch starts once."""
         targets = [target(f"t{n}", *stages, save(f"{n}.pt")) for n, stages in enumerate(branches)]
         self.last = self.run(first, target=targets, **top)
         return [torch.jit.load(self.folder / f"{n}.pt") for n in range(len(targets))]
