@@ -1,3 +1,5 @@
+from collections import defaultdict
+
 import pytest
 import torch
 
@@ -10,6 +12,25 @@ torch.set_num_threads(1)
 # TorchScript knows operators by `id`. Once one is redefined and freed, any object at its address passes for a builtin.
 OPERATORS, register = [], torch.jit._builtins._register_builtin
 torch.jit._builtins._register_builtin = lambda operator, name: OPERATORS.append(operator) or register(operator, name)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Where a test crosses its cases with the kinds of model, each case gets one kind in turn, and the rest are slow.
+
+    Every kind still meets every test. A group is left whole: its cases share one run.
+    """
+    tests = defaultdict(lambda: defaultdict(list))
+    for item in items:
+        values = item.callspec.params if hasattr(item, "callspec") else {}
+        if "kind" in values and not any(map(item.get_closest_marker, ("slow", "xdist_group"))):
+            case = tuple(id(value) for name, value in values.items() if name != "kind")
+            tests[item.function][case].append(item)
+    for cases in tests.values():
+        for turn, kinds in enumerate(cases.values()):
+            for position, item in enumerate(kinds):
+                if position % len(cases) != turn % len(kinds):
+                    item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
