@@ -42,9 +42,10 @@ def test_linear(kiln, kind, options):
     for artifact in kiln.export_each(load(), [[quantize], [quantize, trace], [trace, quantize]], input=ROWS):
         assert_agrees(artifact, in_python(model, options), torch.randn(5, 24), tolerance=1e-6)
         assert kernels_in(artifact) == 3 and "prepack" not in str(artifact.inlined_graph)
-    for artifact in kiln.last.report["artifacts"]:
+    reported = [entry["metrics"] for entry in kiln.last.report["stages"] if entry["use"] == "quantize"]
+    for artifact, metrics in zip(kiln.last.report["artifacts"], reported, strict=True):
         size = Path(artifact["path"]).stat().st_size
-        assert kiln.last.metrics("quantize")["bytes_after"] == pytest.approx(size, rel=0.2)
+        assert metrics["bytes_after"] == pytest.approx(size, rel=0.2)
         assert options == FLOAT16 or size < 0.33 * Path("model").stat().st_size
 
 
