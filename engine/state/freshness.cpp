@@ -47,6 +47,7 @@ std::variant<Record, std::string> Freshness::judge(const std::filesystem::path& 
     auto record = read_record(record_path);
     require_unchanged(record, now);
     Staging::is_idle(record_path);  // Which clears what a killed run left beside it.
+    if (wants_sha256_) add_sha256(record, record_path);
     return record;
   } catch (const std::exception& reason) {
     return reason.what();
@@ -81,6 +82,23 @@ void Freshness::require_unchanged(const Record& record, const Fingerprint& now) 
   }
   for (const auto& [path, hash] : record.outputs) {
     if (!Staging::is_idle(path)) throw Error("another run is writing " + display(path));
+  }
+}
+
+/// A run without a report leaves it out.
+void Freshness::add_sha256(Record& record, const std::filesystem::path& record_path) {
+  bool has_added = false;
+  for (auto& [target, result] : record.artifacts) {
+    if (!result.sha256.empty()) continue;
+    const auto digests = digests_of(result.path);
+    if (digests.content_hash != hash_of(result.path))
+      throw Error("the artifact " + display(result.path) + " has changed");
+    result.sha256 = digests.sha256;
+    has_added = true;
+  }
+  try {
+    if (has_added) write_record(record_path, record);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next report works it out again
   }
 }
 

@@ -15,7 +15,8 @@ namespace kiln {
 class Freshness {
  public:
   /// `programs` are kiln's own binaries, and the files and folders in which it looks for plugins.
-  explicit Freshness(std::vector<std::filesystem::path> programs) : programs_(std::move(programs)) {}
+  Freshness(std::vector<std::filesystem::path> programs, bool wants_sha256)
+      : programs_(std::move(programs)), wants_sha256_(wants_sha256) {}
 
   Fingerprint fingerprint(const Job& job);
 
@@ -25,8 +26,10 @@ class Freshness {
  private:
   const std::string& hash_of(const std::filesystem::path& path);
   void require_unchanged(const Record& record, const Fingerprint& now);
+  void add_sha256(Record& record, const std::filesystem::path& record_path);
 
   std::vector<std::filesystem::path> programs_;
+  bool wants_sha256_;
   std::map<std::filesystem::path, std::string> hashes_;  ///< The jobs of a sweep share most of their files.
 };
 

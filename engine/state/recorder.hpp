@@ -13,6 +13,7 @@ class Recorder final : public Observer {
   Recorder(Observer& next, Fingerprint fingerprint) : next_(next), record_{.fingerprint = std::move(fingerprint)} {}
 
   void notify(const Event& event) override;
+  bool wants_sha256() const override { return next_.wants_sha256(); }
 
   /// Call it while the outputs are still locked. `read` and `written` are the paths that the stages declare.
   /// Nothing if no record could tell that the job is up to date.

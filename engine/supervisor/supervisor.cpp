@@ -114,7 +114,7 @@ std::optional<std::string> Supervisor::check(const std::vector<Job>& jobs) {
 }
 
 std::vector<Supervisor::Due> Supervisor::due_among(const std::vector<Job>& jobs) {
-  Freshness freshness(programs_of(line_));
+  Freshness freshness(programs_of(line_), /*wants_sha256=*/!line_.report_paths.empty());
   std::vector<Due> due;
   for (const auto& job : jobs) {
     const bool has_mistakes = job.diagnostics.count() > 0;

@@ -39,6 +39,7 @@ class Worker final : public Observer {
   }
 
   void notify(const Event& event) override { answer(event); }
+  bool wants_sha256() const override { return !line_.report_paths.empty(); }
 
  private:
   void answer(const Answer& answer) const {
@@ -46,6 +47,7 @@ class Worker final : public Observer {
   }
 
   Reply obey(const Order& order) {
+    leftovers_.clear();
     Reply reply;
     try {
       discover_installed_plugins(line_.plugin_paths);
@@ -85,7 +87,10 @@ class Worker final : public Observer {
     if (order.threads > 0) at::set_num_threads(order.threads);
     notify(event::Message{Level::Debug, "computing with " + count_of(at::get_num_threads(), "thread")});
     Recorder recorder(*this, order.fingerprint);
-    if (run_plan(plan, recorder) || order.record_path.empty()) return;
+    const auto keep_last = [&](const std::string& target, const Context& context) {
+      if (plan.targets.empty() || target == plan.targets.back().name) leftovers_ = context.history();
+    };
+    if (run_plan(plan, recorder, keep_last) || order.record_path.empty()) return;
     try {
       if (const auto record = recorder.finish(plan.paths(Option::Access::Reads), plan.paths(Option::Access::Writes)))
         write_record(order.record_path, *record);
@@ -99,6 +104,8 @@ class Worker final : public Observer {
 
   CommandLine line_;
   Channel channel_{channel_descriptor};
+  /// The last job's models. Taking their graphs apart is slow, so that waits for a next order, which seldom comes.
+  std::vector<State> leftovers_;
 };
 
 }  // namespace

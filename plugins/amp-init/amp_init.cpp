@@ -81,13 +81,13 @@ class AmpInit final : public Stage {
 
  private:
   std::set<std::string> kept_layers(const Model& model) const {
-    Names roots;
+    std::set<std::string> roots;
     for (const auto& entry : keep_) {
-      std::ranges::copy(layers_selected(model, entry, "keep_fp32"), std::back_inserter(roots));
+      std::ranges::copy(layers_selected(model, entry, "keep_fp32"), std::inserter(roots, roots.end()));
     }
     std::set<std::string> kept;
     for (const auto& layer : model.layers()) {
-      if (is_within_any(layer.name, roots)) kept.insert(layer.name);
+      if (is_within_one_of(layer.name, roots)) kept.insert(layer.name);
     }
     return kept;
   }

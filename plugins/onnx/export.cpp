@@ -116,13 +116,13 @@ Export::Export(const Context& context, ExportOptions how)
   Evaluator evaluator(
       {model, example, table, options.folds_constants, [&](const std::string& text) { warnings.insert(text); }},
       *builder);
-  const auto graph = graph::of(model, {});
-  output_structure = evaluator.run(*graph, arguments);
+  source = graph::of(model, {});
+  output_structure = evaluator.run(*source, arguments);
   if (!evaluator.problems().empty()) throw unexportable(evaluator.problems(), options.opset);
   for (const auto& warning : warnings) context.warn(warning);
   landmarks = evaluator.landmarks();
 
-  outputs = output_ports(output_structure, graph->outputs().front()->type(), inputs);
+  outputs = output_ports(output_structure, source->outputs().front()->type(), inputs);
   rename(outputs, options.output_names, "output_names");
   check_names(inputs, outputs, options.dynamic_axes);
   auto axes = options.dynamic_axes.value_or(DynamicAxes());

@@ -109,7 +109,8 @@ class ReopenedOnnx final : public Artifact {
       if (!first.empty() || landmark.empty()) return;
       const auto actual = tensor_of(values[positions.at(landmark.mapped()->value)].front());
       const auto distance = measure(Leaves{{"its value", actual}}, Leaves{{"its value", expected}});
-      if (!distance.within(tolerance)) first = landmark.mapped()->description + ": " + distance.describe(tolerance);
+      if (!distance.within(tolerance))
+        first = graph::describe(landmark.mapped()->node) + ": " + distance.describe(tolerance);
     });
     return first;
   }

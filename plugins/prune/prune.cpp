@@ -75,9 +75,9 @@ class Prune final : public Stage {
 
   void run(Context& context) override {
     auto model = context.model();
-    for (const auto& captured : captured_reparametrizations(model)) {
-      if (captured.kind == Reparametrization::Kind::Mask) absorb(model, captured);
-    }
+    auto masks = captured_reparametrizations(model);
+    std::erase_if(masks, [](const auto& captured) { return captured.kind != Reparametrization::Kind::Mask; });
+    absorb(model, masks);
     const auto names = choose_weights(model, context);
     context.progress("pruning");
     for (const auto& pruned : scope_ == "global" ? pruned_together(model, names, context.seed())
@@ -100,13 +100,14 @@ class Prune final : public Stage {
 
   /// The weights of the layers that a glob names or, if those have none, of the layers within them.
   Names weights_of(const Model& model, const std::string& glob) const {
-    const auto layers = layers_matching(model, glob, "layers_to_prune");
+    const auto matching = layers_matching(model, glob, "layers_to_prune");
+    const std::set layers(matching.begin(), matching.end());
     Names own;
     Names within;
     for (const auto& weight : model.weights()) {
       if (!has_key(weight)) continue;
-      if (std::ranges::count(layers, parent_name(weight.name)) > 0) own.push_back(weight.name);
-      if (is_within_any(weight.name, layers)) within.push_back(weight.name);
+      if (layers.contains(parent_name(weight.name))) own.push_back(weight.name);
+      if (is_within_one_of(weight.name, layers)) within.push_back(weight.name);
     }
     if (within.empty() && layers_)
       throw Error(std::format("no layer of `{}` has a parameter {}", glob, list_names(keys_)),

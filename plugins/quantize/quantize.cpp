@@ -32,20 +32,20 @@ class Selection {
       const auto type = without_package(entry);
       types_.insert(type);
       if (model.find_weight(entry)) {
-        layers_.push_back(entry);
+        layers_.insert(entry);
       } else if (!has_kernel(type)) {
-        std::ranges::copy(layers_selected(model, entry, option), std::back_inserter(layers_));
+        std::ranges::copy(layers_selected(model, entry, option), std::inserter(layers_, layers_.end()));
       }
     }
   }
 
   bool names_type(const std::string& type) const { return types_.contains(type); }
 
-  bool contains(const Usage& usage) const { return names_type(usage.kind) || is_within_any(usage.weight, layers_); }
+  bool contains(const Usage& usage) const { return names_type(usage.kind) || is_within_one_of(usage.weight, layers_); }
 
  private:
   std::set<std::string> types_;
-  Names layers_;
+  std::set<std::string> layers_;
 };
 
 class Quantize final : public Stage {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <format>
+#include <set>
 
 #include <kiln/compression.hpp>
 #include <kiln/kiln.hpp>
@@ -23,7 +24,7 @@ class RemoveReparam final : public Stage {
 
   void run(Context& context) override {
     auto model = context.model();
-    const auto captured = captured_reparametrizations(model);
+    auto captured = captured_reparametrizations(model);
     Names candidates;
     for (const auto& weight : model.weights()) {
       if (weight.mask.defined()) candidates.push_back(weight.name);
@@ -31,9 +32,9 @@ class RemoveReparam final : public Stage {
     for (const auto& each : captured) candidates.push_back(each.name);
 
     const auto names = choose(model, candidates);
-    for (const auto& each : captured) {
-      if (std::ranges::count(names, each.name) > 0) absorb(model, each);
-    }
+    const std::set chosen(names.begin(), names.end());
+    std::erase_if(captured, [&](const auto& each) { return !chosen.contains(each.name); });
+    absorb(model, captured);
     for (const auto& name : names) model.edit(name, &Weight::fold_mask);
 
     if (names.empty()) {
@@ -50,19 +51,20 @@ class RemoveReparam final : public Stage {
   Names choose(const Model& model, Names candidates) const {
     const auto narrow = [&](const std::optional<Names>& globs, const char* option, const auto& matcher_for) {
       if (!globs) return;
-      Names chosen;
+      std::multiset<std::string> chosen;
       for (const auto& glob : *globs) {
         const auto before = chosen.size();
-        std::ranges::copy_if(candidates, std::back_inserter(chosen), matcher_for(glob));
+        std::ranges::copy_if(candidates, std::inserter(chosen, chosen.end()), matcher_for(glob));
         if (chosen.size() == before)
           throw Error(std::format("`{}` has `{}`, which has nothing to remove", option, glob),
                       "the weights that do are " + list_names(candidates));
       }
-      std::erase_if(candidates, [&](const auto& name) { return std::ranges::count(chosen, name) == 0; });
+      std::erase_if(candidates, [&](const auto& name) { return !chosen.contains(name); });
     };
     narrow(layers_, "layers_to_prune", [&](const std::string& glob) {
-      return [layers = layers_matching(model, glob, "layers_to_prune")](const std::string& name) {
-        return is_within_any(name, layers);
+      const auto matching = layers_matching(model, glob, "layers_to_prune");
+      return [layers = std::set(matching.begin(), matching.end())](const std::string& name) {
+        return is_within_one_of(name, layers);
       };
     });
     narrow(keys_, "keys_to_prune", [](const std::string& glob) {

@@ -1,9 +1,8 @@
 // The formats that LibTorch runs.
-#include <torch/csrc/jit/serialization/export.h>
-
 #include <kiln/graph.hpp>
 #include <kiln/kiln.hpp>
-#include <kiln/staging.hpp>
+
+#include "export_module.hpp"
 
 namespace kiln::save {
 namespace {
@@ -63,15 +62,7 @@ class TorchScript final : public Format {
       if (!call_on_each_layer(module, "_pack")) context.warn("`pack` did nothing: no layer has a `_pack` method");
     }
     if (options.freeze) module = frozen(module, context);
-
-    OutputFile file(path);
-    const auto sink = [&](const void* data, std::size_t size) {
-      file.write({static_cast<const char*>(data), size});
-      return size;
-    };
-    const auto extra_files = with_signature(context, options);
-    jit::ExportModule(module, sink, {extra_files.begin(), extra_files.end()});
-    file.close();
+    export_module(module, with_signature(context, options), path);
   }
 
   std::unique_ptr<Artifact> reopen(Context& context, const SaveOptions& options, const fs::path& path) const override {

@@ -120,8 +120,12 @@ class Save final : public Stage {
   }
 
  private:
-  /// Writing takes one core, so another hashes the file as it grows.
   std::future<Digests> write(Context& context, const Staging& staging) const {
+    if (!context.wants_sha256()) {
+      format_->write(context, options_, staging.main_file());
+      return std::async(std::launch::async, [&staging] { return Digests{content_hash(staging.main_file())}; });
+    }
+    // Writing takes one core, so another hashes the file as it grows.
     const std::stop_source is_written;
     auto digests = std::async(std::launch::async, follow_digests, staging.main_file(), is_written.get_token());
     const auto tell_follower = c10::make_scope_exit([&] { is_written.request_stop(); });

@@ -22,7 +22,7 @@ namespace kiln::onnx {
 struct Landmark {
   Place place;
   std::string value;
-  std::string description;
+  const graph::Node* node;
 };
 
 /// A node that could not be exported.

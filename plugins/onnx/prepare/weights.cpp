@@ -34,7 +34,7 @@ const Weights::Stored& Weights::stored(const Weight& weight) {
     return each.quantized ? std::optional(std::pair(each.quantized->scheme.kind, each.quantized->scheme.channel_axis))
                           : std::nullopt;
   };
-  const auto& name = std::ranges::find_if(model_.weights(), [&](const Weight& other) {
+  const auto& name = std::find_if(&model_.weight(weight.tie), &model_.weight(weight.name), [&](const Weight& other) {
                        return other.tie == weight.tie && form(other) == form(weight);
                      })->name;
   if (const auto found = stored_.find(name); found != stored_.end()) return found->second;

@@ -124,6 +124,8 @@ class Context {
   /// Adds a figure to the stage's entry in the report.
   void metric(std::string name, Literal value) const { notify(event::Metric{std::move(name), std::move(value)}); }
   void notify(const Event& event) const;
+  /// Whether anyone reads the `sha256` of a published artifact.
+  bool wants_sha256() const;
 
  private:
   struct Job;

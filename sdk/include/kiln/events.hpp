@@ -72,7 +72,7 @@ struct ArtifactPublished {
   std::string path;
   std::string format;
   std::uint64_t bytes = 0;
-  std::string sha256;
+  std::string sha256;    ///< Empty unless the observer wants it.
   std::string verified;  ///< "outputs", "structure", "weights" or "no"
   std::string verified_on;
   std::vector<std::pair<std::string, double>> measures;  ///< Such as "error" and "drift".
@@ -97,6 +97,8 @@ class Observer {
  public:
   virtual ~Observer() = default;
   virtual void notify(const Event& event) = 0;
+  /// On a CPU without SHA instructions, that digest of an artifact takes longer than writing it.
+  virtual bool wants_sha256() const { return true; }
 };
 
 }  // namespace kiln

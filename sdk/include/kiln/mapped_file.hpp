@@ -64,7 +64,9 @@ struct Digests {
   std::string sha256;
 };
 
-/// Both of those for a file that another thread is about to write. It reads behind the writer until told to stop.
+/// Both of those, from one reading.
+Digests digests_of(const std::filesystem::path& path);
+/// The same for a file that another thread is about to write. It reads behind the writer until told to stop.
 Digests follow_digests(const std::filesystem::path& path, const std::stop_token& is_written);
 
 }  // namespace kiln

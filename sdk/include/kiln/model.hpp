@@ -143,6 +143,7 @@ class Model {
   std::shared_ptr<const Architecture> architecture_;
   std::vector<Weight> weights_;
   std::map<std::string, std::size_t> weight_index_;
+  std::vector<std::size_t> next_in_tie_;  ///< For each weight, the index of the next that is tied to it, or the end.
   std::vector<Rewrite> rewrites_;
   std::optional<Mode> mode_;
   c10::Device device_ = c10::kCPU;

@@ -9,7 +9,7 @@
 // NOLINTBEGIN(cppcoreguidelines-macro-usage,bugprone-macro-parentheses)
 
 /// Raised whenever a plugin built against earlier headers would misbehave. Its source keeps working.
-#define KILN_SDK_ABI "2"
+#define KILN_SDK_ABI "3"
 
 #ifdef _LIBCPP_VERSION
 #define KILN_CXX_ABI "libc++"

@@ -31,5 +31,7 @@ std::vector<Reparametrization> captured_reparametrizations(const Model& model);
 
 /// Replaces a captured one by a plain weight, which keeps a mask as a record.
 void absorb(Model& model, const Reparametrization& captured);
+/// The same for several, in one pass over the graph.
+void absorb(Model& model, const std::vector<Reparametrization>& captured);
 
 }  // namespace kiln

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -45,6 +46,8 @@ std::string parent_name(std::string_view name);
 std::string leaf_name(std::string_view name);
 bool is_within(std::string_view name, std::string_view ancestor);
 bool is_within_any(std::string_view name, const Names& ancestors);
+/// The same, in a time that does not grow with their number.
+bool is_within_one_of(std::string_view name, const std::set<std::string>& ancestors);
 /// `name` as seen from an ancestor that it is within.
 std::string relative_name(std::string_view name, std::string_view ancestor);
 

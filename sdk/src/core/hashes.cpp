@@ -69,6 +69,13 @@ std::string content_hash(const std::filesystem::path& path) { return hash_of<Con
 
 std::string sha256(const std::filesystem::path& path) { return hash_of<Sha256>(path); }
 
+Digests digests_of(const std::filesystem::path& path) {
+  ContentHash quick;
+  Sha256 sha;
+  add_rest(Descriptor(path), path, quick, sha);
+  return {quick.finish(), sha.finish()};
+}
+
 Digests follow_digests(const std::filesystem::path& path, const std::stop_token& is_written) {
   constexpr std::chrono::milliseconds pause(1);
   ContentHash followed;
@@ -78,8 +85,7 @@ Digests follow_digests(const std::filesystem::path& path, const std::stop_token&
   for (; !is_written.stop_requested(); std::this_thread::sleep_for(pause)) add_rest(file, path, followed, sha);
   add_rest(file, path, followed, sha);
   // The quick hash tells whether the writer went back and changed anything.
-  const auto actual = content_hash(path);
-  return {actual, actual == followed.finish() ? sha.finish() : sha256(path)};
+  return followed.finish() == content_hash(path) ? Digests{followed.finish(), sha.finish()} : digests_of(path);
 }
 
 }  // namespace kiln

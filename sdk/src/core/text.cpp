@@ -142,6 +142,12 @@ bool is_within_any(std::string_view name, const Names& ancestors) {
   return std::ranges::any_of(ancestors, [&](const auto& ancestor) { return is_within(name, ancestor); });
 }
 
+bool is_within_one_of(std::string_view name, const std::set<std::string>& ancestors) {
+  std::string part(name);
+  while (!part.empty() && !ancestors.contains(part)) part = parent_name(part);
+  return ancestors.contains(part);
+}
+
 std::string relative_name(std::string_view name, std::string_view ancestor) {
   return std::string(ancestor.empty() ? name : name.substr(std::min(name.size(), ancestor.size() + 1)));
 }

@@ -1,5 +1,6 @@
 #include "graph/passes.hpp"
 
+#include <algorithm>
 #include <format>
 #include <map>
 
@@ -21,6 +22,21 @@ const Value* base_of(const Value* value) {
     value = value->node()->input(0);
   }
   return value;
+}
+
+/// LibTorch's pass starts with an alias analysis, which is slow and grows faster than the graph. Most have no need.
+void drop_dead_code(Graph& graph) {
+  bool has_unused_result = false;
+  const auto all = nodes(graph);
+  for (Node* node : all | std::views::reverse) {
+    if (std::ranges::all_of(node->outputs(), &Value::hasUses)) continue;
+    if (node->kind() == prim::Constant || node->kind() == prim::GetAttr) {
+      node->destroy();
+    } else {
+      has_unused_result = true;
+    }
+  }
+  if (has_unused_result) jit::EliminateDeadCode(graph.shared_from_this());
 }
 
 }  // namespace
@@ -58,7 +74,7 @@ void simplify(Graph& graph) {
   auto shared = graph.shared_from_this();
   // Folding tensors too would run factories, and so bake their device in.
   jit::ConstantPropagationImmutableTypes(shared);
-  jit::EliminateDeadCode(shared);
+  drop_dead_code(graph);
 }
 
 bool fold_attributes(Graph& graph, const jit::Module& root, std::optional<Mode> mode) {
@@ -88,7 +104,7 @@ bool fold_attributes(Graph& graph, const jit::Module& root, std::optional<Mode> 
 
 void reroot(Graph& graph, const std::string& layer) {
   if (layer.empty()) return;
-  jit::EliminateDeadCode(graph.shared_from_this());
+  drop_dead_code(graph);
   std::vector<Value*> selves;
   for (Node* node : nodes(graph)) {
     const auto owner = layer_of(node);
@@ -102,7 +118,7 @@ void reroot(Graph& graph, const std::string& layer) {
   }
   Value* self = graph.insertInput(0)->setType(selves.empty() ? graph.inputs()[1]->type() : selves.front()->type());
   for (Value* value : selves) value->replaceAllUsesWith(self);
-  jit::EliminateDeadCode(graph.shared_from_this());
+  drop_dead_code(graph);
   graph.eraseInput(1);
   self->setDebugName("self");
 }

@@ -5,8 +5,6 @@
 
 #include <torch/version.h>
 
-#include <kiln/tensors.hpp>
-
 namespace kiln {
 
 Architecture::Architecture(torch::jit::Module tree, Capture capture, std::optional<Mode> captured_mode,
@@ -15,8 +13,14 @@ Architecture::Architecture(torch::jit::Module tree, Capture capture, std::option
   for (const auto& [name, layer] : tree_.named_modules()) {
     const bool is_recorded = record_ && record_->layer_types.contains(name);
     const auto type = is_recorded ? record_->layer_types.at(name) : layer.type()->name().value().name();
+    layer_index_.emplace(name, layers_.size());
     layers_.push_back({name, type == unknown_layer_type ? "" : type});
   }
+}
+
+const Layer* Architecture::find_layer(const std::string& name) const {
+  const auto found = layer_index_.find(name);
+  return found == layer_index_.end() ? nullptr : &layers_[found->second];
 }
 
 Names Architecture::methods(const std::string& layer) const {
@@ -70,6 +74,15 @@ std::vector<Weight> Architecture::weights() const {
     }
   }
   return found;
+}
+
+const std::string* Architecture::weight_name(const at::Tensor& tensor) const {
+  if (!weight_names_) {
+    weight_names_.emplace();
+    for (const auto& weight : weights()) weight_names_->emplace(identity_of(weight.value), weight.name);
+  }
+  const auto found = weight_names_->find(identity_of(tensor));
+  return found == weight_names_->end() ? nullptr : &found->second;
 }
 
 Error unknown_operator(const std::string& name) {

@@ -8,6 +8,7 @@
 
 #include <kiln/error.hpp>
 #include <kiln/model.hpp>
+#include <kiln/tensors.hpp>
 
 #include "graph/passes.hpp"
 #include "model/capture_record.hpp"
@@ -24,6 +25,7 @@ class Architecture {
   /// The layers, with the weights that the model file came with.
   const torch::jit::Module& tree() const { return tree_; }
   const std::vector<Layer>& layers() const { return layers_; }
+  const Layer* find_layer(const std::string& name) const;
   Capture capture() const { return capture_; }
   /// The mode in which it was traced, where the file says.
   std::optional<Mode> captured_mode() const { return captured_mode_; }
@@ -48,6 +50,8 @@ class Architecture {
 
   /// The tree's parameters and buffers.
   virtual std::vector<Weight> weights() const;
+  /// The first name of the weight that a tensor of the tree is, or null.
+  const std::string* weight_name(const at::Tensor& tensor) const;
 
  private:
   torch::jit::Module tree_;
@@ -55,6 +59,8 @@ class Architecture {
   std::optional<Mode> captured_mode_;
   std::optional<CaptureRecord> record_;
   std::vector<Layer> layers_;
+  std::map<std::string, std::size_t> layer_index_;
+  mutable std::optional<std::map<TensorIdentity, std::string>> weight_names_;
   mutable std::map<std::pair<std::string, std::string>, graph::Method> tidy_methods_;
 };
 

@@ -20,11 +20,7 @@ namespace prim = c10::prim;
 /// The tensors that go into a module. Tied weights get one tensor, so that they are saved once.
 class Bindings {
  public:
-  explicit Bindings(const Model& model) {
-    for (const auto& original : model.architecture().weights()) {
-      originals_.emplace(identity_of(original.value), model.find_weight(original.name));
-    }
-  }
+  explicit Bindings(const Model& model) : model_(model) {}
 
   at::Tensor tensor_for(const Weight& weight) {
     auto& tensor = tensors_[identity_of(weight.value)];
@@ -35,22 +31,23 @@ class Bindings {
   /// An attribute of the architecture, with the model's weights wherever it held the file's.
   c10::IValue rebound(const c10::IValue& value) {
     return map_tensors(value, [&](const at::Tensor& tensor) {
-      const auto found = originals_.find(identity_of(tensor));
-      return found != originals_.end() && found->second ? tensor_for(*found->second) : tensor;
+      const auto* name = model_.architecture().weight_name(tensor);
+      const Weight* weight = name ? model_.find_weight(*name) : nullptr;
+      return weight ? tensor_for(*weight) : tensor;
     });
   }
 
   bool holds_weights(const c10::IValue& value) const {
     bool found = false;
     map_tensors(value, [&](const at::Tensor& tensor) {
-      found = found || originals_.contains(identity_of(tensor));
+      found = found || model_.architecture().weight_name(tensor) != nullptr;
       return tensor;
     });
     return found;
   }
 
  private:
-  std::map<TensorIdentity, const Weight*> originals_;
+  const Model& model_;
   std::map<TensorIdentity, at::Tensor> tensors_;
 };
 
@@ -69,9 +66,9 @@ struct Attribute {
 /// Builds new classes for the layers: their attributes, and only the methods given.
 class Rebuilder {
  public:
-  Rebuilder(const Model& model, std::vector<PlacedMethod> methods)
+  Rebuilder(const Model& model, std::vector<PlacedMethod> methods, Packing packing)
       : model_(model), bindings_(model), methods_(std::move(methods)) {
-    RecordLowering records(model);
+    RecordLowering records(model, packing);
     for (const auto& placed : methods_) {
       if (has_records(model)) records.lower(*placed.method.graph);
       note_uses(*placed.method.graph);
@@ -119,12 +116,14 @@ class Rebuilder {
     }
 
     auto attributes = std::move(added_[name]);
+    std::set<std::string> added_names;
+    for (const auto& attribute : attributes) added_names.insert(attribute.name);
     const auto type = original.type();
     for (std::size_t slot = 0; slot < type->numAttributes(); ++slot) {
       const auto& key = type->getAttributeName(slot);
       const auto& value = original._ivalue()->getSlot(slot);
       if (value.isTensor() && (type->is_parameter(slot) || type->is_buffer(slot))) continue;
-      if (std::ranges::count(attributes, key, &Attribute::name) > 0) continue;
+      if (added_names.contains(key)) continue;
       if (value.isModule()) {
         const auto child = build_layer(child_name(name, key), value.toModule());
         attributes.push_back({key, child, child.type()});
@@ -211,15 +210,18 @@ class Rebuilder {
 
 }  // namespace
 
-jit::Module assemble(const Model& model, std::vector<PlacedMethod> methods, std::optional<c10::Device> spared) {
+jit::Module assemble(const Model& model, std::vector<PlacedMethod> methods, Purpose purpose) {
   // In a script, the CPU is named on purpose.
-  if (model.capture() == Capture::Scripted && model.device().is_cpu()) spared = c10::kCPU;
+  const bool keeps_device =
+      purpose == Purpose::Running || (model.capture() == Capture::Scripted && model.device().is_cpu());
+  const auto spared = keeps_device ? std::optional(model.device()) : std::nullopt;
+  const auto packing = purpose == Purpose::Running ? Packing::AtOnce : Packing::OnFirstUse;
   bool is_untouched = model.architecture().is_native() && model.rewrites().empty() && !has_records(model);
   for (const auto& placed : methods) {
     if (graph::free_devices(*placed.method.graph, spared)) is_untouched = false;
   }
   auto module = is_untouched ? Bindings(model).rebound(model.architecture().tree()._ivalue()).toModule()
-                             : Rebuilder(model, std::move(methods)).build();
+                             : Rebuilder(model, std::move(methods), packing).build();
   for (const auto& layer : module.modules()) {
     if (model.chosen_mode() && layer.hasattr("training"))
       layer._ivalue()->setAttr("training", model.mode() == Mode::Train);
@@ -245,7 +247,7 @@ jit::Module graph::to_module(const Model& model, const EntryPoint& entry) {
       }
     }
   }
-  return assemble(model, std::move(methods), std::nullopt);
+  return assemble(model, std::move(methods), Purpose::Saving);
 }
 
 }  // namespace kiln

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -14,9 +14,12 @@ struct PlacedMethod {
   graph::Method method;
 };
 
-/// The model as a module that has at least these methods. `spared` is a device that may stay baked in.
+/// A module for saving bakes no device in, and puts off the work that only a run needs.
+enum class Purpose : std::uint8_t { Running, Saving };
+
+/// The model as a module that has at least these methods.
 ///
 /// An untouched TorchScript architecture keeps its own classes and every method. Any other gets new classes.
-torch::jit::Module assemble(const Model& model, std::vector<PlacedMethod> methods, std::optional<c10::Device> spared);
+torch::jit::Module assemble(const Model& model, std::vector<PlacedMethod> methods, Purpose purpose);
 
 }  // namespace kiln

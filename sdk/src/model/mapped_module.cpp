@@ -10,6 +10,8 @@
 #include <torch/csrc/jit/serialization/import_source.h>
 #include <torch/csrc/jit/serialization/storage_context.h>
 
+#include <kiln/parallel.hpp>
+
 #include "files/stored_tensor.hpp"
 #include "files/zip.hpp"
 #include "model/source_map.hpp"
@@ -53,6 +55,32 @@ std::shared_ptr<jit::DeserializationStorageContext> storages_in(const Entries& e
   return storages;
 }
 
+/// Restores a pickle's objects. Quantized layers pack their weights as they load, so those wait to go on all cores.
+class ObjectLoader {
+ public:
+  using Object = c10::intrusive_ptr<c10::ivalue::Object>;
+
+  Object operator()(const c10::StrongTypePtr& type, c10::IValue state) {
+    const auto& declared = type.type_->expectRef<c10::ClassType>();
+    if (declared.name().value().prefix() == "__torch__.torch.classes.quantized")
+      return waiting_.emplace_back(c10::ivalue::Object::create(type, declared.numAttributes()), std::move(state)).first;
+    if (declared.findMethod("__setstate__")) finish();  // It may use them.
+    return jit::ObjLoaderFunc(type, std::move(state));
+  }
+
+  void finish() {
+    const auto batch = std::exchange(waiting_, {});
+    for_each_in_parallel(batch.size(), [&](std::size_t i) {
+      const auto& [object, state] = batch[i];
+      const auto loaded = jit::ObjLoaderFunc({object->compilation_unit(), object->type()}, state);
+      for (std::size_t slot = 0; slot < loaded->slots().size(); ++slot) object->setSlot(slot, loaded->getSlot(slot));
+    });
+  }
+
+ private:
+  std::vector<std::pair<Object, c10::IValue>> waiting_;
+};
+
 }  // namespace
 
 jit::Module map_module(const Bytes& file) {
@@ -70,8 +98,11 @@ jit::Module map_module(const Bytes& file) {
     return c10::StrongTypePtr(unit, importer.loadType(name));
   };
   const auto unpickle = [&](const std::string& name) {
-    return jit::readArchiveAndTensors(name, "", "", type_named, jit::ObjLoaderFunc, c10::kCPU, reader,
-                                      jit::Unpickler::defaultTypeParser, storages_in(entries, name + "/"));
+    ObjectLoader objects;
+    auto root = jit::readArchiveAndTensors(name, "", "", type_named, std::ref(objects), c10::kCPU, reader,
+                                           jit::Unpickler::defaultTypeParser, storages_in(entries, name + "/"));
+    objects.finish();
+    return root;
   };
   constants = unpickle("constants").toTuple()->elements().vec();
   return unpickle("data").toModule();

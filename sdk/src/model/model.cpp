@@ -40,7 +40,7 @@ struct Model::Memo {
     }
     const auto method = rewritten_method(model, located.layer, located.method);
     const auto written = graph::written_attributes(*method.graph);
-    const auto assembled = assemble(model, {{located.layer, located.method, method}}, model.device());
+    const auto assembled = assemble(model, {{located.layer, located.method, method}}, Purpose::Running);
     Runnable result{
         map_tensors(assembled._ivalue(), [&](const at::Tensor& t) { return t.to(model.device()); }).toModule()};
     // Batch norm updates its statistics without saying so in its schema.
@@ -92,7 +92,7 @@ Names Model::methods() const {
 const std::vector<Layer>& Model::layers() const { return architecture_->layers(); }
 
 const Layer& Model::layer(const std::string& name) const {
-  if (const auto found = std::ranges::find(layers(), name, &Layer::name); found != layers().end()) return *found;
+  if (const auto* found = architecture_->find_layer(name)) return *found;
   Names names;
   for (const auto& known : layers() | std::views::drop(1)) names.push_back(known.name);
   throw Error(std::format("the model has no layer `{}`", name), suggest(name, names));
@@ -122,15 +122,12 @@ void Model::set(const std::string& name, const at::Tensor& value) {
 }
 
 void Model::edit(const std::string& name, const std::function<void(Weight&)>& change) {
-  const auto tie = weight(name).tie;
+  const auto first = weight_index_.at(weight(name).tie);
   // Tied weights share the tensors that the change makes. Quantized forms are each one's own.
-  const Weight* first = nullptr;
-  for (auto& each : weights_) {
-    if (each.tie != tie) continue;
-    change(each);
-    if (!first) first = &each;
-    each.value = first->value;
-    each.mask = first->mask;
+  for (auto i = first; i < weights_.size(); i = next_in_tie_[i]) {
+    change(weights_[i]);
+    weights_[i].value = weights_[first].value;
+    weights_[i].mask = weights_[first].mask;
   }
   forget();
 }
@@ -138,12 +135,14 @@ void Model::edit(const std::string& name, const std::function<void(Weight&)>& ch
 void Model::replace_weights(std::vector<Weight> weights) {
   weights_ = std::move(weights);
   weight_index_.clear();
-  std::map<std::string, std::string> first_names;
-  for (auto& each : weights_) {
-    each.tie = first_names.emplace(each.tie.empty() ? each.name : each.tie, each.name).first->second;
-    if (!weight_index_.emplace(each.name, weight_index_.size()).second) {
-      throw Error(std::format("two weights are named `{}`", each.name));
-    }
+  next_in_tie_.assign(weights_.size(), weights_.size());
+  std::map<std::string, std::size_t> last_in_tie;
+  for (std::size_t i = 0; i < weights_.size(); ++i) {
+    Weight& each = weights_[i];
+    if (!weight_index_.emplace(each.name, i).second) throw Error(std::format("two weights are named `{}`", each.name));
+    const auto [last, is_first] = last_in_tie.try_emplace(each.tie.empty() ? each.name : each.tie, i);
+    each.tie = is_first ? each.name : weights_[last->second].tie;
+    if (!is_first) next_in_tie_[std::exchange(last->second, i)] = i;
   }
   forget();
 }

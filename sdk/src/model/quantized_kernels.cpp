@@ -9,6 +9,8 @@
 #include <kiln/autocast.hpp>
 #include <kiln/parallel.hpp>
 
+#include "model/plain_linear.hpp"
+
 namespace kiln {
 namespace {
 
@@ -40,18 +42,18 @@ class Lowering {
     return name + "_" + join(split(bias, '.'), "_");
   }
 
-  c10::IValue pack_matrix(std::size_t index) const {
+  PlainLinear plain_matrix(std::size_t index) const {
     const auto& matrix = quantized(index);
-    const auto axis = call_.matrices[index].output_axis;
-    const auto values = matrix.values.transpose(0, axis).contiguous();
-    if (matrix.scheme.kind == Scheme::Float16)
-      return call_operator("quantized::linear_prepack_fp16", {values.to(at::kFloat), bias(index)});
+    const auto values = matrix.values.transpose(0, call_.matrices[index].output_axis).contiguous();
+    if (matrix.scheme.kind == Scheme::Float16) return {values.to(at::kFloat), bias(index), matrix.scheme};
     const auto tensor = matrix.scheme.kind == Scheme::Int8
                             ? at::_make_per_tensor_quantized_tensor(values, matrix.scales.item<double>(), 0)
                             : at::_make_per_channel_quantized_tensor(values, matrix.scales.flatten().to(at::kDouble),
                                                                      matrix.zero_points.flatten().to(at::kLong), 0);
-    return call_operator("quantized::linear_prepack", {tensor, bias(index)});
+    return {tensor, bias(index), matrix.scheme};
   }
+
+  c10::IValue pack_matrix(std::size_t index) const { return plain_matrix(index).packed(); }
 
   const QuantizationScheme& scheme() const { return quantized().scheme; }
 
@@ -211,7 +213,8 @@ std::optional<KernelCall> quantized_call(graph::Node* node, const Model& model) 
 }
 
 /// Packing takes one core for each matrix, so this packs ahead of the lowering, on all of them.
-void pack_linear_layers(graph::Graph& graph, const Model& model, std::map<std::string, c10::IValue>& packed) {
+void pack_linear_layers(graph::Graph& graph, const Model& model, Packing packing,
+                        std::map<std::string, c10::IValue>& packed) {
   std::map<std::string, std::vector<Lowering>> by_engine;
   for (graph::Node* node : graph::nodes(graph)) {
     const auto call = quantized_call(node, model);
@@ -221,8 +224,10 @@ void pack_linear_layers(graph::Graph& graph, const Model& model, std::map<std::s
   }
   for (const auto& layers : by_engine | std::views::values) {
     use_engine_of(layers.front().scheme());
-    for_each_in_parallel(layers.size(),
-                         [&](std::size_t i) { packed.at(layers[i].packed_name(0)) = layers[i].pack_matrix(0); });
+    for_each_in_parallel(layers.size(), [&](std::size_t i) {
+      const auto plain = layers[i].plain_matrix(0);
+      packed.at(layers[i].packed_name(0)) = packing == Packing::AtOnce ? plain.packed() : plain.packed_on_first_use();
+    });
   }
 }
 
@@ -259,8 +264,9 @@ NamedTensors packed_weights(const torch::jit::Module& module) {
   return found;
 }
 
-void lower_dynamic_kernels(graph::Graph& graph, const Model& model, std::map<std::string, c10::IValue>& packed) {
-  pack_linear_layers(graph, model, packed);
+void lower_dynamic_kernels(graph::Graph& graph, const Model& model, Packing packing,
+                           std::map<std::string, c10::IValue>& packed) {
+  pack_linear_layers(graph, model, packing, packed);
   for (graph::Node* node : graph::nodes(graph)) {
     if (const auto call = quantized_call(node, model)) Lowering(*call, model, packed).run();
   }

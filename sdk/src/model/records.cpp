@@ -3,14 +3,13 @@
 #include <kiln/kernels.hpp>
 
 #include "graph/passes.hpp"
-#include "model/quantized_kernels.hpp"
 #include "model/static_kernels.hpp"
 
 namespace kiln {
 
 void RecordLowering::lower(graph::Graph& graph) {
   lower_static_int8(graph, model_, packed_);
-  lower_dynamic_kernels(graph, model_, packed_);
+  lower_dynamic_kernels(graph, model_, packing_, packed_);
   graph::simplify(graph);
   for (graph::Node* node : graph::nodes(graph)) {
     const auto name = graph::attribute_read_by(node);

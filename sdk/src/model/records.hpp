@@ -5,22 +5,25 @@
 
 #include <kiln/graph.hpp>
 
+#include "model/quantized_kernels.hpp"
+
 namespace kiln {
 
 /// Turns the masks and quantized values of a model's weights into TorchScript operators.
 class RecordLowering {
  public:
-  explicit RecordLowering(const Model& model) : model_(model) {}
+  RecordLowering(const Model& model, Packing packing) : model_(model), packing_(packing) {}
 
   void lower(graph::Graph& graph);
 
-  /// The attributes that the lowered graphs read in place of quantized weights. Packing happens here, not per call.
+  /// The attributes that the lowered graphs read in place of quantized weights. No call packs them anew.
   const std::map<std::string, c10::IValue>& packed() const { return packed_; }
 
  private:
   void lower_read(graph::Value* read, const Weight& weight);
 
   const Model& model_;
+  Packing packing_;
   std::map<std::string, c10::IValue> packed_;
 };
 

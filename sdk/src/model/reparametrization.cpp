@@ -35,35 +35,59 @@ at::Tensor spectral_normed(const at::Tensor& weight, const at::Tensor& u, const 
   return weight / at::dot(u, at::mv(matrix, v));
 }
 
-/// Makes a graph read the weight where it computed it: at the first node that joins the main part with all the others.
-void read_instead(graph::Graph& graph, const Reparametrization& captured) {
+/// The reparametrization that each part belongs to.
+using Owners = std::map<std::string, Reparametrization>;
+
+const Reparametrization* with_main_part(graph::Value* input, const Owners& owners) {
+  // Spectral norm flattens its weight first, which for a matrix returns the weight itself.
+  graph::Value* source = graph::aten_name(input->node()) == "flatten" ? input->node()->input(0) : input;
+  const auto found = owners.find(graph::attribute_name(graph::before_casts(source)).value_or(""));
+  return found != owners.end() && found->first == found->second.parts.front() ? &found->second : nullptr;
+}
+
+/// Makes a graph read each weight where it computed it: at the first node that joins its main part with all the others.
+void read_instead(graph::Graph& graph, const Owners& owners) {
   std::map<const graph::Value*, std::set<std::string>> parts_behind;
   for (graph::Node* node : graph::nodes(graph)) {
     std::set<std::string> parts;
-    bool takes_main_part = false;
-    for (graph::Value* input : node->inputs()) {
-      if (const auto name = graph::attribute_name(input); name && std::ranges::count(captured.parts, *name) > 0)
-        parts.insert(*name);
+    for (const graph::Value* input : node->inputs()) {
+      if (const auto name = graph::attribute_name(input); name && owners.contains(*name)) parts.insert(*name);
       parts.merge(std::set(parts_behind[input]));
-      // Spectral norm flattens its weight first, which for a matrix returns the weight itself.
-      graph::Value* source = graph::aten_name(input->node()) == "flatten" ? input->node()->input(0) : input;
-      takes_main_part = takes_main_part || graph::attribute_name(graph::before_casts(source)) == captured.parts.front();
     }
-    if (takes_main_part && parts.size() == captured.parts.size() && !node->outputs().empty()) {
+    const auto is_completed = [&](graph::Value* input) {
+      const auto* form = with_main_part(input, owners);
+      return form && std::ranges::all_of(form->parts, [&](const auto& part) { return parts.contains(part); });
+    };
+    const auto* const main = std::ranges::find_if(node->inputs(), is_completed);
+    if (main != node->inputs().end() && !node->outputs().empty()) {
       const graph::Beside beside(node);
-      node->output(0)->replaceAllUsesWith(graph::insert_attribute(graph, captured.name));
+      node->output(0)->replaceAllUsesWith(graph::insert_attribute(graph, with_main_part(*main, owners)->name));
       continue;
     }
     for (const graph::Value* output : node->outputs()) parts_behind[output] = parts;
   }
   graph::simplify(graph);
   for (graph::Node* node : graph::nodes(graph)) {
-    const auto name = graph::attribute_read_by(node);
-    if (!name || std::ranges::count(captured.parts, *name) == 0) continue;
-    throw Error(
-        std::format("`{}` cannot be made a plain weight: the model also uses `{}` by itself", captured.name, *name),
-        "capture the model in eval mode, or remove the reparametrization before capturing it");
+    const auto owner = owners.find(graph::attribute_read_by(node).value_or(""));
+    if (owner == owners.end()) continue;
+    throw Error(std::format("`{}` cannot be made a plain weight: the model also uses `{}` by itself",
+                            owner->second.name, owner->first),
+                "capture the model in eval mode, or remove the reparametrization before capturing it");
   }
+}
+
+Weight made_plain(const Model& model, const Reparametrization& captured) {
+  std::vector<at::Tensor> parts;
+  parts.reserve(captured.parts.size());
+  for (const auto& name : captured.parts) parts.push_back(model.weight(name).effective());
+
+  Weight plain = model.weight(captured.parts.front());
+  plain.name = plain.tie = captured.name;
+  plain.mask = captured.kind == Kind::Mask ? parts[1] != 0 : at::Tensor();
+  const bool is_binary_mask = plain.mask.defined() && plain.mask.to(parts[1].scalar_type()).equal(parts[1]);
+  plain.value = laid_out_like(
+      is_binary_mask ? parts[0] : captured.compute(parts, model.layer(parent_name(captured.name)).type), plain.value);
+  return plain;
 }
 
 }  // namespace
@@ -104,21 +128,25 @@ std::vector<Reparametrization> captured_reparametrizations(const Model& model) {
   return found;
 }
 
-void absorb(Model& model, const Reparametrization& captured) {
-  std::vector<at::Tensor> parts;
-  parts.reserve(captured.parts.size());
-  for (const auto& name : captured.parts) parts.push_back(model.weight(name).effective());
+void absorb(Model& model, const Reparametrization& captured) { absorb(model, std::vector{captured}); }
 
-  auto weights = model.weights();
-  Weight& plain = *std::ranges::find(weights, captured.parts.front(), &Weight::name);
-  plain.name = plain.tie = captured.name;
-  plain.mask = captured.kind == Kind::Mask ? parts[1] != 0 : at::Tensor();
-  const bool is_binary_mask = plain.mask.defined() && plain.mask.to(parts[1].scalar_type()).equal(parts[1]);
-  plain.value = laid_out_like(
-      is_binary_mask ? parts[0] : captured.compute(parts, model.layer(parent_name(captured.name)).type), plain.value);
-  std::erase_if(weights, [&](const Weight& weight) { return std::ranges::count(captured.parts, weight.name) > 0; });
+void absorb(Model& model, const std::vector<Reparametrization>& captured) {
+  if (captured.empty()) return;
+  const auto owners = std::make_shared<Owners>();
+  for (const auto& form : captured) {
+    for (const auto& part : form.parts) owners->emplace(model.weight(part).name, form);
+  }
+  std::vector<Weight> weights;
+  for (const auto& weight : model.weights()) {
+    const auto owner = owners->find(weight.name);
+    if (owner == owners->end()) {
+      weights.push_back(weight);
+    } else if (weight.name == owner->second.parts.front()) {
+      weights.push_back(made_plain(model, owner->second));
+    }
+  }
   model.replace_weights(std::move(weights));
-  model.rewrite([captured](graph::Graph& graph) { read_instead(graph, captured); });
+  model.rewrite([owners](graph::Graph& graph) { read_instead(graph, *owners); });
 }
 
 }  // namespace kiln

@@ -73,6 +73,22 @@ std::vector<Assumption> assumptions(graph::Graph& graph, const std::map<std::str
   return found;
 }
 
+/// The size that the dimension of each assumption has in a run, or -1.
+std::vector<std::int64_t> sizes_seen(const Model& traced, const Example& example,
+                                     const std::map<std::string, std::int64_t>& captured) {
+  std::vector<std::int64_t> seen;
+  graph::observe(traced, example, [&](graph::Graph& graph, const graph::PlaceProbe& place) {
+    const auto all = assumptions(graph, captured);
+    seen.assign(all.size(), -1);
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      place(all[i].node, all[i].tensor, [&size = seen[i], at = all[i].dimension](const at::Tensor& tensor) {
+        if (at < tensor.dim()) size = tensor.size(at);
+      });
+    }
+  });
+  return seen;
+}
+
 }  // namespace
 
 std::optional<BakedSize> find_baked_size(const Model& traced, const std::vector<Example>& examples,
@@ -83,34 +99,23 @@ std::optional<BakedSize> find_baked_size(const Model& traced, const std::vector<
   if (suspects.empty()) return std::nullopt;
 
   // An assumption is a baked size if the dimension follows an axis that had just that size in the capture.
-  std::vector<std::map<std::string, std::size_t>> matches(suspects.size());
-  for (const auto& example : examples) {
-    std::vector<std::int64_t> seen(suspects.size(), -1);
-    graph::observe(traced, example, [&](graph::Graph& graph, const graph::PlaceProbe& place) {
-      std::size_t index = 0;
-      for (const auto& assumption : assumptions(graph, captured)) {
-        place(assumption.node, assumption.tensor,
-              [&size = seen[index++], at = assumption.dimension](const at::Tensor& tensor) {
-                if (at < tensor.dim()) size = tensor.size(at);
-              });
-      }
-    });
-    for (std::size_t i = 0; i < suspects.size(); ++i) {
-      for (const auto& [axis, size] : example.axes) {
-        if (!captured.contains(axis)) continue;
-        const auto lost = captured.at(axis) - suspects[i].size;
-        if (seen[i] == size - lost && (lost == 0 || (lost > 0 && suspects[i].may_be_shorter))) ++matches[i][axis];
-      }
-    }
-  }
+  std::vector<std::pair<std::size_t, std::string>> candidates;
   for (std::size_t i = 0; i < suspects.size(); ++i) {
-    for (const auto& [axis, count] : matches[i]) {
-      if (count < examples.size()) continue;
-      return BakedSize{axis, std::format("{} takes it to be {}, as it was when traced",
-                                         graph::describe(suspects[i].node), suspects[i].size)};
-    }
+    for (const auto& axis : captured | std::views::keys) candidates.emplace_back(i, axis);
   }
-  return std::nullopt;
+  for (const auto& example : examples) {
+    const auto seen = sizes_seen(traced, example, captured);
+    std::erase_if(candidates, [&](const auto& candidate) {
+      const auto& [i, axis] = candidate;
+      const auto lost = captured.at(axis) - suspects[i].size;
+      const bool may_lose = lost == 0 || (lost > 0 && suspects[i].may_be_shorter);
+      return !may_lose || !example.axes.contains(axis) || seen.at(i) != example.axes.at(axis) - lost;
+    });
+    if (candidates.empty()) return std::nullopt;
+  }
+  const auto& [i, axis] = candidates.front();
+  return BakedSize{axis, std::format("{} takes it to be {}, as it was when traced", graph::describe(suspects[i].node),
+                                     suspects[i].size)};
 }
 
 }  // namespace kiln

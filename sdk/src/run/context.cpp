@@ -194,4 +194,6 @@ void Context::notify(const Event& event) const {
   if (!is_silent_) job_->observer.notify(event);
 }
 
+bool Context::wants_sha256() const { return job_->observer.wants_sha256(); }
+
 }  // namespace kiln
