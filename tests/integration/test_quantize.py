@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import Function, assert_agrees, capture, distance, load, save, stage, tensor_input
+from harness import Function, assert_agrees, capture, distance, load, save, stage, target, tensor_input
 from torch import nn
 from torch.ao import quantization
 from torch.nn import functional
@@ -47,6 +47,20 @@ def test_linear(kiln, kind, options):
         size = Path(artifact["path"]).stat().st_size
         assert metrics["bytes_after"] == pytest.approx(size, rel=0.2)
         assert options == FLOAT16 or size < 0.33 * Path("model").stat().st_size
+
+
+def test_freezing_folds_a_quantized_layer_that_reads_only_constants(kiln):
+    layers = {"linear": nn.Linear(24, 8), "position": nn.Linear(16, 8), "table": nn.Buffer(torch.randn(1, 16))}
+    model, x = Function(lambda m, x: m.linear(x) + m.position(m.table), **layers), torch.randn(5, 24)
+    capture(model, x, "traced")
+    targets = [
+        target(f"t{n}", stage("quantize", **each), save(f"{n}.pt", freeze=True)) for n, each in enumerate(SCHEMES)
+    ]
+    kiln.run(load(), target=targets, input=ROWS)
+    for n, options in enumerate(SCHEMES):
+        artifact = torch.jit.load(f"{n}.pt")
+        assert kernels_in(artifact) == 1
+        assert_agrees(artifact, in_python(model, options), x, tolerance=1e-6)
 
 
 class Sequence(nn.Module):

@@ -1,5 +1,6 @@
 """What makes a job run again, and that a rerun gives the same bytes."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -43,6 +44,14 @@ def test_nothing_changed(kiln, net):
     assert [second.report[key] for key in ("sources", "artifacts")] == [first["sources"], first["artifacts"]]
     assert (os.stat("out/model.pt").st_ino, os.listdir("out")) == (published.st_ino, ["model.pt"])
     assert rerun(kiln, "--force") == "`--force` says so"
+
+
+def test_a_report_gives_the_digest_that_a_run_without_one_left_out(kiln, net):
+    assert kiln.call("run", kiln.write(*STAGES, input=IMAGE)).status == 0
+    for _ in range(2):
+        assert rerun(kiln) is None
+        (artifact,) = json.loads(Path("report.json").read_text())["artifacts"]
+        assert artifact["sha256"] == hashlib.sha256(Path("out/model.pt").read_bytes()).hexdigest()
 
 
 def test_the_answer_needs_no_libtorch(kiln, net):

@@ -1,3 +1,5 @@
+#include <array>
+
 #include <gtest/gtest.h>
 
 #include <kiln/graph.hpp>
@@ -40,6 +42,16 @@ TEST(Model, ChangesTiedWeightsTogetherAndCopiesNotAtAll) {
   EXPECT_TRUE(output_of(changed, at::ones({2})).equal(at::tensor({12.0F, 6.0F})));
   EXPECT_TRUE(original.weight("second").value.equal(at::ones({2})));
   EXPECT_THROW(changed.set("first", at::ones({3})), Error);
+}
+
+TEST(Model, KeepsInterleavedTiesApart) {
+  torch::jit::Module module("__torch__.Interleaved");
+  const std::array tensors{at::zeros({1}), at::zeros({1})};
+  for (std::size_t i = 0; i < 6; ++i) module.register_parameter("w" + std::to_string(i), tensors.at(i % 2), false);
+  module.define("def forward(self):\n    return torch.cat([self.w0, self.w1, self.w2, self.w3, self.w4, self.w5])\n");
+  auto model = graph::from_module(module);
+  model.set("w3", at::ones({1}));
+  EXPECT_TRUE(model.call({}, {}).toTensor().equal(at::arange(6, at::kFloat) % 2));
 }
 
 class Unobserved final : public Observer {

@@ -24,6 +24,18 @@ TEST(DottedNames, AreComparedByWholeParts) {
   for (const std::string name : {"a", "a.b", "a.b.c"}) EXPECT_EQ(child_name(parent_name(name), leaf_name(name)), name);
 }
 
+TEST(DottedNames, AreFoundInASetAsInAList) {
+  const Names names{"", "a", "ab", "a.b", "a.bc", "a.b.c", "b.a"};
+  for (unsigned members = 0; members < 1U << names.size(); ++members) {
+    Names list;
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      if ((members >> i & 1U) != 0) list.push_back(names[i]);
+    }
+    for (const auto& name : names)
+      EXPECT_EQ(is_within_one_of(name, {list.begin(), list.end()}), is_within_any(name, list)) << name;
+  }
+}
+
 TEST(Literals, KeepAFloatApartFromAnInteger) {
   const Literal list{Literal::List{{std::int64_t{1}}, {1.0}, {std::string("a\"b")}, {true}}};
   EXPECT_EQ(to_string(list), R"([1, 1.0, "a\"b", true])");
