@@ -19,10 +19,13 @@ target_link_libraries(kiln_engine PUBLIC kiln::sdk PRIVATE kiln_document Boost::
 target_compile_definitions(kiln_engine PRIVATE BOOST_DLL_USE_STD_FS)
 kiln_install(kiln_engine lib)
 
+# With jemalloc, large graphs take less time and tensors leave fewer holes than with glibc's allocator.
+add_library(kiln_allocator OBJECT allocator/jemalloc.cpp)
+target_link_libraries(kiln_allocator PUBLIC ${JEMALLOC_LIBRARY})
+
 add_executable(kiln-worker)
 kiln_add_folders(kiln-worker worker)
-# With jemalloc, large graphs take less time and tensors leave fewer holes than with glibc's allocator.
-target_link_libraries(kiln-worker PRIVATE ${JEMALLOC_LIBRARY} kiln_protocol kiln_engine kiln_tools)
+target_link_libraries(kiln-worker PRIVATE kiln_allocator kiln_protocol kiln_engine kiln_tools)
 set_target_properties(kiln-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${KILN_PRIVATE_DIRECTORY})
 kiln_install(kiln-worker lib/kiln)
 

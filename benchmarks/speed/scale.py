@@ -2,7 +2,7 @@
 
 import argparse
 
-from jobs import kiln, prepared, script
+from jobs import STAGES, kiln, prepared, script
 from timing import Cost, medians
 
 TENFOLD = {
@@ -22,9 +22,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
     runs = parser.parse_args().runs
+    each_job = [(job,) for job in STAGES]
     print("| ten times the | job | small | large | time | memory |\n" + "| --- " * 6 + "|")
     for what, models in TENFOLD.items():
-        smaller, larger = (costs_of(model, runs, ("trace",), ("onnx",), peers=("swap",)) for model in models)
+        smaller, larger = (costs_of(model, runs, *each_job, peers=("swap",)) for model in models)
         for job, small in smaller.items():
             large = larger[job]
             growth = f"{large.seconds / small.seconds:.1f} | {large.mebibytes / small.mebibytes:.1f}"
