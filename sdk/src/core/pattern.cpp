@@ -15,4 +15,25 @@ std::optional<Names> match_line(const std::string& pattern, const std::string& l
   return Names(groups.begin() + 1, groups.end());
 }
 
+std::string without_folders(std::string_view file) {
+  constexpr std::string_view library = ".../torch/";
+  if (file.starts_with(library) || file.starts_with("code/__torch__") || file.starts_with('<'))
+    return std::string(file);
+  constexpr std::string_view installed = "-packages/torch/";
+  if (const auto start = file.rfind(installed); start != std::string_view::npos)
+    return std::string(library).append(file.substr(start + installed.size()));
+  return std::string(file.substr(file.find_last_of("/\\") + 1));
+}
+
+std::string with_bare_frames(std::string_view stack) {
+  auto lines = split(stack, '\n');
+  for (auto& line : lines) {
+    if (line.find_first_of("/\\") == std::string::npos) continue;
+    const bool is_traceback = line.starts_with(' ') || line.starts_with("File \"");
+    if (const auto frame = match_line(is_traceback ? python_frame : traced_frame, line))
+      line.replace(line.find(frame->front()), frame->front().size(), without_folders(frame->front()));
+  }
+  return join(lines, "\n");
+}
+
 }  // namespace kiln

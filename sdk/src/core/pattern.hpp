@@ -20,4 +20,10 @@ inline bool is_library_code(std::string_view file) {
   return file.find("/torch/") != std::string_view::npos || file.starts_with("code/__torch__") || file.starts_with('<');
 }
 
+/// A source file's name without the folders of the machine that it was on. PyTorch's own files stay recognisable.
+std::string without_folders(std::string_view file);
+
+/// The same for each frame of a Python traceback, or of the stack that the tracer records.
+std::string with_bare_frames(std::string_view stack);
+
 }  // namespace kiln

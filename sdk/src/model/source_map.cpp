@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "core/pattern.hpp"
 #include "files/pickle.hpp"
 
 namespace kiln {
@@ -49,7 +50,8 @@ class SourceMap final : public jit::SourceRangeUnpickler {
         text += table->item(line).text;
     }
     const auto& file = table ? table->item(stored.item(1).as_int()) : stored.item(1);
-    return std::make_shared<jit::Source>(text, std::string(file.text), stored.item(2).as_int());
+    // Whatever is read here is written into artifacts, so the capturing machine's folders go no further.
+    return std::make_shared<jit::Source>(with_bare_frames(text), without_folders(file.text), stored.item(2).as_int());
   }
 
   Bytes pickled_;

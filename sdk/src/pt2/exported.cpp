@@ -221,7 +221,9 @@ std::vector<RecordedInput> Exported::recorded_inputs(const std::string& layer, c
   }
   const bool has_samples = layer.empty() && !program_.sample_inputs.view.empty();
   const auto samples = has_samples ? tensors_in(read_data(program_.sample_inputs)) : NamedTensors();
-  for (std::size_t i = 0; samples.size() == tensors.size() && i < samples.size(); ++i) {
+  // A file that `save` wrote has only zeros there, which would verify little.
+  const bool is_blank = program_.archive.contains(blank_samples_mark);
+  for (std::size_t i = 0; !is_blank && samples.size() == tensors.size() && i < samples.size(); ++i) {
     auto& input = inputs[tensors[i]];
     if (samples[i].second.sizes() == at::IntArrayRef(input.sizes)) input.sample = samples[i].second;
   }

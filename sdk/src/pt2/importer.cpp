@@ -22,7 +22,7 @@ TypeKind kind_of(const c10::TypePtr& type) { return type ? unwrap_optional(type)
 /// The innermost line of the user's code in a node's Python stack.
 jit::SourceRange source_range(const json& node) {
   jit::SourceRange range;
-  const auto lines = split(node.at("metadata").value("stack_trace", ""), '\n');
+  const auto lines = split(with_bare_frames(node.at("metadata").value("stack_trace", "")), '\n');
   for (std::size_t i = 0; i + 1 < lines.size(); ++i) {
     const auto frame = match_line(python_frame, lines[i]);
     if (!frame || (range.source() && is_library_code(frame->front()))) continue;

@@ -14,6 +14,9 @@ namespace kiln::pt2 {
 
 using json = StrictJson;
 
+/// An empty entry in a .pt2 whose sample inputs kiln has replaced by zeros.
+inline constexpr const char* blank_samples_mark = ".data/kiln-blank-samples";
+
 /// A parameter, buffer or constant.
 struct LiftedTensor {
   std::string value;  ///< The input of the graph that stands for it, if one does.

@@ -5,6 +5,7 @@
 #include <kiln/format.hpp>
 #include <kiln/tensors.hpp>
 
+#include "core/pattern.hpp"
 #include "files/dtypes.hpp"
 #include "files/zip_writer.hpp"
 #include "pt2/exported.hpp"
@@ -46,6 +47,30 @@ void mark_outputs_as_unwrapped(json& value) {
   if (value.is_object() && value.contains("outputs") && value.value("target", json()).is_string())
     value.emplace("is_hop_single_tensor_return", true);
   if (value.is_structured()) std::ranges::for_each(value, mark_outputs_as_unwrapped);
+}
+
+void strip_source_folders(json& value) {
+  if (value.is_object() && value.contains("stack_trace") && value["stack_trace"].is_string())
+    value["stack_trace"] = with_bare_frames(value["stack_trace"].get<std::string>());
+  if (value.is_structured()) std::ranges::for_each(value, strip_source_folders);
+}
+
+/// The sample inputs with zeros for their values. PyTorch checks a program's guards only if it has samples.
+std::string blanked(const Bytes& samples) {
+  if (samples.view.empty()) return {};
+  ZipArchive archive(samples);
+  archive.enter_folder_of("data.pkl");
+  std::string bytes;
+  caffe2::serialize::PyTorchStreamWriter zip([&](const void* data, std::size_t size) {
+    bytes.append(static_cast<const char*>(data), size);
+    return size;
+  });
+  const auto pickled = archive.read("data.pkl");
+  zip.writeRecord("data.pkl", pickled.view.data(), pickled.view.size());
+  for (const auto& [key, storage] : archive.read_folder("data/"))
+    zip.writeRecord("data/" + key, std::string(storage.view.size(), '\0').data(), storage.view.size());
+  zip.writeEndOfFile();
+  return bytes;
 }
 
 json symbolic(at::IntArrayRef numbers) {
@@ -116,8 +141,10 @@ void write_pt2(const std::filesystem::path& path, const Model& model, const Meta
   json description = program.model;
   const bool was_elsewhere = move_to_cpu(description);
   mark_outputs_as_unwrapped(description);
+  strip_source_folders(description);
   zip.add("models/model.json", description.dump());
-  zip.add("data/sample_inputs/model.pt", was_elsewhere ? "" : program.sample_inputs.view);
+  zip.add("data/sample_inputs/model.pt", was_elsewhere ? "" : blanked(program.sample_inputs));
+  zip.add(pt2::blank_samples_mark, "");
 
   auto extra = metadata;
   for (const auto& [name, content] : extra_files(program.archive)) extra.emplace(name, content.view);
