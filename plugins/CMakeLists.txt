@@ -7,5 +7,6 @@ foreach(name IN ITEMS load-checkpoint set-mode amp-init trace quantize prune rem
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
   kiln_add_built_in(${name} ${sources})
 endforeach()
+target_link_libraries(kiln_plugin_load-checkpoint PRIVATE nlohmann_json::nlohmann_json)
 
 add_subdirectory(onnx)

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <format>
 
+#include <kiln/provenance.hpp>
+
 namespace kiln {
 namespace {
 
@@ -183,19 +185,46 @@ std::vector<fs::path> OptionReader::existing_paths(const Setting* list) {
   return paths;
 }
 
+fs::path OptionReader::resolve(const Setting& setting) const {
+  secrets_.allow(setting);
+  return setting.path_from(folder_);
+}
+
+void OptionReader::add_source(const fs::path& path, Span span) {
+  if (checks_files_ && !claim_on(path)) claims_.push_back({path, file_identity(path), Option::Access::Reads, span});
+}
+
+std::vector<fs::path> OptionReader::sources() const {
+  std::vector<fs::path> paths;
+  for (const auto& each : claims_) {
+    if (each.access == Option::Access::Reads) paths.push_back(each.path);
+  }
+  return paths;
+}
+
+const OptionReader::Claim* OptionReader::claim_on(const fs::path& path) const {
+  const auto found = std::ranges::find(claims_, file_identity(path), &Claim::identity);
+  return found == claims_.end() ? nullptr : &*found;
+}
+
 void OptionReader::claim(const Setting& setting, Option::Access access) {
   if (!checks_files_ || access == Option::Access::None) return;
   const auto path = resolve(setting);
   std::error_code error;
-  const auto real = fs::weakly_canonical(path, error);
-  const auto earlier = std::ranges::find(claims_, error ? path : real, &Claim::path);
+  const Claim* earlier = claim_on(path);
   if (access == Option::Access::Reads) {
-    const bool will_exist = earlier != claims_.end() && earlier->access == Option::Access::Writes;
+    const bool will_exist = earlier && earlier->access == Option::Access::Writes;
     if (!will_exist && !fs::exists(path, error)) {
       diagnostics_.add(setting.span, std::format("{} does not exist", display(path)),
                        missing_file_hint(path, to_text(setting.scalar), setting.is_from_command_line));
     }
-  } else if (earlier != claims_.end()) {
+    add_source(path, setting.span);
+    for (const auto& file : files_behind(path)) add_source(file, setting.span);
+    return;
+  }
+  if (earlier && earlier->span.line == 0) {
+    diagnostics_.add(setting.span, std::format("{} is the pipeline itself", display(path)), "choose another path");
+  } else if (earlier) {
     const auto* verb = earlier->access == Option::Access::Reads ? "read" : "written";
     diagnostics_.add(setting.span, std::format("{} is also {} on line {}", display(path), verb, earlier->span.line),
                      "choose another path");
@@ -206,7 +235,7 @@ void OptionReader::claim(const Setting& setting, Option::Access access) {
   } else if (to_text(setting.scalar).starts_with("~/")) {
     diagnostics_.add(setting.span, "~ would be the name of a new folder here", "write ${env.HOME} for ~");
   }
-  claims_.push_back({error ? path : real, access, setting.span});
+  claims_.push_back({path, file_identity(path), access, setting.span});
 }
 
 }  // namespace kiln

@@ -8,6 +8,7 @@
 #include <kiln/declaration.hpp>
 
 #include "document/document.hpp"
+#include "document/secrets.hpp"
 
 namespace kiln {
 
@@ -18,8 +19,8 @@ std::string describe_range(const Option& option);
 /// Checks settings against declared options. The engine declares its own keys as stages do theirs.
 class OptionReader {
  public:
-  OptionReader(std::filesystem::path folder, Diagnostics& diagnostics)
-      : folder_(std::move(folder)), diagnostics_(diagnostics) {}
+  OptionReader(std::filesystem::path folder, Diagnostics& diagnostics, Secrets& secrets)
+      : folder_(std::move(folder)), diagnostics_(diagnostics), secrets_(secrets) {}
 
   Diagnostics& diagnostics() const { return diagnostics_; }
 
@@ -34,7 +35,11 @@ class OptionReader {
   /// The files or folders in a list, each of which must exist.
   std::vector<std::filesystem::path> existing_paths(const Setting* list);
 
-  std::filesystem::path resolve(const Setting& setting) const { return setting.path_from(folder_); }
+  std::filesystem::path resolve(const Setting& setting) const;
+
+  /// Notes a file that is read on account of the setting at `span`, unless an earlier stage writes it.
+  void add_source(const std::filesystem::path& path, Span span);
+  std::vector<std::filesystem::path> sources() const;
 
   /// While false, as for a disabled stage, paths need not exist and claim nothing.
   void set_checks_files(bool checks) { checks_files_ = checks; }
@@ -42,16 +47,19 @@ class OptionReader {
  private:
   struct Claim {
     std::filesystem::path path;
+    std::string identity;
     Option::Access access;
     Span span;
   };
 
   std::optional<Literal> checked(const Setting& setting, const Option& option);
   bool is_allowed(const Setting& setting, const Option& option) const;
+  const Claim* claim_on(const std::filesystem::path& path) const;
   void claim(const Setting& setting, Option::Access access);
 
   std::filesystem::path folder_;
   Diagnostics& diagnostics_;
+  Secrets& secrets_;
   std::vector<Claim> claims_;
   bool checks_files_ = true;
 };

@@ -4,6 +4,7 @@
 #include <format>
 
 #include <kiln/error.hpp>
+#include <kiln/staged_elsewhere.hpp>
 
 #include "config/inputs.hpp"
 #include "config/stages.hpp"
@@ -66,23 +67,20 @@ void read_targets(const Setting& document, const Names& wanted, OptionReader& re
   }
 }
 
-}  // namespace
-
-std::vector<std::filesystem::path> Plan::paths(Option::Access access) const {
-  std::vector<std::filesystem::path> all;
-  const auto add = [&](const std::vector<Step>& steps) {
-    for (const auto& step : steps) std::ranges::copy(step.paths(access), std::back_inserter(all));
-  };
-  add(shared);
-  for (const auto& target : targets) add(target.steps);
-  return all;
+std::vector<const Step*> steps_of(const Plan& plan) {
+  std::vector<const Step*> steps;
+  for (const auto& step : plan.shared) steps.push_back(&step);
+  for (const auto& target : plan.targets) {
+    for (const auto& step : target.steps) steps.push_back(&step);
+  }
+  return steps;
 }
 
-Plan make_plan(Job job) {
+void read_plan(Job& job, Plan& plan) {
   const Setting& document = job.document;
   Diagnostics& diagnostics = job.diagnostics;
-  Plan plan{.name = job.name()};
-  OptionReader reader(job.pipeline.parent_path(), diagnostics);
+  OptionReader reader(job.pipeline.parent_path(), diagnostics, plan.secrets);
+  reader.add_source(job.pipeline, {});
   read_header(document, reader, plan);
   plan.inputs = read_inputs(document, reader);
 
@@ -93,7 +91,35 @@ Plan make_plan(Job job) {
     diagnostics.add({1, 1, 1}, "the pipeline has no stage", "add a [[stage]]; `kiln stages` lists them");
   }
   diagnostics.throw_if_any();
+  plan.sources = reader.sources();
   place_steps(plan);
+}
+
+}  // namespace
+
+std::vector<std::filesystem::path> Plan::paths(Option::Access access) const {
+  std::vector<std::filesystem::path> all;
+  for (const Step* step : steps_of(*this)) std::ranges::copy(step->paths(access), std::back_inserter(all));
+  return all;
+}
+
+std::vector<std::filesystem::path> Plan::staged_paths() const {
+  std::vector<std::filesystem::path> all;
+  for (const Step* step : steps_of(*this)) {
+    const auto* elsewhere = dynamic_cast<const StagedElsewhere*>(step->stage.get());
+    for (const auto& path : step->paths(Option::Access::Writes))
+      all.push_back(elsewhere ? elsewhere->staged_as(path) : path);
+  }
+  return all;
+}
+
+Plan make_plan(Job job) {
+  Plan plan{.name = job.name(), .secrets = Secrets(job.document)};
+  try {
+    read_plan(job, plan);
+  } catch (const Error& error) {
+    throw Error(plan.secrets.hidden_in(std::string(error.what())), {}, error.status());
+  }
   return plan;
 }
 

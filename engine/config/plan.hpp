@@ -9,6 +9,7 @@
 #include <kiln/context.hpp>
 
 #include "document/jobs.hpp"
+#include "document/secrets.hpp"
 
 namespace kiln {
 
@@ -42,8 +43,13 @@ struct Plan {
   std::vector<std::filesystem::path> op_libraries;
   std::vector<Step> shared;
   std::vector<Target> targets;
+  /// Every file that an enabled stage reads, in any target, and the pipeline's own.
+  std::vector<std::filesystem::path> sources;
+  Secrets secrets;
 
   std::vector<std::filesystem::path> paths(Option::Access access) const;
+  /// The destinations that its stages give `Staging`.
+  std::vector<std::filesystem::path> staged_paths() const;
 };
 
 /// Throws one Error, of status Invalid, that shows every mistake.

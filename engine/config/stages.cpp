@@ -70,18 +70,18 @@ class StageChecker::StageReview final : public Review {
   bool has(std::string_view what) const override { return checker_.provided_.contains(what); }
   const Inputs& inputs() const override { return checker_.inputs_; }
   std::filesystem::path as_path(std::string_view option) const override {
-    return is_set(option) ? checker_.reader_.resolve(*table_.find(option)) : std::filesystem::path();
+    return is_set(option) ? source_at(*table_.find(option)) : std::filesystem::path();
   }
   std::vector<std::filesystem::path> as_paths(std::string_view option) const override {
     std::vector<std::filesystem::path> paths;
     if (!is_set(option)) return paths;
     const Setting& setting = *table_.find(option);
     if (setting.as<std::string>()) return {as_path(option)};
-    for (const auto& item : setting.members) paths.push_back(checker_.reader_.resolve(item));
+    for (const auto& item : setting.members) paths.push_back(source_at(item));
     return paths;
   }
   bool has_file(const std::filesystem::path& path) override {
-    if (!std::filesystem::exists(path)) step_.absent_files.push_back(path);
+    std::filesystem::exists(path) ? checker_.reader_.add_source(path, step_.span) : step_.absent_files.push_back(path);
     return Review::has_file(path);
   }
   void provides(const std::string& what) override { checker_.provided_.insert(what); }
@@ -106,6 +106,13 @@ class StageChecker::StageReview final : public Review {
   }
 
  private:
+  std::filesystem::path source_at(const Setting& setting) const {
+    auto path = checker_.reader_.resolve(setting);
+    if (std::error_code ignored; std::filesystem::exists(path, ignored))
+      checker_.reader_.add_source(path, setting.span);
+    return path;
+  }
+
   StageChecker& checker_;
   const Setting& table_;
   Step& step_;

@@ -24,6 +24,7 @@ struct Setting {
   Span key_span;
   Span span;
   bool is_from_command_line = false;  ///< Its text begins with a `--set` value.
+  std::string concealed;              ///< Its text with each `${env.NAME}` left in. Empty if it has none.
 
   const Setting* find(std::string_view name) const;
   Literal literal() const;

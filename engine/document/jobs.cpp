@@ -8,6 +8,7 @@
 #include <kiln/limits.hpp>
 #include <kiln/mapped_file.hpp>
 
+#include "document/secrets.hpp"
 #include "document/variables.hpp"
 
 namespace kiln {
@@ -44,12 +45,13 @@ Job job_at(std::size_t index, Job job, const std::vector<Axis>& axes, const Name
     index /= axis.values.size();
     spellings.insert(value.key + "=" + to_string(value.literal()));
     job.matrix.emplace(job.matrix.begin(), value.key,
-                       axis.holds_paths ? Literal{display(value.path_from(folder))} : value.literal());
+                       axis.holds_paths ? Literal{display(value.path_from(folder))} : concealed_literal(value));
   }
   job.identity = join({spellings.begin(), spellings.end()}, "\n");
   Variables variables(job.document, assignments, folder, job.diagnostics);
   variables.set_matrix(values);
   variables.substitute_document(job.document);
+  job.newest = variables.newest();
   return job;
 }
 
@@ -57,7 +59,7 @@ Job job_at(std::size_t index, Job job, const std::vector<Axis>& axes, const Name
 
 std::string Job::name() const {
   const Setting* given = document.find("name");
-  return given && given->as<std::string>() ? *given->as<std::string>() : pipeline.stem().string();
+  return given && given->as<std::string>() ? to_text(concealed_literal(*given)) : pipeline.stem().string();
 }
 
 std::string Job::label() const {

@@ -23,6 +23,7 @@ struct Job {
   Literal::Table matrix;    ///< With paths as the report gives them.
   /// The same on every machine and in every working directory, and whatever other jobs there are.
   std::string identity;
+  Names newest;  ///< The paths that its variables picked by time.
 
   std::string name() const;
   /// "amount = 0.5", or nothing outside a sweep.

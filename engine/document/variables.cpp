@@ -127,7 +127,7 @@ Setting Variables::lookup(const std::string& name, Span span) {
 Setting Variables::resolve(const std::string& name, Span span) {
   if (name.starts_with("env.")) {
     const char* value = std::getenv(name.substr(4).c_str());
-    if (value) return {.scalar = {std::string(value)}};
+    if (value) return {.scalar = {std::string(value)}, .concealed = "${" + name + "}"};
     return fault(span, std::format("the environment variable `{}` is not set", name.substr(4)),
                  "set it, or use [vars] and `--set`");
   }
@@ -182,15 +182,20 @@ Setting Variables::picked(const Setting& table) {
     std::error_code gone;  // As when the trainer rotates its checkpoints. That counts as the oldest.
     return std::filesystem::last_write_time(path.path_from(folder_), gone);
   };
-  return rule == "last" ? paths.back() : std::ranges::max(paths | std::views::reverse, {}, written_at);
+  if (rule == "last") return paths.back();
+  auto newest = std::ranges::max(paths | std::views::reverse, {}, written_at);
+  newest_.push_back(newest.path_from(folder_));
+  return newest;
 }
 
 Setting Variables::interpolate(std::string_view rest, Span span) {
   Setting result;
   std::string text;
+  std::string concealed;
   while (!rest.empty()) {
     if (!rest.starts_with("${")) {
       text += rest.front();
+      concealed += rest.front();
       rest.remove_prefix(rest.starts_with("$$") ? 2 : 1);
       continue;
     }
@@ -206,11 +211,13 @@ Setting Variables::interpolate(std::string_view rest, Span span) {
     if (value.kind == Kind::Faulty) result.kind = Kind::Faulty;
     if (text.empty()) result.is_from_command_line = value.is_from_command_line;
     text += to_text(value.scalar);
-    if (text.size() > limits::string_bytes)
+    concealed += value.concealed.empty() ? to_text(value.scalar) : value.concealed;
+    if (std::max(text.size(), concealed.size()) > limits::string_bytes)
       return fault(span, "this string grows past " + format_bytes(limits::string_bytes), "");
     rest.remove_prefix(end + 1);
   }
   result.scalar = {text};
+  if (concealed != text) result.concealed = concealed;
   return result;
 }
 

@@ -22,6 +22,9 @@ class Variables {
   /// The paths that a `{ glob = "..." }` matches. If there is none, that is reported.
   std::vector<Setting> matches(const Setting& table);
 
+  /// The paths that `pick = "newest"` has chosen so far.
+  const Names& newest() const { return newest_; }
+
  private:
   enum class State : std::uint8_t { Raw, Resolving, Resolved };
   struct Variable {
@@ -43,6 +46,7 @@ class Variables {
   Diagnostics& diagnostics_;
   std::map<std::string, Variable> variables_;
   std::vector<Setting> matrix_;
+  Names newest_;
   std::size_t open_lookups_ = 0;
   std::size_t substituted_bytes_ = 0;
 };

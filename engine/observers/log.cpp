@@ -111,6 +111,7 @@ void JobLog::notify(const Event& event) {
 
 void JobLog::recall(const Record& record) {
   log_.write("info", place_, "up to date");
+  for (const auto& [stage, text] : record.warnings) log_.write("warning", {place_.job, place_.matrix, stage}, text);
   for (const auto& artifact : record.artifacts) log_.print_result(display(artifact.result.path) + ": up to date");
 }
 

@@ -5,9 +5,10 @@
 #include <set>
 
 #include <kiln/mapped_file.hpp>
+#include <kiln/sources.hpp>
 
-#include "observers/metrics.hpp"
 #include "observers/report.hpp"
+#include "observers/report_files.hpp"
 
 namespace kiln {
 namespace {
@@ -51,6 +52,10 @@ Names missing_shards(const std::vector<Json>& reports, const std::vector<std::fi
 }  // namespace
 
 Status merge_reports(const CommandLine& line) {
+  Sources sources;
+  for (const auto& path : line.shard_reports) sources.add(path);
+  for (const auto& file : report_files(line)) sources.require_spared(file.path, "the merge");
+
   std::vector<Json> reports;
   double seconds = 0;
   for (const auto& path : line.shard_reports)
@@ -63,8 +68,7 @@ Status merge_reports(const CommandLine& line) {
   auto merged = joined_reports(reports);
   merged.update({{"name", reports.front()["name"]}, {"shard", nullptr}, {"seconds", seconds}});
 
-  if (line.metrics) write_metrics(*line.metrics, merged);
-  for (const auto& path : line.report_paths) write_report(path, merged);
+  for (const auto& file : report_files(line)) file.write(merged);
   if (line.report_paths.empty()) std::cout << dump(merged, 2) << '\n' << std::flush;
   if (merged["error"].is_string()) std::cerr << "error: " << printable(merged["error"]) << '\n';
   return merged["exit_status"];

@@ -69,6 +69,7 @@ void JobReport::finish() {
 
 void JobReport::recall(const Record& record) {
   is_finished_ = is_up_to_date_ = true;
+  for (const auto& warning : record.warnings) notify(event::Message{Level::Warning, warning.text});
   for (const auto& [path, hash] : record.sources) {
     if (!hash.empty()) notify(event::SourceRead{display(path), hash});
   }

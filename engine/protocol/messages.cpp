@@ -5,7 +5,6 @@ namespace event {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Message, level, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress, task, done, total)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StageStarted, use, target)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Metric, name, value)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StageFinished, seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SourceOpened, path, stamp)
@@ -16,10 +15,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failed, status, text)
 
 }  // namespace event
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Setting, kind, scalar, members, key, key_span, span, is_from_command_line)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, pipeline, targets, document, diagnostics)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Setting, kind, scalar, members, key, key_span, span, is_from_command_line, concealed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, pipeline, targets, document, diagnostics, newest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, kind, job, threads, record_path, fingerprint)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, plan, outputs)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, plan, sources, outputs)
 
 namespace {
 

@@ -26,6 +26,7 @@ struct Order {
 
 struct Reply {
   std::string plan;  ///< As `kiln check` prints it.
+  Names sources;
   Names outputs;
 };
 

@@ -1,4 +1,5 @@
 #include <kiln/engine.hpp>
+#include <kiln/sources.hpp>
 
 #include "config/plan.hpp"
 #include "loader/plugins.hpp"
@@ -12,13 +13,22 @@ std::vector<Outcome> run_pipeline(const RunRequest& request, Observer& observer)
   for (const auto& job : read_jobs({request.pipeline, request.assignments, request.targets}))
     plans.emplace_back(job.matrix, std::make_shared<Plan>(make_plan(job)));
 
+  Sources sources;
+  for (const auto& [matrix, plan] : plans) {
+    for (const auto& path : plan->sources) sources.add(path);
+  }
+  for (const auto& [matrix, plan] : plans) {
+    for (const auto& path : plan->paths(Option::Access::Writes)) sources.require_spared(path, "a job");
+  }
+
   std::vector<Outcome> outcomes;
   for (const auto& [matrix, plan] : plans) {
     const auto locks = lock_outputs(*plan, observer);
     const auto keep = [&](const std::string& target, const Context& context) {
       outcomes.push_back({target, context, plan, matrix});
     };
-    if (const auto failure = run_plan(*plan, observer, keep)) throw Error(failure->text, {}, failure->status);
+    if (const auto failure = run_plan(*plan, observer, keep))
+      throw Error(plan->secrets.hidden_in(failure->text), {}, failure->status);
   }
   return outcomes;
 }

@@ -4,6 +4,8 @@
 
 #include <ATen/core/grad_mode.h>
 
+#include <kiln/provenance.hpp>
+
 #include "loader/plugins.hpp"
 
 namespace kiln {
@@ -20,6 +22,30 @@ class WarningsAsDetails final : public c10::WarningHandler {
  private:
   Observer& observer_;
 };
+
+/// Passes a job's events on without its secrets, and notes the files that stages open beyond those that they declare.
+class JobObserver final : public Observer {
+ public:
+  JobObserver(const Plan& plan, Observer& next) : secrets_(plan.secrets), next_(next) {
+    for (const auto& path : plan.sources) sources_->add(path);
+  }
+
+  void notify(const Event& event) override {
+    if (const auto* opened = std::get_if<event::SourceOpened>(&event)) sources_->add(opened->path);
+    next_.notify(secrets_.hidden_in(event));
+  }
+  bool wants_sha256() const override { return next_.wants_sha256(); }
+
+  std::shared_ptr<const Sources> sources() const { return sources_; }
+
+ private:
+  const Secrets& secrets_;
+  Observer& next_;
+  std::shared_ptr<Sources> sources_ = std::make_shared<Sources>();
+};
+
+/// A context may outlive the run, and keeps its observer alive in this way.
+constexpr Slot<std::shared_ptr<JobObserver>> observer_of_job{"observer"};
 
 void apply_step(const Step& step, Context& context) {
   // They are sources even if the stage reads them by other means than the context.
@@ -64,7 +90,7 @@ std::optional<event::Failed> run_steps(const std::vector<Step>& steps, const std
 
 std::list<Staging> lock_outputs(const Plan& plan, Observer& observer) {
   std::list<Staging> locks;
-  for (const auto& path : plan.paths(Option::Access::Writes)) {
+  for (const auto& path : plan.staged_paths()) {
     try {
       observer.notify(event::StagingOpened{locks.emplace_back(path).folder()});
     } catch (const Error& error) {
@@ -75,11 +101,14 @@ std::list<Staging> lock_outputs(const Plan& plan, Observer& observer) {
 }
 
 std::optional<event::Failed> run_plan(const Plan& plan, Observer& observer, const TargetDone& on_done) {
-  WarningsAsDetails warnings(observer);
+  const auto own_observer = std::make_shared<JobObserver>(plan, observer);
+  WarningsAsDetails warnings(*own_observer);
   const c10::WarningUtils::WarningHandlerGuard redirect(&warnings);
   const at::NoGradGuard no_grad;
 
-  Context shared(observer, plan.inputs, plan.seed);
+  Context shared(*own_observer, plan.inputs, plan.seed);
+  shared.put(observer_of_job, own_observer);
+  shared.put(job_sources, own_observer->sources());
   for (const auto& library : plan.op_libraries) {
     shared.files()(library);
     load_library(library);

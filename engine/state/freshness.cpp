@@ -80,7 +80,7 @@ void Freshness::require_unchanged(const Record& record, const Fingerprint& now) 
   for (const auto& [path, seconds] : record.age_limits) {
     if (age_of(path) > seconds) throw Error(display(path) + " has passed its age limit");
   }
-  for (const auto& [path, hash] : record.outputs) {
+  for (const auto& path : record.locks) {
     if (!Staging::is_idle(path)) throw Error("another run is writing " + display(path));
   }
 }

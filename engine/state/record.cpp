@@ -7,7 +7,10 @@ namespace kiln {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record::File, path, hash)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record::Artifact, target, result)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, fingerprint, sources, outputs, age_limits, artifacts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record::Warning, stage, text)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record::Progress, picked, step)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Record, fingerprint, sources, outputs, age_limits, artifacts, locks,
+                                                warnings, progress)
 
 namespace {
 

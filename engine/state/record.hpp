@@ -27,12 +27,24 @@ struct Record {
     std::string target;
     event::ArtifactPublished result;
   };
+  struct Warning {
+    event::StageStarted stage;
+    std::string text;
+  };
+  /// How far the training had come, where the job picked its checkpoint by time.
+  struct Progress {
+    std::vector<std::string> picked;
+    std::int64_t step = -1;  ///< As the checkpoint itself says, if it does.
+  };
 
   Fingerprint fingerprint;
   std::vector<File> sources;
   std::vector<File> outputs;
   std::vector<event::AgeLimited> age_limits;
   std::vector<Artifact> artifacts;
+  std::vector<std::string> locks;
+  std::vector<Warning> warnings;
+  Progress progress;
 };
 
 /// Throws if the file is missing, damaged or of a later version. That costs only a rerun.
@@ -42,6 +54,7 @@ void write_record(const std::filesystem::path& path, const Record& record);
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fingerprint, options, programs)
 
 namespace event {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StageStarted, use, target)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AgeLimited, path, seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ArtifactPublished, path, format, bytes, sha256, verified, verified_on, measures,
                                    side_files)

@@ -6,18 +6,28 @@
 #include <kiln/mapped_file.hpp>
 #include <kiln/text.hpp>
 
+#include "state/rollback.hpp"
+
 namespace kiln {
 
 void Recorder::notify(const Event& event) {
   const auto whole = [](const std::string& path) { return std::filesystem::absolute(path).string(); };
   std::visit(
       Overloaded{
-          [&](const event::StageStarted& stage) { target_ = stage.target; },
+          [&](const event::StageStarted& stage) { stage_ = stage; },
+          [&](const event::Message& message) {
+            if (message.level == Level::Warning) record_.warnings.push_back({stage_, message.text});
+          },
+          [&](const event::Metric& metric) {
+            if (const auto* step = metric.value.as<std::int64_t>(); step && metric.name == "training_step")
+              record_.progress.step = *step;
+          },
+          [&](const event::StagingOpened&) { refuse_rollback(published_, record_.progress); },
           [&](const event::SourceRead& source) { record_.sources.push_back({whole(source.path), source.hash}); },
           [&](const event::SourceAbsent& source) { record_.sources.push_back({whole(source.path)}); },
           [&](const event::AgeLimited& limit) { record_.age_limits.push_back({whole(limit.path), limit.seconds}); },
           [&](const event::ArtifactPublished& artifact) {
-            auto& result = record_.artifacts.emplace_back(target_, artifact).result;
+            auto& result = record_.artifacts.emplace_back(stage_.target, artifact).result;
             result.path = whole(result.path);
             std::ranges::transform(result.side_files, result.side_files.begin(), whole);
           },

@@ -10,7 +10,9 @@ namespace kiln {
 /// Passes a job's events on, and makes its record from them.
 class Recorder final : public Observer {
  public:
-  Recorder(Observer& next, Fingerprint fingerprint) : next_(next), record_{.fingerprint = std::move(fingerprint)} {}
+  /// `record` has what is known before the run. No stage may publish an earlier checkpoint than `published`.
+  Recorder(Observer& next, Record record, Record::Progress published)
+      : next_(next), record_(std::move(record)), published_(std::move(published)) {}
 
   void notify(const Event& event) override;
   bool wants_sha256() const override { return next_.wants_sha256(); }
@@ -23,7 +25,8 @@ class Recorder final : public Observer {
  private:
   Observer& next_;
   Record record_;
-  std::string target_;
+  Record::Progress published_;
+  event::StageStarted stage_;
 };
 
 }  // namespace kiln

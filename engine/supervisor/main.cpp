@@ -9,6 +9,7 @@
 int main(int count, char** arguments) try {
   if (count > 1 && arguments[1] == std::string_view("capture"))
     kiln::become_capture({arguments + 2, arguments + count});
+  kiln::obey_signals_as_first_process();
   const auto parsed = kiln::parse_command_line(count, arguments);
   if (const auto* status = std::get_if<kiln::Status>(&parsed)) return static_cast<int>(*status);
   const auto& line = std::get<kiln::CommandLine>(parsed);

@@ -1,15 +1,26 @@
 #include "supervisor/stopping.hpp"
 
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 #include <format>
+
+#include <unistd.h>
 
 namespace kiln {
 namespace {
 
 volatile std::sig_atomic_t received_signal = 0;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
 
+/// The kernel spares process 1, as in a container, every signal that it has no handler for.
+[[noreturn]] void exit_as_if_killed(int number) { std::_Exit(128 + number); }
+
 }  // namespace
+
+void obey_signals_as_first_process() {
+  if (::getpid() != 1) return;
+  for (const int number : {SIGINT, SIGTERM}) (void)std::signal(number, exit_as_if_killed);
+}
 
 void catch_stop_signals() {
   for (const int number : {SIGINT, SIGTERM})
@@ -25,6 +36,7 @@ void obey_stop_signal() {
   if (received_signal == 0) return;
   (void)std::signal(received_signal, SIG_DFL);
   (void)std::raise(received_signal);
+  exit_as_if_killed(received_signal);
 }
 
 std::string describe_signal(int number) { return std::format("signal {} ({})", number, ::strsignal(number)); }

@@ -4,6 +4,9 @@
 
 namespace kiln {
 
+/// Lets SIGINT and SIGTERM end process 1 as they do any other.
+void obey_signals_as_first_process();
+
 /// From now on, SIGINT and SIGTERM only ask the supervisor to stop.
 void catch_stop_signals();
 

@@ -7,7 +7,6 @@
 
 #include "cli/installation.hpp"
 #include "document/plugin_files.hpp"
-#include "observers/metrics.hpp"
 #include "state/freshness.hpp"
 #include "supervisor/cpus.hpp"
 #include "supervisor/stopping.hpp"
@@ -50,16 +49,18 @@ Status Supervisor::perform() {
       },
       Status::Failed);
   report_.fail_unfinished();
-  if (line_.metrics) attempt([&] { write_metrics(*line_.metrics, report_.json()); }, Status::Failed);
-  for (const auto& path : line_.report_paths) attempt([&] { write_report(path, report_.json()); }, Status::Failed);
+  drop_harmful_reports();
+  for (const auto& file : report_files_) attempt([&] { file.write(report_.json()); }, Status::Failed);
   return report_.status();
 }
 
-void Supervisor::attempt(const std::function<void()>& step, Status on_failure) {
+bool Supervisor::attempt(const std::function<void()>& step, Status on_failure) {
   try {
     step();
+    return true;
   } catch (const std::exception& error) {
     notify(event::Failed{on_failure, error.what()});
+    return false;
   }
 }
 
@@ -84,33 +85,66 @@ void Supervisor::print_plans(const std::vector<Job>& jobs) {
 }
 
 std::optional<std::string> Supervisor::check(const std::vector<Job>& jobs) {
-  std::optional<std::string> first_plan;
   std::set<std::string> mistakes;  // Most are the same in every job.
-  std::map<std::string, const Job*> writers;
-  const auto report = [&](const Job& job, const event::Failed& failed, const std::string& kind) {
+  return survey(jobs, [&](const Job& job, const event::Failed& failed, const std::string& kind) {
     constexpr std::size_t most_shown = 20;
     if (!mistakes.insert(kind).second || mistakes.size() > most_shown) return;
     JobLog(log_, job).notify(failed);
     report_.notify(failed);
-  };
+  });
+}
+
+std::optional<std::string> Supervisor::survey(const std::vector<Job>& jobs, const OnMistake& on_mistake) {
+  std::optional<std::string> first_plan;
+  std::vector<std::pair<const Job*, std::string>> outputs;
+  std::size_t planned = 0;
   pool_.perform(jobs.size(), 1, [&](std::size_t index) {
     const Job& job = jobs[index];
     const auto hear = [&](const Event& event) {
-      if (const auto* failed = std::get_if<event::Failed>(&event)) report(job, *failed, failed->text);
+      if (const auto* failed = std::get_if<event::Failed>(&event)) on_mistake(job, *failed, failed->text);
     };
     const auto finish = [&](const Reply& reply) {
       first_plan = first_plan.value_or(reply.plan);
-      for (const auto& path : reply.outputs) {
-        const auto [first, is_new] = writers.emplace(path, &job);
-        if (is_new) continue;
-        const Error clash(std::format("the job {} writes {} too", first->second->label(), display(path)),
-                          "put each ${matrix.name} in the path, or its .stem or .parent");
-        report(job, {Status::Invalid, clash.what()}, "clash");
-      }
+      planned += reply.plan.empty() ? 0 : 1;
+      for (const auto& path : reply.sources) sources_.add(path);
+      for (const auto& path : reply.outputs) outputs.emplace_back(&job, path);
     };
     return Task{{Order::Kind::Check, job}, hear, finish};
   });
-  return mistakes.empty() ? first_plan : std::nullopt;
+  knows_sources_ = planned == jobs.size();
+
+  bool is_sound = knows_sources_;
+  for (const auto& [job, path] : outputs) {
+    try {
+      sources_.require_spared(path, "this job");
+      if (const auto [first, is_new] = writers_.emplace(file_identity(path), job->label()); !is_new) {
+        throw Error(std::format("the job {} writes {} too", first->second, display(path)),
+                    "put each ${matrix.name} in the path, or its .stem or .parent");
+      }
+    } catch (const Error& clash) {
+      on_mistake(*job, {Status::Invalid, clash.what()}, "clash");
+      is_sound = false;
+    }
+  }
+  return is_sound ? first_plan : std::nullopt;
+}
+
+bool Supervisor::drop_harmful_reports() {
+  const auto is_harmful = [&](const ReportFile& file) {
+    return !attempt([&] { require_harmless(file); }, Status::Invalid);
+  };
+  return std::erase_if(report_files_, is_harmful) == 0;
+}
+
+void Supervisor::require_harmless(const ReportFile& file) const {
+  sources_.require_spared(file.path, file.flag());
+  if (writers_.contains(file_identity(file.path)))
+    throw Error(std::format("{} names {}, which a stage writes", file.flag(), display(file.path)),
+                "choose another path");
+  if (knows_sources_ || file.is_expendable()) return;
+  throw Error(
+      std::format("{} would write over {}, which the pipeline may be meant to read", file.flag(), display(file.path)),
+      "choose another path, or remove that file");
 }
 
 std::vector<Supervisor::Due> Supervisor::due_among(const std::vector<Job>& jobs) {
@@ -143,7 +177,13 @@ void Supervisor::run_jobs(const std::vector<Job>& jobs) {
   report_.set_name(jobs.front().name());
   const auto due = due_among(jobs);
   // Every shard checks every job, so that all give the same verdict, and none starts a sweep that another refuses.
-  if (due.empty() || (jobs.size() > 1 && !check(jobs))) return;
+  const bool is_checked_first = !due.empty() && jobs.size() > 1;
+  if (is_checked_first && !check(jobs)) return;
+  // A single job reports its own mistakes when it runs.
+  const bool may_harm =
+      due.empty() ? !std::ranges::all_of(report_files_, &ReportFile::is_expendable) : !report_files_.empty();
+  if (may_harm && !is_checked_first) survey(jobs, [](const auto&...) {});
+  if (due.empty() || (knows_sources_ && !drop_harmful_reports())) return;
   const auto width = std::min<std::size_t>(line_.jobs, due.size());
   const int threads = threads_for(line_, width);
   pool_.perform(due.size(), width, [&](std::size_t index) {

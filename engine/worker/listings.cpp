@@ -1,5 +1,6 @@
 #include "worker/listings.hpp"
 
+#include <algorithm>
 #include <format>
 
 #include <kiln/registry.hpp>
@@ -34,11 +35,15 @@ std::string describe_choices(const Option& option, std::string_view before) {
                      join(option.allowed, ", "));
 }
 
-std::string describe_steps(const std::vector<Step>& steps, std::string_view indent) {
+std::string describe_steps(const std::vector<Step>& steps, const Secrets& secrets, std::string_view indent) {
   std::string text;
   for (const auto& step : steps) {
     Names options;
-    for (const auto& [name, value] : step.options) options.push_back(name + " = " + to_string(value));
+    for (const auto& [name, value] : step.options) {
+      const bool is_path =
+          std::ranges::find(step.declaration->options(), name, &Option::name)->type == OptionType::Path;
+      options.push_back(name + " = " + to_string(is_path ? value : secrets.hidden_in(value)));
+    }
     text += std::format("{}{}{}{}\n", indent, step.use, options.empty() ? "" : ": ", join(options, ", "));
   }
   return text;
@@ -80,9 +85,11 @@ std::string stage_reference() {
 }
 
 std::string describe_plan(const Plan& plan) {
-  auto text = std::format("The pipeline `{}` is valid.\n{}", plan.name, describe_steps(plan.shared, "  "));
+  auto text = std::format("The pipeline `{}` is valid.\n{}", plan.secrets.hidden_in(plan.name),
+                          describe_steps(plan.shared, plan.secrets, "  "));
   for (const auto& target : plan.targets)
-    text += std::format("  target {}\n{}", target.name, describe_steps(target.steps, "    "));
+    text += std::format("  target {}\n{}", plan.secrets.hidden_in(target.name),
+                        describe_steps(target.steps, plan.secrets, "    "));
   return text;
 }
 

@@ -15,9 +15,11 @@
 #include "protocol/messages.hpp"
 #include "runner/runner.hpp"
 #include "state/recorder.hpp"
+#include "state/rollback.hpp"
 #include "tools/init.hpp"
 #include "tools/inspect.hpp"
 #include "tools/new_plugin.hpp"
+#include "worker/deep_stack.hpp"
 #include "worker/listings.hpp"
 #include "worker/schema.hpp"
 
@@ -76,7 +78,7 @@ class Worker final : public Observer {
   }
 
   static Reply described(const Plan& plan) {
-    Reply reply{describe_plan(plan)};
+    Reply reply{describe_plan(plan), {plan.sources.begin(), plan.sources.end()}};
     for (const auto& path : plan.paths(Option::Access::Writes))
       reply.outputs.push_back(std::filesystem::weakly_canonical(path));
     return reply;
@@ -86,14 +88,16 @@ class Worker final : public Observer {
     const auto locks = lock_outputs(plan, *this);
     if (order.threads > 0) at::set_num_threads(order.threads);
     notify(event::Message{Level::Debug, "computing with " + count_of(at::get_num_threads(), "thread")});
-    Recorder recorder(*this, order.fingerprint);
+    Record record{.fingerprint = order.fingerprint, .progress = {order.job.newest}};
+    std::ranges::copy(plan.staged_paths(), std::back_inserter(record.locks));
+    Recorder recorder(*this, record, line_.force ? Record::Progress() : published_progress(order.record_path));
     const auto keep_last = [&](const std::string& target, const Context& context) {
       if (plan.targets.empty() || target == plan.targets.back().name) leftovers_ = context.history();
     };
     if (run_plan(plan, recorder, keep_last) || order.record_path.empty()) return;
     try {
-      if (const auto record = recorder.finish(plan.paths(Option::Access::Reads), plan.paths(Option::Access::Writes)))
-        write_record(order.record_path, *record);
+      if (const auto whole = recorder.finish(plan.paths(Option::Access::Reads), plan.paths(Option::Access::Writes)))
+        write_record(order.record_path, *whole);
     } catch (const std::exception& error) {
       notify(event::Message{
           Level::Warning,
@@ -118,6 +122,8 @@ int main(int count, char** arguments) {  // NOLINT(bugprone-exception-escape): t
   }
   // A mapped file that is cut short raises this. The supervisor finds which, and nobody needs a core dump.
   (void)std::signal(SIGBUS, [](int number) { std::_Exit(128 + number); });
-  kiln::Worker(std::get<kiln::CommandLine>(kiln::parse_command_line(count, arguments))).serve();
-  std::_Exit(EXIT_SUCCESS);  // Tearing LibTorch's registries down takes time and gains nothing.
+  kiln::on_deep_stack([&] {
+    kiln::Worker(std::get<kiln::CommandLine>(kiln::parse_command_line(count, arguments))).serve();
+    std::_Exit(EXIT_SUCCESS);  // Tearing LibTorch's registries down takes time and gains nothing.
+  });
 }

@@ -1,9 +1,12 @@
 #include <algorithm>
 #include <format>
 
+#include <kiln/provenance.hpp>
+
 #include "baked_copies.hpp"
 #include "bind.hpp"
 #include "expect.hpp"
+#include "training_run.hpp"
 
 namespace kiln::load_checkpoint {
 namespace {
@@ -63,7 +66,11 @@ class LoadCheckpoint final : public Stage {
       review.error("logdir", "`checkpoint` and `logdir` both say where the weights are", "remove one of them");
     if (review.is_set("checkpoint_name") && !logdir_)
       review.error("checkpoint_name", "`checkpoint_name` needs a `logdir`", "add it, or name the file in `checkpoint`");
-    if (logdir_ && !checkpoint_ && fs::exists(*logdir_)) checkpoint_ = find_in_logdir(*logdir_, review);
+    if (logdir_ && !checkpoint_ && fs::exists(*logdir_)) {
+      const auto found = find_in_logdir(*logdir_, checkpoint_name_, review);
+      checkpoint_ = found.checkpoint;
+      ranking_ = found.ranking;
+    }
     for (const auto* option : {"key", "prefix", "overlay", "rename"}) {
       if (review.is_set(option) && !checkpoint_ && !logdir_)
         review.error(option, std::format("`{}` needs a `checkpoint`", option), "add it");
@@ -85,15 +92,18 @@ class LoadCheckpoint final : public Stage {
   }
 
   void run(Context& context) override {
+    if (ranking_) context.files()(*ranking_);
     if (max_age_) require_recent(checkpoint_.value_or(model_.value()), context);
     context.progress("reading " + display(model_.value()));
     const auto original = Model::load(model_.value(), context.files());
+    context.put(source_extra_files, users_extra_files(context.files()(*model_)));
     auto model = original;
     model.set_device(c10::Device(device_));
     auto checkpoint = std::make_shared<Datum>();
     if (checkpoint_) {
       context.progress("reading " + display(*checkpoint_));
       *checkpoint = read_data(*checkpoint_, context.files());
+      if (const auto step = training_step(*checkpoint)) context.metric("training_step", {*step});
       load_weights(model, *checkpoint, context);
       refuse_baked_copies(original, model, context);
     }
@@ -116,24 +126,6 @@ class LoadCheckpoint final : public Stage {
   }
 
  private:
-  /// Catalyst 22 names its files "model.best.pth"; earlier releases, "best.pth".
-  std::optional<fs::path> find_in_logdir(const fs::path& logdir, Review& review) const {
-    const auto folder = fs::is_directory(logdir / "checkpoints") ? logdir / "checkpoints" : logdir;
-    if (folder == logdir) review.has_file(logdir / "checkpoints");  // Its coming would change the answer.
-    for (const auto& name : {checkpoint_name_ + ".pth", "model." + checkpoint_name_ + ".pth", checkpoint_name_,
-                             "runner." + checkpoint_name_ + ".pth", checkpoint_name_ + "_full.pth"}) {
-      if (review.has_file(folder / name)) return folder / name;
-    }
-    Names present;
-    std::error_code ignored;
-    for (const auto& entry : fs::directory_iterator(folder, ignored)) present.push_back(entry.path().filename());
-    std::ranges::sort(present);
-    review.error(review.is_set("checkpoint_name") ? "checkpoint_name" : "logdir",
-                 std::format("{} has no checkpoint `{}`", display(folder), checkpoint_name_),
-                 "it holds " + list_names(present));
-    return std::nullopt;
-  }
-
   void require_recent(const fs::path& source, const Context& context) const {
     const auto weights = weights_file(source, context.files());
     const auto limit = parse_duration(max_age_.value()).value();
@@ -188,6 +180,7 @@ class LoadCheckpoint final : public Stage {
   std::optional<fs::path> model_;
   std::optional<fs::path> checkpoint_;
   std::optional<fs::path> logdir_;
+  std::optional<fs::path> ranking_;
   std::string checkpoint_name_ = "best";
   std::optional<std::string> key_;
   std::optional<std::string> prefix_;

@@ -1,6 +1,7 @@
 // The formats that LibTorch runs.
 #include <kiln/graph.hpp>
 #include <kiln/kiln.hpp>
+#include <kiln/provenance.hpp>
 
 #include "export_module.hpp"
 
@@ -32,6 +33,7 @@ class ReopenedModel final : public Artifact {
 /// Neither format says what shapes its methods take and give, which the next version's `compatible` must know.
 Metadata with_signature(const Context& context, const SaveOptions& options) {
   auto files = options.metadata;
+  if (const auto* own = context.find(source_extra_files)) files.insert(own->begin(), own->end());
   if (!options.will_verify) return files;
   const auto entry = context.model().locate(context.entry_point());
   files[signature_file] =

@@ -5,6 +5,8 @@
 
 #include <c10/util/ScopeExit.h>
 
+#include <kiln/provenance.hpp>
+#include <kiln/staged_elsewhere.hpp>
 #include <kiln/staging.hpp>
 
 #include "compatibility.hpp"
@@ -17,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class Save final : public Stage {
+class Save final : public Stage, public StagedElsewhere {
  public:
   void declare(Declaration& stage) override {
     stage.summary("Write the model, verify the written bytes, and only then publish them.").needs("model").publishes();
@@ -87,14 +89,23 @@ class Save final : public Stage {
     }
   }
 
+  /// A server would take a hidden folder among a model's versions for one of them, so it goes beside the model's.
+  fs::path staged_as(const fs::path& written) const override {
+    return is_versioned_ ? fs::weakly_canonical(written.parent_path()) : written;
+  }
+
   void run(Context& context) override {
     if (format_->runs() && !is_mode_chosen_ && context.model().mode() == Mode::Train) {
       context.warn("the model is saved in train mode, as its file has it: add a `set-mode` stage to choose");
     }
     if (verify_ && format_->runs()) context.examples();  // Bad inputs fail before anything is written.
 
-    Staging staging(path_);
+    if (is_versioned_) require_room_above(staged_as(path_));
+    Staging staging(staged_as(path_));
     context.notify(event::StagingOpened{staging.folder()});
+    // Until it gets the permissions of the latest version, which may be private.
+    if (std::error_code ignored; is_versioned_ && Versions(path_).latest)
+      fs::permissions(staging.folder(), fs::perms::owner_all, ignored);
     context.progress("writing " + display(path_));
     auto digests = write(context, staging);
     auto synced = std::async(std::launch::async, &Staging::sync_files, &staging);
@@ -103,7 +114,7 @@ class Save final : public Stage {
     if (verify_ || !context.checks().empty() || !context.gates().empty()) {
       context.progress("reopening " + display(path_));
       context.release_memory();
-      const auto artifact = reopen(context, staging.main_file());
+      const auto artifact = reopen(context, file_in(staging));
       if (verify_) verify(context, *artifact, result);
       for (const auto& check : context.checks()) run_check(check, *artifact);
       for (const auto& gate : context.gates())
@@ -111,7 +122,7 @@ class Save final : public Stage {
     }
     const auto succeeded = is_versioned_ ? Versions(path_).latest : path_;
     if (is_compatible_ && succeeded && fs::exists(*succeeded))
-      require_compatible(context, *format_, options_, *succeeded, staging.main_file());
+      require_compatible(context, *format_, options_, *succeeded, file_in(staging));
     synced.get();
     const auto [hash, sha] = digests.get();
     result.hash = hash;
@@ -120,24 +131,28 @@ class Save final : public Stage {
   }
 
  private:
+  fs::path file_in(const Staging& staging) const { return staging.folder() / path_.filename(); }
+
   std::future<Digests> write(Context& context, const Staging& staging) const {
     if (!context.wants_sha256()) {
-      format_->write(context, options_, staging.main_file());
-      return std::async(std::launch::async, [&staging] { return Digests{content_hash(staging.main_file())}; });
+      format_->write(context, options_, file_in(staging));
+      return std::async(std::launch::async, [file = file_in(staging)] { return Digests{content_hash(file)}; });
     }
     // Writing takes one core, so another hashes the file as it grows.
     const std::stop_source is_written;
-    auto digests = std::async(std::launch::async, follow_digests, staging.main_file(), is_written.get_token());
+    auto digests = std::async(std::launch::async, follow_digests, file_in(staging), is_written.get_token());
     const auto tell_follower = c10::make_scope_exit([&] { is_written.request_stop(); });
-    format_->write(context, options_, staging.main_file());
+    format_->write(context, options_, file_in(staging));
     return digests;
   }
 
   void publish(const Context& context, Staging& staging, event::ArtifactPublished& result) const {
     std::set<fs::path> side_files;
     for (const auto& file : fs::directory_iterator(staging.folder())) {
+      if (const auto* sources = context.find(job_sources); sources && !is_versioned_)
+        (*sources)->require_spared(path_.parent_path() / file.path().filename(), "this stage");
       result.bytes += file.file_size();
-      if (file != staging.main_file()) side_files.insert(file.path().filename());
+      if (file != file_in(staging)) side_files.insert(file.path().filename());
     }
     context.require_unchanged_sources();
     if (!is_versioned_) staging.publish();
@@ -153,7 +168,8 @@ class Save final : public Stage {
     const Versions versions(path_);
     const bool is_new = !versions.latest || !holds_same_files(versions.latest->parent_path(), staging.folder());
     const auto numbered = [&](std::uint64_t number) { return path_.parent_path() / std::to_string(number); };
-    if (is_new) staging.publish_as_folder(std::to_string(versions.next));
+    if (is_new && versions.latest) inherit_permissions(*versions.latest, staging.folder());
+    if (is_new) staging.publish_as_folder(staged_as(path_) / std::to_string(versions.next));
     if (!is_new) context.info(display(*versions.latest) + " has the same bytes, so there is no new version");
     // A later version, from other options, would be served in this one's place.
     context.files().exists(numbered(versions.next + (is_new ? 1 : 0)) / path_.filename());

@@ -18,4 +18,10 @@ struct Versions {
 /// Whether a version already has every file of a staging folder, with the same content.
 bool holds_same_files(const std::filesystem::path& version, const std::filesystem::path& staged);
 
+/// Throws unless a folder can be made beside a model's, and then renamed into it.
+void require_room_above(const std::filesystem::path& model_folder);
+
+/// Gives a staging folder and its files the permissions of the version whose main file is `latest`.
+void inherit_permissions(const std::filesystem::path& latest, const std::filesystem::path& staged);
+
 }  // namespace kiln::save

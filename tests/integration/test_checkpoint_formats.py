@@ -121,7 +121,7 @@ def test_sharded_folder(kiln, net, index, write):
     assert_same_weights(loaded(kiln, "shards"), net.state_dict())
 
     Path("shards/part-1").unlink()
-    kiln.refuse(load(checkpoint="shards"), saying="part-1")
+    kiln.refuse(load(checkpoint="shards"), status=75, saying="part-1")
     Path(f"shards/{index}.index.json").write_text(json.dumps({"weight_map": {"conv.bias": "../best.pth"}}))
     kiln.refuse(load(checkpoint="shards"), saying="outside its folder")
     Path(f"shards/{index}.index.json").write_text('{"weight_map": {},\n}')

@@ -2,6 +2,7 @@
 #include <vector>
 
 #include <kiln/mapped_file.hpp>
+#include <kiln/permissions.hpp>
 #include <kiln/staging.hpp>
 
 #include "claim.hpp"
@@ -24,6 +25,9 @@ Staging::Staging(fs::path destination, IfHeld if_held) : destination_(std::move(
   if (!claim_)
     throw Error("another run is writing " + display(destination_), "try again when it has finished", Status::TryLater);
   folder_ = claim_->new_subfolder();
+  // What will replace a private file is private meanwhile too.
+  if (std::error_code ignored; fs::is_regular_file(destination_, ignored))
+    fs::permissions(folder_, fs::perms::owner_all, ignored);
 }
 
 Staging::~Staging() {
@@ -44,6 +48,7 @@ void Staging::publish() {
   for (const auto& file : files) {
     const auto published = destination_.parent_path() / file.filename();
     sync(file);
+    copy_permissions(fs::exists(published) ? published : destination_, file);
     if (::rename(file.c_str(), published.c_str()) != 0) throw file_error("replace", published);
     sync(destination_.parent_path());
   }
@@ -53,9 +58,10 @@ void Staging::publish_as_folder(const fs::path& name) {
   sync_files();
   sync(folder_);
   const auto published = destination_.parent_path() / name;
+  fs::create_directories(published.parent_path());
   if (::rename(folder_.c_str(), published.c_str()) != 0) throw file_error("create the folder", published);
   folder_.clear();  // Its name is free for another now.
-  sync(destination_.parent_path());
+  sync(published.parent_path());
 }
 
 void Staging::clear_abandoned(const fs::path& folder) {

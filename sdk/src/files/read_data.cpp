@@ -2,6 +2,7 @@
 #include <map>
 
 #include <kiln/data_files.hpp>
+#include <kiln/provenance.hpp>
 
 #include "files/readers.hpp"
 #include "files/strict_json.hpp"
@@ -10,22 +11,6 @@ namespace kiln {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// The file that holds or lists the weights of a folder, as transformers and diffusers lay one out.
-fs::path weights_in(const fs::path& folder, const FileOpener& open) {
-  const Names stems{"model.safetensors", "diffusion_pytorch_model.safetensors", "pytorch_model.bin"};
-  for (const auto& stem : stems) {
-    for (const auto& name : {stem + ".index.json", stem}) {
-      if (open.exists(folder / name)) return folder / name;
-    }
-  }
-  if (fs::exists(folder / ".metadata")) {
-    throw Error(display(folder) + " is a distributed checkpoint",
-                "join it with `python -m torch.distributed.checkpoint.format_utils dcp_to_torch`");
-  }
-  throw Error(std::format("the folder {} has none of {}, nor an index of one", display(folder), list_names(stems)),
-              "name the file itself");
-}
 
 /// The names of the tensors in each shard.
 std::map<fs::path, Names> parse_index(const Bytes& index, const fs::path& folder) {
@@ -42,6 +27,11 @@ std::map<fs::path, Names> parse_index(const Bytes& index, const fs::path& folder
 Datum read_shards(const fs::path& index_path, const Bytes& index, const FileOpener& open) {
   Datum::Mapping joined;
   for (const auto& [path, keys] : reading(index_path, [&] { return parse_index(index, index_path.parent_path()); })) {
+    if (!fs::exists(path)) {
+      throw Error(std::format("{} lists {}, which is missing, and may still be being written", display(index_path),
+                              display(path)),
+                  "try again when the writer has finished", Status::TryLater);
+    }
     const auto file = open(path);
     const auto shard = reading(path, [&] { return read_data(file); });
     const auto members = shard.members();
@@ -76,8 +66,18 @@ Datum read_as(FileKind kind, const Bytes& file) {
 
 Datum read_data(const Bytes& file) { return read_as(identify(file), file); }
 
-fs::path weights_file(const fs::path& path, const FileOpener& open) {
-  return fs::is_directory(path) ? weights_in(path, open) : path;
+std::vector<fs::path> files_behind(const fs::path& path) {
+  std::vector<fs::path> files;
+  const auto note = [&](const fs::path& file) { return fs::exists(files.emplace_back(file)); };
+  try {
+    const auto first = weights_file(path, {map_file, note});
+    if (!fs::is_regular_file(first)) return files;
+    const auto file = map_file(first);
+    if (file.view.starts_with("PK") || identify(file) != FileKind::ShardIndex) return files;
+    std::ranges::copy(std::views::keys(parse_index(file, first.parent_path())), std::back_inserter(files));
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): whoever reads it says what is wrong
+  }
+  return files;
 }
 
 Datum read_data(const fs::path& file_or_folder, const FileOpener& open) {

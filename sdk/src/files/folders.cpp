@@ -1,0 +1,71 @@
+// Finds the weights of a folder as the library that wrote it would.
+#include <algorithm>
+#include <format>
+
+#include <kiln/data_files.hpp>
+#include <kiln/json.hpp>
+
+#include "core/pattern.hpp"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// In the order in which transformers, and then diffusers, look. A file that comes later may be stale.
+constexpr std::array weight_files{"model.safetensors",
+                                  "model.safetensors.index.json",
+                                  "pytorch_model.bin",
+                                  "pytorch_model.bin.index.json",
+                                  "diffusion_pytorch_model.safetensors.index.json",
+                                  "diffusion_pytorch_model.safetensors",
+                                  "diffusion_pytorch_model.bin.index.json",
+                                  "diffusion_pytorch_model.bin"};
+
+std::optional<fs::path> named_by_config(const fs::path& folder, const FileOpener& open) {
+  if (!open.exists(folder / "config.json")) return std::nullopt;
+  const auto config = parse_json(open(folder / "config.json").view, /*throws_on_syntax=*/false);
+  const auto name = config.is_object() ? config.value("transformers_weights", Json()) : Json();
+  return name.is_string() ? std::optional(file_within(folder, name)) : std::nullopt;
+}
+
+/// A writer makes the folder, then the config, then the weights, and an index last.
+bool is_being_written(const fs::path& folder) {
+  constexpr double longest_pause = 3600;
+  const auto has = [&](const char* pattern) {
+    return std::ranges::any_of(fs::directory_iterator(folder),
+                               [&](const fs::path& file) { return match_line(pattern, file.filename()).has_value(); });
+  };
+  if (has(R"(.*-\d+-of-\d+\.(?:safetensors|bin))")) return true;
+  return age_of(folder) < longest_pause && (fs::is_empty(folder) || has(R"(config\.json|\.tmp.*|.*\.(?:tmp|part))"));
+}
+
+fs::path weights_in(const fs::path& folder, const FileOpener& open) {
+  if (open.exists(folder / "adapter_config.json")) {
+    throw Error(display(folder) + " holds an adapter, which its library lays over other weights",
+                "merge it with `merge_and_unload()`, and save that model in another folder");
+  }
+  if (const auto named = named_by_config(folder, open); named && open.exists(*named)) return *named;
+  for (const auto* name : weight_files) {
+    if (open.exists(folder / name)) return folder / name;
+  }
+  if (fs::exists(folder / ".metadata")) {
+    throw Error(display(folder) + " is a distributed checkpoint",
+                "join it with `python -m torch.distributed.checkpoint.format_utils dcp_to_torch`");
+  }
+  const auto lack = std::format(
+      "the folder {} has none of `model.safetensors`, `pytorch_model.bin` and "
+      "`diffusion_pytorch_model.safetensors`, nor an index of one",
+      display(folder));
+  if (!is_being_written(folder)) throw Error(lack, "name the file itself");
+  throw Error(lack + ", and may still be being written",
+              "try again when the writer has finished, or name the file itself", Status::TryLater);
+}
+
+}  // namespace
+
+fs::path weights_file(const fs::path& path, const FileOpener& open) {
+  return fs::is_directory(path) ? weights_in(path, open) : path;
+}
+
+}  // namespace kiln
