@@ -7,7 +7,7 @@ import re
 import sys
 from typing import Any
 
-from torchkiln._errors import KilnError, usage_error
+from torchkiln._errors import KilnError, summary, usage_error
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -15,7 +15,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("source", help="FILE.py:FACTORY, which returns (model, batch); hf:FOLDER_OR_NAME; or timm:NAME")
     add("-o", "--output", metavar="MODEL", help="the model file (default: model.pt2, or model.pt for TorchScript)")
-    add("--as", dest="kind", choices=["script", "trace", "export"], help="default: export for a .pt2, else trace")
+    add("--as", dest="kind", choices=["script", "trace", "export"], help="default: the first that works")
     add("--method", action="extend", nargs="+", metavar="NAME", help="the methods (default: forward)")
     add("--dynamic", action="append", metavar="INPUT:AXIS=NAME", help="a dynamic axis, or `none` (default: the batch)")
     add("--input-key", action="append", metavar="KEY", help="a key or position of an input in the batch")
@@ -80,3 +80,8 @@ if __name__ == "__main__":
     except (KilnError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.status if isinstance(error, KilnError) else 1)
+    except Exception as error:
+        from torchkiln._lines import line_of_error
+
+        line = line_of_error(error)
+        sys.exit(f"error: {summary(error)}" + (f"\n  at {line}" if line else ""))

@@ -1,10 +1,15 @@
 """Lends the user's model to a capture, and gives it back as it was."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import nn
+
+from torchkiln._calls import Call
+from torchkiln._snapshot import Snapshot
+from torchkiln._values import map_tensors, plain
 
 
 class Loan:
@@ -12,34 +17,39 @@ class Loan:
 
     def __init__(self, model: nn.Module, *, training: bool) -> None:
         self.model, self.training = model, training
-        self._layers = [(layer, dict(vars(layer)), layer.training) for layer in model.modules()]
-        # Weights, children, hooks and most caches are in dictionaries.
-        tables = [value for _, own, _ in self._layers for value in own.values() if isinstance(value, dict)]
-        self._tables = [(table, dict(table)) for table in tables]
-        self._values = [(each, each.detach().to("cpu", copy=True)) for each in (*model.parameters(), *model.buffers())]
-        self.device = self._values[0][0].device if self._values else torch.device("cpu")
+        self.as_given = self.as_trained = self.as_captured = Snapshot(model)
+        weights = [*model.parameters(), *model.buffers()]
+        self.device = weights[0].device if weights else torch.device("cpu")
 
-    def rewind(self) -> None:
-        """Readies the model for a run, each time from the same state and seed."""
-        self.restore()
+    def prepare(self) -> None:
         _strip(self.model)
         # Going through train mode makes a layer drop what it has cached from its weights.
         self.model.train(True)
+        self.as_trained = Snapshot(self.model, self.as_given)
         self.model.train(self.training)
+        self.settle()
+
+    def settle(self) -> None:
+        """Makes the model's present state the one that every run starts from."""
+        self.as_captured = Snapshot(self.model, self.as_trained)
+
+    def rewind(self) -> None:
+        """Readies the model for a run, each time from the same state and seed."""
+        self.as_captured.restore(is_thorough=False)
         torch.manual_seed(0)
 
-    def restore(self) -> None:
-        for layer, attributes, was_training in self._layers:
-            vars(layer).clear()
-            vars(layer).update(attributes)
-            layer.training = was_training  # A scripted layer keeps this outside its attributes.
-        for table, entries in self._tables:
-            if [*map(id, table.values())] != [*map(id, entries.values())]:
-                table.clear()
-                table.update(entries)
-        for tensor, value in self._values:
-            if tensor.layout == torch.strided and not value.equal(tensor.cpu()):
-                tensor.data.copy_(value)  # Through `data`, so that a pending backward pass sees no change.
+    def outputs(self, call: Call) -> Any:
+        """What the model gives in its present state."""
+        return kept_outputs(call.copied().on(self.model))
+
+    def first_outputs(self, call: Call) -> Any:
+        self.rewind()
+        return self.outputs(call)
+
+
+def kept_outputs(outputs: Any) -> Any:
+    """A copy that no later run can change."""
+    return map_tensors(plain(outputs), lambda _, tensor: tensor.detach().to("cpu", copy=True))
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
@@ -53,15 +63,16 @@ def unwrapped(model: nn.Module) -> nn.Module:
 
 @contextmanager
 def borrowed(model: nn.Module, *, training: bool) -> Iterator[Loan]:
-    with torch.inference_mode(False), torch.no_grad(), torch.compiler.set_stance("force_eager"):
+    with torch.inference_mode(False), torch.no_grad(), torch.compiler.set_stance("force_eager"), ExitStack() as stack:
         loan = Loan(unwrapped(model), training=training)
-        devices = [loan.device] if loan.device.type == "cuda" else []
-        with torch.random.fork_rng(devices), torch.autocast(loan.device.type, enabled=False):
-            try:
-                loan.rewind()
-                yield loan
-            finally:
-                loan.restore()
+        stack.enter_context(torch.random.fork_rng([loan.device] if loan.device.type == "cuda" else []))
+        stack.enter_context(torch.autocast(loan.device.type, enabled=False))
+        for tensor in loan.as_given.tensors():
+            if not tensor.is_inference():  # Its values come back, so a pending backward pass stays right.
+                stack.enter_context(torch.autograd._unsafe_preserve_version_counter(tensor))
+        stack.callback(loan.as_given.restore)
+        loan.prepare()
+        yield loan
 
 
 def _strip(layer: nn.Module) -> None:

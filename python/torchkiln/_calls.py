@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from torchkiln._errors import usage_error
-from torchkiln._values import map_tensors, tensors
+from torchkiln._values import map_tensors, members_of, tensors
 
 Key = str | int
 InputKey = Key | Sequence[Key] | None
@@ -132,9 +132,13 @@ def _first(loader: Iterable[Any]) -> Any:
 
 
 def _only_tensors(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _only_tensors(item) for key, item in value.items() if tensors(item)}
-    return value
+    """An object, such as a dataclass, becomes a dictionary of its fields."""
+    if (members := members_of(value)) is None:
+        return value
+    if isinstance(value, list | tuple):
+        items = list(map(_only_tensors, value))
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return {key: _only_tensors(item) for key, item in members.items() if tensors(item)}
 
 
 class _Recorder:

@@ -1,97 +1,140 @@
 """Compares a capture with the eager model, which the engine never sees."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from torchkiln._axes import Axes, resized, sizes_of
-from torchkiln._borrow import Loan
+from torchkiln._borrow import Loan, kept_outputs
 from torchkiln._calls import Call
-from torchkiln._errors import CaptureError, KilnError, summary, usage_error
+from torchkiln._difference import difference
+from torchkiln._errors import CaptureError, summary
+from torchkiln._guards import Rejected, rejection_in
 from torchkiln._kinds import Capture
-from torchkiln._values import leaves, map_tensors, plain
+from torchkiln._trials import Subject, Trial
 
-TOLERANCE = 1e-4
+Runner = Callable[[Call], Any]
 
-
-def eager_outputs(loan: Loan, call: Call) -> Any:
-    return _outputs(loan, lambda fresh: fresh.on(loan.model), call)
+_KEEP_STATE = "keep that state in a buffer that is updated in place, or pass it in and return it"
 
 
-def check(capture: Capture, loan: Loan, call: Call, axes: Axes) -> None:
-    """Raises unless they agree on the batch, at a second size of each axis, and on other values."""
-    for where, trial, expected in _trials(loan, call, axes):
+def check(capture: Capture, loan: Loan, subject: Subject) -> bool:
+    """Raises unless the capture is right on every trial that it takes. Returns whether it takes all but size 1."""
+    _check_calls_in_a_row(capture, loan, subject)
+    is_whole = True
+    for trial in [*subject.at_second_sizes, *subject.at_large_sizes(), *subject.at_size_one()]:
         try:
-            with torch.jit.optimized_execution(False):
-                difference = _difference(leaves(_outputs(loan, capture.run, trial)), leaves(expected))
-        except Exception as error:
-            raise CaptureError(f"`{call.method}` fails {where}: {summary(error)}", status=3) from error
-        if difference:
-            raise CaptureError(f"`{call.method}` differs from the model {where}: {difference}", status=3)
+            _check_trial(capture, loan, trial)
+        except Rejected as rejection:
+            if not trial.has_size_one:
+                _require_dynamic(capture, loan, subject, next(iter(trial.sizes)), rejection)
+                is_whole = False
+    return is_whole
 
 
-def is_dynamic(loan: Loan, call: Call, axes: Axes, axis: str) -> bool:
-    try:
-        _at_second_size(loan, call, axes, axis, sizes_of(call, axes)[axis])
-    except KilnError:
-        return False
-    return True
-
-
-def _trials(loan: Loan, call: Call, axes: Axes) -> Iterator[tuple[str, Call, Any]]:
-    yield "on the batch itself", call, eager_outputs(loan, call)
-    for axis, size in sizes_of(call, axes).items():
-        yield _at_second_size(loan, call, axes, axis, size)
-    # A branch on the data, which a trace drops, most often shows when the signs change.
-    other = call.mapped(lambda _, tensor: -tensor if tensor.is_floating_point() else tensor.flip(*range(tensor.dim())))
-    try:
-        expected = eager_outputs(loan, other)
-    except Exception:
-        return
-    yield "on other values of the same sizes", other, expected
-
-
-def _at_second_size(loan: Loan, call: Call, axes: Axes, axis: str, size: int) -> tuple[str, Call, Any]:
-    errors = []
-    for second in (size + 1, 2 * size, size // 2 or 3):
-        trial = resized(call, axes, {axis: second})
-        try:
-            return f"at {axis} = {second}", trial, eager_outputs(loan, trial)
-        except Exception as error:
-            errors.append(error)
-    raise usage_error(
-        f"the axis `{axis}` cannot be dynamic: the model itself fails at {axis} = {size + 1} with {summary(errors[0])}",
-        "name the axes that may vary in `dynamic`; `dynamic={}` or `--dynamic none` fixes every size",
-    ) from errors[0]
-
-
-def _outputs(loan: Loan, run: Callable[[Call], Any], call: Call) -> Any:
+def check_counters(loan: Loan, subject: Subject) -> None:
+    """A number that grows with each call may matter only after many, so this sets it far ahead."""
     loan.rewind()
-    return map_tensors(plain(run(call.copied())), lambda _, tensor: tensor.detach().to("cpu", copy=True))
+    # What changes in the first call alone is no counter.
+    for table, key, step in _changed_numbers(loan, subject.call) and _changed_numbers(loan, subject.call):
+        loan.rewind()
+        table[key] += step * 1_000_000
+        with suppress(Exception):
+            if not difference(loan.outputs(subject.call), subject.example.expected):
+                continue
+        raise CaptureError(
+            f"the model counts its calls in `{key}`, and its outputs depend on that", _KEEP_STATE, status=3
+        )
 
 
-def _difference(actual: dict[str, Any], expected: dict[str, Any]) -> str | None:
-    if sorted(actual) != sorted(expected):
-        return f"it gives the outputs {list(actual)}, not {list(expected)}"
-    for name, wanted in expected.items():
-        label, got = f"the output `{name}`" if name else "the output", actual[name]
-        if not isinstance(wanted, Tensor):
-            if got != wanted:
-                return f"{label} is {got!r}, not {wanted!r}"
-        elif (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
-            return f"{label} is {got.dtype}{list(got.shape)}, not {wanted.dtype}{list(wanted.shape)}"
-        elif not wanted.is_floating_point() and not wanted.is_complex():
-            if not got.equal(wanted):
-                return f"{label} has other integers"
-        elif not (error := _relative_error(got, wanted)) <= TOLERANCE:
-            return f"{label} has a relative error of {error:.3g}"
-    return None
+def agrees(loan: Loan, runner: Runner, trial: Trial) -> bool:
+    loan.rewind()
+    with suppress(Exception):
+        return not _mismatch(loan, outputs_of(runner, trial.call), trial)
+    return False
 
 
-def _relative_error(got: Tensor, wanted: Tensor) -> float:
-    """NaN and infinity count for nothing where they match, and give NaN or infinity where they do not."""
-    same = (got == wanted) | (got.isnan() & wanted.isnan())
-    got, wanted = (tensor.to(torch.promote_types(tensor.dtype, torch.float64)) for tensor in (got, wanted))
-    return float((got - wanted)[~same].norm() / (wanted[wanted.isfinite()].norm() or 1))
+def outputs_of(runner: Runner, call: Call) -> Any:
+    try:
+        with torch.jit.optimized_execution(False):
+            return kept_outputs(runner(call.copied()))
+    except Exception as error:
+        raise rejection_in(error) or error from None
+
+
+def _changed_numbers(loan: Loan, call: Call) -> list[tuple[dict[str, Any], str, float]]:
+    """The plain attributes that one more call changes, and by how much."""
+    tables = [vars(layer) for layer in loan.model.modules()]
+    numbers = [(table, key, value) for table in tables for key, value in table.items() if type(value) in (int, float)]
+    with suppress(Exception):
+        loan.outputs(call)
+    kept = [(table, key, value) for table, key, value in numbers if type(table.get(key)) is type(value)]
+    return [(table, key, table[key] - value) for table, key, value in kept if abs(table[key] - value) > 0]
+
+
+def _check_calls_in_a_row(capture: Capture, loan: Loan, subject: Subject) -> None:
+    loan.rewind()
+    runner, method = capture.open(), subject.call.method
+    try:
+        all_outputs = [_run(runner, trial) for trial in subject.in_a_row]
+        for trial, outputs in zip(subject.in_a_row, all_outputs, strict=True):
+            if how := _mismatch(loan, outputs, trial):
+                _check_trial(capture, loan, Trial(trial.where, trial.call, loan.first_outputs(trial.call), {}))
+                raise CaptureError(
+                    f"`{method}` keeps state between calls, and the capture does not: on a later call {how}",
+                    _KEEP_STATE,
+                    status=3,
+                )
+    except Rejected as rejection:
+        raise CaptureError(f"`{method}` would take only values like the example's: {rejection}", status=3) from None
+
+
+def _check_trial(capture: Capture, loan: Loan, trial: Trial) -> None:
+    loan.rewind()
+    if how := _mismatch(loan, _run(capture.open(), trial), trial):
+        raise CaptureError(f"`{trial.call.method}` differs from the model {trial.where}: {how}", status=3)
+
+
+def _run(runner: Runner, trial: Trial) -> Any:
+    try:
+        return outputs_of(runner, trial.call)
+    except Rejected:
+        raise
+    except Exception as error:
+        if trial.has_size_one:  # No wrong answer, and the axis varies all the same.
+            raise Rejected(summary(error)) from error
+        raise CaptureError(f"`{trial.call.method}` fails {trial.where}: {summary(error)}", status=3) from error
+
+
+def _require_dynamic(capture: Capture, loan: Loan, subject: Subject, axis: str, rejection: Rejected) -> None:
+    size = subject.sizes[axis]
+    others = {size + 1, size + 2, size + 8, 2 * size, size - 1, size // 2} - {0, 1}
+    for trial in filter(None, (subject.at({axis: other}) for other in sorted(others))):
+        with suppress(Rejected):
+            return _check_trial(capture, loan, trial)
+    raise CaptureError(
+        f"the axis `{axis}` would be fixed at {size}: {rejection}",
+        f"use that size as it is, with no `int`, `float` or `range`, or move the code into a function marked "
+        f"`@torch.jit.script_if_tracing`, or leave `{axis}` out of the dynamic axes (`dynamic={{}}`, `--dynamic none`)",
+        status=3,
+    )
+
+
+def _mismatch(loan: Loan, outputs: Any, trial: Trial) -> str | None:
+    """Two right ways to compute differ by more than the tolerance in a model that amplifies rounding."""
+    how = difference(outputs, trial.expected)
+    return how and difference(outputs, trial.expected, _in_float64(loan, trial.call))
+
+
+def _in_float64(loan: Loan, call: Call) -> Any:
+    loan.rewind()
+    try:
+        for tensor in loan.as_captured.tensors():
+            if tensor.is_floating_point():
+                tensor.data = tensor.data.double()
+        return loan.outputs(call.mapped(lambda _, tensor: tensor.double() if tensor.is_floating_point() else tensor))
+    except Exception:
+        return None
+    finally:
+        loan.rewind()

@@ -6,7 +6,7 @@ class KilnError(Exception):
 
     def __init__(self, cause: str, hint: str = "", *, status: int = 1, report: dict[str, Any] | None = None) -> None:
         super().__init__(f"{cause}\n  help: {hint}" if hint else cause)
-        self.cause = cause
+        self.cause, self.hint = cause, hint
         self.status = status
         self.report = report
 
@@ -22,4 +22,6 @@ def usage_error(cause: str, hint: str = "") -> KilnError:
 def summary(error: BaseException) -> str:
     """The start of an error. PyTorch's run to pages, and the whole stays in the chain of exceptions."""
     lines = [line.rstrip() for line in str(error).splitlines() if line.strip()]
+    if lines and lines[0].startswith("The following operation failed in the TorchScript interpreter"):
+        return lines[-1]  # Before it come two tracebacks.
     return f"{type(error).__name__}: " + "\n    ".join(line[:400] for line in lines[:8])

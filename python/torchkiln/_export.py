@@ -9,9 +9,8 @@ import tomllib
 import torch
 from torch import nn
 
-from torchkiln._capture import Captured, capture
+from torchkiln._capture import Captured, Request, fulfil
 from torchkiln._errors import usage_error
-from torchkiln._kinds import KINDS
 from torchkiln._run import Report, StrPath, program, run, run_text
 from torchkiln._toml import table
 
@@ -48,15 +47,18 @@ def export(
     tracing = _options_of("trace", tables)
     mode = _options_of("set-mode", tables).get("mode", capture_options.pop("mode", "eval"))
     method_name = tracing.get("method_name", method_name)
-    kind = "export" if Path(path or "").suffix == ".pt2" else "script" if "predict_params" in tracing else list(KINDS)
-    options = {"kind": kind, "methods": method_name, "mode": mode, **capture_options}
+    kind = "export" if Path(path or "").suffix == ".pt2" else "script" if "predict_params" in tracing else None
+    has_other_weights = bool(_options_of("load-checkpoint", tables).keys() & {"checkpoint", "logdir"})
+    request = Request(
+        **{"kind": kind, "methods": method_name, "mode": mode, **capture_options},
+        takes_checkpoints=has_other_weights or architecture is not None or pipeline is not None,
+    )
 
     with tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:
-        captured = capture(model, batch, architecture or Path(folder, "architecture.pt"), **options)
+        captured = fulfil(request, model, batch, Path(architecture or Path(folder, "architecture.pt")))
         if pipeline is not None:
             report = _run_file(pipeline, captured, path, variables or {}, is_kept=architecture is not None)
         else:
-            has_other_weights = _options_of("load-checkpoint", tables).keys() & {"checkpoint", "logdir"}
             source = {
                 "model": captured.model,
                 "expect": None if has_other_weights or mode != "eval" else captured.expect,

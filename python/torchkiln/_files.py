@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torchkiln._axes import Axes
 from torchkiln._calls import Call
 from torchkiln._errors import usage_error
+from torchkiln._guards import Guard
 from torchkiln._values import leaves, tensors
 
 RECORD_VERSION = 1
@@ -21,7 +22,14 @@ RECORD_VERSION = 1
 Writer = Callable[[IO[bytes]], None]
 
 
-def record(model: nn.Module, calls: Sequence[Call], axes: Sequence[Axes], *, keeps_arguments: bool) -> str:
+def record(
+    model: nn.Module,
+    calls: Sequence[Call],
+    axes: Sequence[Axes],
+    guards: Mapping[str, Sequence[Guard]],
+    *,
+    keeps_arguments: bool,
+) -> str:
     """What the model file would lose. docs/python.md describes the format."""
     layers = dict(model.named_modules(remove_duplicate=False))
     persistent = model.state_dict(keep_vars=True)
@@ -36,6 +44,7 @@ def record(model: nn.Module, calls: Sequence[Call], axes: Sequence[Axes], *, kee
                 call.method: _inputs(call.arguments if keeps_arguments else call.inputs, own)
                 for call, own in zip(calls, axes, strict=True)
             },
+            "guards": {method: _guards(own) for method, own in guards.items()},
         }
     )
 
@@ -73,6 +82,11 @@ def write_all(writers: Mapping[Path, Writer]) -> None:
                 write(file)
         for path, written in staged.items():
             os.replace(written, path)
+
+
+def _guards(guards: Sequence[Guard]) -> list[dict[str, str]]:
+    places = {guard.condition: guard.line.place if guard.line else "" for guard in guards}
+    return [{"condition": condition, "source": place} for condition, place in places.items()]
 
 
 def _inputs(arguments: Mapping[str, Any], axes: Axes) -> list[dict[str, Any]]:

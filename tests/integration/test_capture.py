@@ -43,9 +43,9 @@ def test_a_capture_exports_later_checkpoints_with_no_inputs_given(kiln, way):
 @every_way
 def test_named_axes_reach_the_onnx_file(kiln, way):
     model = Net()
-    captured = torchkiln.capture(model, images(2), "model.pt2", kind=way, dynamic={"x": {0: "n", -1: "width"}})
+    captured = torchkiln.capture(model, images(2), "model.pt", kind=way, dynamic={"x": {0: "n", -1: "width"}})
     pipeline, [path] = initialise_and_run(kiln, captured.model, "--format", "onnx")
-    assert pipeline["stage"][0]["expect"].endswith("model.pt2.expect.pt")
+    assert pipeline["stage"][0]["expect"].endswith("model.pt.expect.pt")
     served, x = Served(path), torch.randn(5, 3, 6, 11)
     assert served.session.get_inputs()[0].shape == ["n", 3, 6, "width"]
     assert error_of(served(x), model(x)) < 1e-5
@@ -97,7 +97,7 @@ def test_an_export_holds_one_method_under_its_name(kiln):
     model = Coder()
     torchkiln.capture(model, torch.randn(3, 2), "m.pt2", methods="decode")
     assert_agrees(kiln.export(load("m.pt2"), stage("trace", method_name="decode")), model.decode, torch.randn(5, 2))
-    with pytest.raises(torchkiln.CaptureError, match=r"(?s)one method.*try `trace`"):
+    with pytest.raises(torchkiln.CaptureError, match=r"(?s)one method.*captured as `trace`"):
         torchkiln.capture(model, torch.randn(3, 6), "m.pt2", methods=["forward", "encode"])
 
 
@@ -243,11 +243,9 @@ def test_a_table_cached_from_the_weights_is_not_baked_in(kiln):
 @pytest.mark.parametrize(
     ("function", "way", "saying"),
     [
-        (lambda _, x: x / len(x), "trace", r"differs from the model at batch = 7: the output has a relative error"),
-        (lambda _, x: x.view(int(x.size(0)), 4), "trace", r"fails at batch = 7"),
-        (lambda _, x: x + 1 if x.sum() > 0 else x - 1, "trace", r"on other values.*try `export` or `script`"),
-        (lambda _, x: x + 1 if x.sum() > 0 else x - 1, "export", r"data-dependent.*`script` for branches"),
-        (lambda _, x: x, "script", r"as `script` failed.*try `export` or `trace`"),
+        (lambda _, x: x.roll(len(x), 1), "trace", r"`batch` would be fixed at 6.*x.roll.*captured as `export`"),
+        (lambda _, x: x + 1 if x.sum() > 0 else x - 1, "export", r"decides on its inputs' values.*as `trace`"),
+        (lambda _, x: x, "script", r"as `script` failed.*captured as `trace`"),
     ],
 )
 def test_a_wrong_capture_is_refused_with_another_kind_to_try(function, way, saying):

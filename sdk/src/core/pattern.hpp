@@ -17,7 +17,8 @@ inline constexpr const char* traced_frame = R"((.*)\((\d+)\): \S+)";
 
 /// Whether a file is part of PyTorch, or of the code that it generates, and so not where a user should look.
 inline bool is_library_code(std::string_view file) {
-  return file.find("/torch/") != std::string_view::npos || file.starts_with("code/__torch__") || file.starts_with('<');
+  return file.find("/torch/") != std::string_view::npos || file.find("/torchkiln/_") != std::string_view::npos ||
+         file.starts_with("code/__torch__") || file.starts_with('<');
 }
 
 /// A source file's name without the folders of the machine that it was on. PyTorch's own files stay recognisable.

@@ -1,0 +1,100 @@
+"""Proves that a capture follows a checkpoint, by giving one to both the capture and the model."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import torch
+from torch import Tensor, nn
+
+from torchkiln._borrow import Loan
+from torchkiln._caches import are_equal, unsaved_attributes
+from torchkiln._calls import Call
+from torchkiln._check import outputs_of
+from torchkiln._difference import difference
+from torchkiln._errors import CaptureError, summary
+from torchkiln._kinds import Capture
+from torchkiln._trials import Subject
+
+_NOISE_LENGTH = 4099  # A prime, so that no two rows of a weight move alike.
+_LIVE_WEIGHTS = "or load the trained weights into the model, and publish it with `torchkiln.export`"
+
+
+def check_other_weights(capture: Capture, loan: Loan, subjects: Sequence[Subject]) -> None:
+    calls = [subject.call for subject in subjects]
+    try:
+        _train_further(loan, calls)
+        expected = [loan.outputs(call) for call in calls]
+        # The engine gives a capture the checkpoint's tensors as they are, and runs no Python.
+        loan.as_captured.restore()
+        _set_other_weights(loan)
+        runner = capture.open()
+        torch.manual_seed(0)
+        for call, wanted in zip(calls, expected, strict=True):
+            try:
+                how = difference(outputs_of(runner, call), wanted)
+            except Exception as error:
+                how = summary(error)
+            if how:
+                raise _not_following(loan, calls, how)
+    finally:
+        loan.as_captured.restore()
+
+
+def _train_further(loan: Loan, calls: Sequence[Call]) -> None:
+    """Takes the model through what training would: other weights in train mode, a step, and back."""
+    loan.as_captured.restore()
+    loan.model.train(True)
+    _set_other_weights(loan)
+    if unsaved_attributes(loan.model):
+        buffers = [(buffer, buffer.clone()) for buffer in loan.model.buffers()]
+        for call in calls:
+            with suppress(Exception):  # It may want labels.
+                loan.outputs(call)
+        for buffer, values in buffers:
+            buffer.data.copy_(values)
+    with suppress(Exception):
+        loan.model.load_state_dict(loan.model.state_dict())  # Its hooks may compute from the weights.
+    loan.model.train(loan.training)
+    torch.manual_seed(0)
+
+
+def _set_other_weights(loan: Loan) -> None:
+    """The same each time. Signs and zeros stay, since a buffer may be a mask or a variance."""
+    noise = torch.rand(_NOISE_LENGTH, generator=torch.Generator().manual_seed(0))
+    state = loan.model.state_dict(keep_vars=True).values()
+    for weight in {id(each): each for each in state if _may_change(each)}.values():
+        values = loan.as_trained.values_of(weight).to(weight.device)
+        change = noise.to(values).repeat(values.numel() // _NOISE_LENGTH + 1)[: values.numel()].view(values.shape)
+        weight.data.copy_(change.mul_(0.2).add_(0.9).mul_(values) if values.any() else change.mul_(0.02))
+        noise = noise.roll(1)
+
+
+def _may_change(weight: object) -> bool:
+    if not isinstance(weight, Tensor) or weight.layout != torch.strided or weight.is_inference():
+        return False
+    if weight.dtype not in (torch.float32, torch.float64, torch.float16, torch.bfloat16):
+        return False
+    is_flag = not isinstance(weight, nn.Parameter) and weight.numel() == 1 and float(weight) in (0, 1)
+    return not is_flag
+
+
+def _not_following(loan: Loan, calls: Sequence[Call], how: str) -> CaptureError:
+    loan.as_captured.restore()
+    _set_other_weights(loan)
+    loaded = {name: each.clone() for name, each in loan.model.state_dict().items() if _may_change(each)}
+    constants = {each.name: [tensor.clone() for tensor in each.floats()] for each in unsaved_attributes(loan.model)}
+    _train_further(loan, calls)
+    state, attributes = loan.model.state_dict(), {each.name: each.floats() for each in unsaved_attributes(loan.model)}
+    changed = [name for name, values in loaded.items() if not are_equal([values], [state.get(name, values)])]
+    stale = [name for name, values in constants.items() if not are_equal(values, attributes.get(name, values))]
+    if changed:
+        cause, hint = f"`eval()` changes `{changed[0]}`", "make that change in `forward`, on a copy"
+    elif stale:
+        cause, hint = f"`{stale[0]}` is computed from the weights beforehand", "compute it in `forward`"
+    else:
+        cause, hint = "a constant in it comes from the weights", "compute with the weights themselves, in `forward`"
+    return CaptureError(
+        f"the capture would not follow a checkpoint, because {cause}; with other weights {how}",
+        f"{hint}, {_LIVE_WEIGHTS}",
+        status=3,
+    )

@@ -1,0 +1,263 @@
+"""Sees each place where Python reads a tensor or a size, which PyTorch's tracer would silently take for fixed."""
+
+import operator
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from types import FunctionType
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from torchkiln._lines import frames_from
+from torchkiln._tracing.recorder import Recorder, untraced
+
+Function = Callable[..., Any]
+
+_CONVERSIONS = {"__int__", "__index__", "__float__", "__complex__", "__array__", "__dlpack__", "numpy"}
+_TEXT_AND_FILES = {"__format__", "__repr__", "__reduce_ex__"}
+_SIZES = {"size", "shape", "numel", "nelement"}
+_RANKS = {"dim", "ndim", "ndimension"}
+_TYPE_DONORS = {"to", "type_as", "result_type"}
+# A size is a tensor here, but `n += 1` must still leave other names for the old number alone.
+_AUGMENTED = {
+    name: getattr(operator, plain)
+    for plain, method in [("add", "add_"), ("sub", "sub_"), ("mul", "mul_"), ("truediv", "div_"), ("pow", "pow_")]
+    + [("floordiv", "floor_divide_"), ("mod", "remainder_")]
+    for name in (f"__i{plain}__", method)
+}
+
+
+def _equal(first: Tensor, other: Tensor) -> Any:
+    return first.shape == other.shape and (first == other).all()
+
+
+def _allclose(*args: Any, **kwargs: Any) -> Tensor:
+    return torch.isclose(*args, **kwargs).all()
+
+
+def _is_left_aligned(_: Tensor, mask: Tensor) -> Tensor:
+    return (mask[:, 1:] & ~mask[:, :-1]).any().logical_not()
+
+
+# Functions that the tracer cannot follow, as ones that it can.
+_SPELLED_OUT: dict[str, Function] = {
+    "equal": lambda input, other: bool(_equal(input, other)),
+    "allclose": lambda *args, **kwargs: bool(_allclose(*args, **kwargs)),
+    "is_nonzero": bool,
+    "is_same_size": lambda input, other: input.shape == other.shape,
+    "_nested_tensor_from_mask_left_aligned": lambda *args: bool(_is_left_aligned(*args)),
+    "nbytes": lambda tensor: tensor.numel() * tensor.element_size(),
+    "__deepcopy__": lambda tensor, _memo: tensor.clone(),
+}
+
+
+class Watcher(TorchFunctionMode):
+    """While a model is traced, its sizes are tensors of no dimensions. Here `item` gives one too."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self.operator_error: Exception | None = None
+        self._recorder = recorder
+        self._numbers: dict[int, Tensor] = {}  # The tensors that would be Python's numbers in an eager run.
+        self._entered: Function | None = None
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        def hash_of(tensor: Tensor) -> int:
+            """A set or a dictionary looks a number up by its hash, and so reads it."""
+            return hash(float(tensor)) if self._is_number(tensor) else id(tensor)
+
+        replacements: list[tuple[Any, str, Any]] = [
+            (Tensor, "__hash__", hash_of),
+            # A transformer layer would leave its fast path for this mode, and give other values in the padding.
+            (torch.overrides, "has_torch_function", lambda _: False),
+            (torch.autograd.function._SingleLevelFunction, "apply", classmethod(_forward_of_function)),
+            (torch._C, "fork", lambda function, *args, **kwargs: function(*args, **kwargs)),
+            (torch._C, "wait", lambda result: result),
+        ]
+        with ExitStack() as stack:
+            for owner, name, replacement in replacements:
+                stack.enter_context(patch.object(owner, name, replacement))
+            with self:
+                yield
+
+    def __torch_function__(
+        self, func: Function, _types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        name = _name_of(func)
+        if not torch._C._get_tracing_state():
+            return func(*args, **kwargs)
+        if name in _TEXT_AND_FILES:
+            with untraced():
+                return func(*args, **kwargs)
+        if name in _SPELLED_OUT:
+            with self:
+                return _SPELLED_OUT[name](*args, **kwargs)
+        if name in _AUGMENTED and self._is_number(args[0]):
+            with self:
+                return _AUGMENTED[name](*args)
+        if name in ("tensor", "as_tensor", "asarray", "new_tensor") and args and self._holds_traced(args[-1]):
+            return self._tensor_from(args[-1], self._operate(func, name, args, kwargs, is_traced=False))
+        if name == "__setitem__" and isinstance(args[2], Tensor):
+            return self._operate(func, name, (*args[:2], _fitted(*args)), kwargs)
+        if args and isinstance(args[0], Tensor) and (answer := self._read(func, name, args, kwargs)) is not None:
+            return answer
+        if isinstance(func, FunctionType) and func is not self._entered:
+            return self._enter(func, args, kwargs)
+        return self._operate(func, name, args, kwargs)
+
+    def _read(self, func: Function, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """What Python gets from a function that reads a tensor, or None from any other."""
+        recorder, tensor = self._recorder, args[0]
+        if name in _SIZES:
+            sizes = self._operate(Tensor.numel if func is torch.numel else func, name, args, kwargs)
+            for size in sizes if isinstance(sizes, tuple) else [sizes]:
+                if isinstance(size, Tensor):
+                    recorder.note_size(self._as_number(size))
+            return sizes
+        if name == "data":
+            data = func(tensor)
+            torch._C._set_value_trace(data, recorder.value_of(tensor.detach()))
+            return data
+        if name not in {"__bool__", "item", "tolist", "__len__", "stride"} | _CONVERSIONS | _RANKS:
+            return None
+
+        answer = self._operate(func, name, args, kwargs, is_traced=False)
+        if name == "__bool__":
+            return recorder.decide(tensor, answer)
+        if name in ("item", "tolist") and recorder.varies(tensor):
+            return self._items_of(tensor.reshape(()) if name == "item" else tensor)
+        if name in _CONVERSIONS:
+            recorder.pin_value(tensor)
+        elif name in _RANKS:
+            recorder.pin_rank(tensor)
+        elif name == "__len__":
+            recorder.pin_size(tensor, 0)
+        elif name == "stride":  # Every size but the outermost goes into the strides.
+            for dimension in sorted(range(tensor.dim()), key=tensor.stride, reverse=True)[1:]:
+                recorder.pin_size(tensor, dimension)
+        return answer
+
+    def _operate(
+        self, func: Function, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], *, is_traced: bool = True
+    ) -> Any:
+        recorder = self._recorder
+        recorder.commit()  # What scripted code has done, which no mode sees.
+        if name == "unbind" and _is_iterating():
+            recorder.pin_size(args[0], 0)
+        given = list(_tensors_in([args, list(kwargs.values())]))
+        scalars = [each for each in given[1:] if each.dim() == 0 and name not in _TYPE_DONORS]
+        scalars += [each for each in given[:1] if self._is_number(each)]
+        values = [recorder.value_of(each) for each in scalars if is_traced]
+        try:
+            with ExitStack() if is_traced else untraced():
+                result = func(*args, **kwargs)
+        except Exception as error:
+            self.operator_error = error
+            raise
+        if name == "__setitem__":
+            recorder.bypass(
+                "aten::view", "aten::expand"
+            )  # They hold this run's sizes, and assigning broadcasts anyway.
+        if read := recorder.commit():
+            # Some arguments, such as the shift of `roll`, become constants with no word from the tracer.
+            for scalar, value in zip(scalars, values, strict=False):
+                if value.unique() not in read:
+                    recorder.pin_value(scalar)
+        if isinstance(result, Tensor) and given and result.dim() == 0 and all(map(self._is_number, given)):
+            return result if name in ("tensor", "as_tensor") else self._as_number(result)
+        return result
+
+    def _enter(self, func: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Runs a function of PyTorch that is written in Python, and so may decide, with this mode still on."""
+        outer, self._entered = self._entered, func
+        try:
+            with self:
+                return _without_dispatch(func)(*args, **kwargs)
+        finally:
+            self._entered = outer
+
+    def _items_of(self, tensor: Tensor) -> Any:
+        if tensor.dim() > 0:
+            self._recorder.pin_size(tensor, 0)
+            return [self._items_of(row) for row in tensor.unbind()]
+        if tensor.dtype == torch.bool:
+            with untraced():
+                truth = bool(tensor)
+            return self._recorder.decide(tensor, truth)
+        least = torch.float32 if tensor.is_floating_point() else torch.int64
+        return self._as_number(tensor.to(torch.promote_types(tensor.dtype, least), copy=True))
+
+    def _holds_traced(self, data: Any) -> bool:
+        return isinstance(data, list | tuple) and any(map(self._recorder.varies, _tensors_in(data)))
+
+    def _tensor_from(self, data: Any, like: Tensor) -> Tensor:
+        """`torch.tensor([height, width])`, which the tracer would store as a constant."""
+        if isinstance(data, list | tuple):
+            result = torch.stack([self._tensor_from(item, like) for item in data])
+        else:
+            result = torch.as_tensor(data).reshape(()).to(like.device, like.dtype)
+        self._recorder.commit()
+        return result
+
+    def _as_number(self, tensor: Tensor) -> Tensor:
+        self._numbers[id(tensor)] = tensor
+        return tensor
+
+    def _is_number(self, value: Any) -> bool:
+        return id(value) in self._numbers
+
+
+def _name_of(func: Function) -> str:
+    """Also of a property, and of an overload in `torch.ops`."""
+    name = getattr(func, "__name__", "")
+    owner = getattr(func, "__self__", None)
+    return str(getattr(owner, "__name__", "") if name == "__get__" else name.partition(".")[0])
+
+
+def _tensors_in(items: Sequence[Any]) -> Iterator[Tensor]:
+    for item in items:
+        if isinstance(item, Tensor):
+            yield item
+        elif isinstance(item, list | tuple):
+            yield from _tensors_in(item)
+        elif isinstance(item, slice):
+            yield from _tensors_in([item.start, item.stop, item.step])
+
+
+def _fitted(tensor: Tensor, index: Any, value: Tensor) -> Tensor:
+    """`tensor[index] = value` drops the leading dimensions that the value has too many."""
+    with untraced():
+        surplus = value.dim() - tensor[index].dim()
+    for _ in range(surplus):
+        value = value.squeeze(0)
+    return value
+
+
+def _is_iterating() -> bool:
+    return any(frame.f_code is Tensor.__iter__.__code__ for frame in frames_from(sys._getframe()))
+
+
+@cache
+def _without_dispatch(func: FunctionType) -> FunctionType:
+    """A copy that does not start by handing itself to the mode again."""
+    checks = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic", "_has_torch_function")
+    names = {**func.__globals__, **dict.fromkeys(checks, lambda *_: False)}
+    copy = FunctionType(func.__code__, names, func.__name__, func.__defaults__, func.__closure__)
+    copy.__kwdefaults__ = func.__kwdefaults__
+    return copy
+
+
+def _forward_of_function(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Stands in for `apply` of a `torch.autograd.Function`, which the tracer would record as a call into Python."""
+    if function.setup_context is not torch.autograd.Function.setup_context:
+        return function.forward(*args, **kwargs)
+    context = torch.autograd.function.FunctionCtx()
+    context.needs_input_grad = (False,) * len(args)
+    return function.forward(context, *args, **kwargs)

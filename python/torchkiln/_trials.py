@@ -1,0 +1,177 @@
+"""The inputs on which a capture is compared with the model, and what the model gives for them."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torchkiln._axes import Axes, resized, sizes_of
+from torchkiln._borrow import Loan
+from torchkiln._calls import Call
+from torchkiln._errors import KilnError, summary, usage_error
+from torchkiln._values import leaves, tensors
+
+_FEW_ELEMENTS = 1 << 16
+
+
+@dataclass
+class Trial:
+    where: str
+    call: Call
+    expected: Any
+    sizes: Mapping[str, int]  # Of the axes that differ from the example's.
+
+    @property
+    def has_size_one(self) -> bool:
+        return 1 in self.sizes.values()
+
+
+class Subject:
+    """One method to capture. The model has run on each of its trials."""
+
+    def __init__(self, loan: Loan, call: Call, axes: Axes) -> None:
+        self._loan, self.call, self.axes = loan, call, axes
+        self._trials: dict[frozenset[tuple[str, int]], Trial | str] = {}  # Or how the model failed.
+        self.sizes = sizes_of(call, self.axes)
+        self.in_a_row = self._calls_in_a_row()
+        self.at_second_sizes = [self._at_second_size(axis, size) for axis, size in self.sizes.items()]
+
+    @property
+    def example(self) -> Trial:
+        return self.in_a_row[0]
+
+    def at(self, sizes: Mapping[str, int]) -> Trial | None:
+        """Nothing if the model itself fails at these sizes."""
+        key = frozenset(sizes.items())
+        if key not in self._trials:
+            call, where = (
+                resized(self.call, self.axes, sizes),
+                ", ".join(f"{axis} = {size}" for axis, size in sizes.items()),
+            )
+            try:
+                self._trials[key] = Trial(f"at {where}", call, self._loan.first_outputs(call), sizes)
+            except Exception as error:
+                self._trials[key] = summary(error)
+        found = self._trials[key]
+        return found if isinstance(found, Trial) else None
+
+    def _first_that_runs(
+        self, axis: str, sizes: Iterable[int], others: Mapping[str, int] | None = None
+    ) -> Trial | None:
+        return next(filter(None, (self.at({**(others or {}), axis: size}) for size in sizes)), None)
+
+    def at_size_one(self) -> list[Trial]:
+        """Each axis alone, and all together."""
+        choices = [{axis: 1} for axis in self.sizes] + [dict.fromkeys(self.sizes, 1)] * (len(self.sizes) > 1)
+        return list(filter(None, map(self.at, choices)))
+
+    def at_large_sizes(self, others: Mapping[str, int] | None = None) -> list[Trial]:
+        factors = (8, 4, 2) if _elements(self.call) < _FEW_ELEMENTS else (4, 2)
+        axes = [axis for axis in self.sizes if axis not in (others or {})]
+        trials = (self._first_that_runs(axis, (self.sizes[axis] * by for by in factors), others) for axis in axes)
+        return list(filter(None, trials))
+
+    def extreme_calls(self) -> list[Call]:
+        """The smallest and the largest size that was tried for each axis."""
+        trials = [*self.at_size_one(), *self.at_large_sizes(), *self.at_second_sizes]
+        alone = [[each for each in trials if each.sizes.keys() == {axis}] for axis in self.sizes]
+        ends = [end(own, key=lambda each: max(each.sizes.values())) for own in alone for end in (min, max)]
+        return [trial.call for trial in {id(each): each for each in ends}.values()]
+
+    def _calls_in_a_row(self) -> list[Trial]:
+        """The example, other values, and the example again, with whatever the model keeps between them."""
+        loan, call = self._loan, self.call
+        try:
+            loan.rewind()
+            with _table_sizes(loan.model) as rows:
+                outputs = loan.outputs(call)
+        except Exception as error:
+            raise KilnError(
+                f"the model itself fails in `{call.method}({', '.join(call.arguments)})`: {summary(error)}",
+                "check the batch; `input_key` picks the inputs in it",
+            ) from error
+        if not leaves(outputs):
+            raise KilnError(f"`{call.method}` returns nothing, so there is nothing to capture")
+        example = Trial("on the batch itself", call, outputs, {})
+        for others in ([_varied(call, rows)], [_varied(call, {})], []):
+            with suppress(Exception):
+                later = [Trial("on other values of the same sizes", each, loan.outputs(each), {}) for each in others]
+                return [example, *later, Trial("on the batch once more", call, loan.outputs(call), {})]
+            loan.first_outputs(call)
+        return [example]
+
+    def _at_second_size(self, axis: str, size: int) -> Trial:
+        if trial := self._first_that_runs(axis, (size + 1, 2 * size, size // 2 or 3)):
+            return trial
+        error = self._trials[frozenset([(axis, size + 1)])]
+        raise usage_error(
+            f"the axis `{axis}` cannot be dynamic: the model itself fails at {axis} = {size + 1} with {error}",
+            "name the axes that may vary in `dynamic`; `dynamic={}` or `--dynamic none` fixes every size",
+        )
+
+
+def other_values(call: Call) -> list[Call]:
+    """Inputs that are far from the example's, and so may decide otherwise."""
+
+    def scaled(factor: float) -> Call:
+        return call.mapped(lambda _, tensor: tensor * factor if tensor.is_floating_point() else tensor)
+
+    filled = [call.mapped(lambda _, tensor: fill(tensor)) for fill in (torch.zeros_like, torch.ones_like)]
+    return [_varied(call, {}), scaled(256), scaled(-256), scaled(1 / 256), *filled]
+
+
+def sizes_near(call: Call, sizes: Mapping[str, int], axis: str, numbers: Collection[int]) -> list[int]:
+    """Sizes at which a condition that is made of these numbers is likely to turn, from the smallest up."""
+    size = sizes[axis]
+    found = {*range(1, 5), *range(size - 8, size + 9), *(size * factor for factor in (2, 4, 8)), *sizes.values()}
+    found |= {1 << power for power in range(9)}
+    for number in (number for number in numbers if number > 1):
+        found |= {number - 1, number, number + 1, 2 * number, (size // number + 1) * number}
+    most = max(8 * size, min(1 << 14, size * 64 * _FEW_ELEMENTS // _elements(call)))
+    return sorted(each for each in found if 0 < each <= most and each != size)
+
+
+def _elements(call: Call) -> int:
+    return sum(tensor.numel() for tensor in tensors(call.inputs).values()) or 1
+
+
+def _varied(call: Call, rows: Mapping[Any, int]) -> Call:
+    """Other signs, ids from the whole of their tables, and masks with padding."""
+    generator = torch.Generator().manual_seed(0)
+
+    def vary(name: str, tensor: Tensor) -> Tensor:
+        if "mask" in name and tensor.dim() == 2 and tensor.unique().tolist() in ([0], [1]):
+            padded = tensor.clone()
+            padded[-1, (tensor.size(1) + 1) // 2 :] = not tensor[0, 0]
+            return padded
+        if tensor.is_floating_point() or tensor.is_complex():
+            return tensor if "mask" in name else -tensor
+        if count := rows.get(_content_of(tensor)):
+            return torch.randint(count, tensor.shape, generator=generator).to(tensor)
+        return tensor.flip(*range(tensor.dim()))
+
+    return call.mapped(vary)
+
+
+def _content_of(ids: Tensor) -> Any:
+    return tuple(ids.flatten().tolist())
+
+
+@contextmanager
+def _table_sizes(model: nn.Module) -> Iterator[dict[Any, int]]:
+    """Notes, for each tensor of ids that is looked up, the rows of the smallest table."""
+    rows: dict[Any, int] = {}
+
+    def note(table: nn.Module, args: Sequence[Any]) -> None:
+        if args and isinstance(args[0], Tensor):
+            ids = _content_of(args[0])
+            rows[ids] = min(rows.get(ids, table.num_embeddings), table.num_embeddings)
+
+    with ExitStack() as hooks:
+        for layer in model.modules():
+            if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+                hooks.enter_context(layer.register_forward_pre_hook(note))
+        yield rows
