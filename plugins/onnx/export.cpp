@@ -119,6 +119,11 @@ Export::Export(const Context& context, ExportOptions how)
   source = graph::of(model, {});
   output_structure = evaluator.run(*source, arguments);
   if (!evaluator.problems().empty()) throw unexportable(evaluator.problems(), options.opset);
+  if (const auto state = evaluator.kept_between_calls(); !state.empty()) {
+    throw Error(std::format("the model changes {} as it runs, but an ONNX file remembers nothing between calls",
+                            list_names(state)),
+                "let `forward` take that state as an argument and return its new value, or save as TorchScript");
+  }
   for (const auto& warning : warnings) context.warn(warning);
   landmarks = evaluator.landmarks();
 
@@ -129,7 +134,6 @@ Export::Export(const Context& context, ExportOptions how)
   std::vector<NamedOutput> named;
   for (const auto& output : outputs) named.push_back({output.name, to_value(output.example), axes[output.name]});
   draft = builder->finish(named);
-  draft->drop_dead_code();
   draft->check();
 }
 

@@ -86,7 +86,14 @@ class ReopenedOnnx final : public Artifact {
     return [this, served, arguments] { run_in(*served, arguments); };
   }
 
-  NamedTensors weights() const override { return weights_of(read_model(path_).value()); }
+  /// As the model has them, whichever way round the file stores a matrix.
+  NamedTensors weights() const override {
+    auto weights = weights_of(read_model(path_).value());
+    for (auto& [name, tensor] : weights) {
+      if (export_->draft->is_stored_transposed(name)) tensor = tensor.t().contiguous();
+    }
+    return weights;
+  }
 
   /// Runs a copy of the file that also gives every intermediate value, beside the model.
   std::string first_difference(const Example& example, double tolerance) const override {

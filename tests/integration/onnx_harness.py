@@ -38,6 +38,30 @@ class Served:
         return [node.op_type for node in self.proto.graph.node]
 
 
+class InOpenVino:
+    """The same, in a runtime that shares no code with the one that verified the file."""
+
+    def __init__(self, path):
+        import openvino
+
+        # On a CPU that has bfloat16, it would compute in that.
+        self.model = openvino.Core().compile_model(str(path), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+
+    def __call__(self, *inputs):
+        return [torch.from_numpy(output) for output in self.model([x.numpy() for x in inputs]).to_tuple()]
+
+
+def quantized_by_onnx_runtime(path):
+    """The files that its two quantizers of weights make, by the operator that takes the place of MatMul."""
+    from onnxruntime.quantization import matmul_nbits_quantizer, quantize_dynamic
+
+    quantize_dynamic(path, "int8.onnx", reduce_range=True)
+    blocks = matmul_nbits_quantizer.MatMulNBitsQuantizer(onnx.load(path), block_size=32)
+    blocks.process()
+    blocks.model.save_model_to_file("int4.onnx")
+    return {"MatMulInteger": "int8.onnx", "MatMulNBits": "int4.onnx"}
+
+
 def serve(path, **options):
     onnx.checker.check_model(str(path), full_check=True)
     return Served(path, **options)

@@ -35,7 +35,8 @@ def test_a_checkpoint_becomes_a_file_with_its_names_and_axes(kiln, kind):
     assert [(each.domain, each.version) for each in served.proto.opset_import] == [("", 18)]
     stored = initializers(served)
     assert stored.keys() == trained.state_dict().keys() - {"norm.num_batches_tracked"}
-    assert all(torch.equal(tensor, trained.state_dict()[name]) for name, tensor in stored.items())
+    for name, tensor in stored.items():
+        assert torch.equal(tensor.t() if tensor.dim() == 2 else tensor, trained.state_dict()[name])
     (artifact,) = kiln.last.report["artifacts"]
     assert (artifact["format"], artifact["verified"]) == ("onnx", "outputs")
     assert artifact["verified_on"].startswith("ONNX Runtime 1.")

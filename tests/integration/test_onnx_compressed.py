@@ -61,7 +61,7 @@ def test_int8_runs_on_integer_kernels(kiln, kind, per_channel):
     theirs = quantization.quantize_dynamic(model, {nn.Linear: config})
     assert error_of(served(x), theirs(x)) < error_of(theirs(x), model(x)) / 4
     assert served.operators.count("MatMulInteger") == 2 and not {"MatMul", "Gemm"} & set(served.operators)
-    assert (stored(served)["2.weight"] == theirs[2].weight().int_repr().numpy()).all()
+    assert (stored(served)["2.weight"] == theirs[2].weight().int_repr().t().numpy()).all()
     assert Path("out.onnx").stat().st_size < 0.35 * 4 * sum(weight.numel() for weight in model.parameters())
 
 

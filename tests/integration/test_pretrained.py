@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 import torchkiln
-from harness import ROOT, assert_agrees, capture, distance, load, save, shell, stage
-from onnx_harness import Served, error_of, export
+from harness import ROOT, assert_agrees, capture, distance, load, save, shell, stage, tensor_input
+from onnx_harness import Served, error_of, export, quantized_by_onnx_runtime
 from zoo import Call
 
 pytestmark = pytest.mark.slow
@@ -139,6 +139,22 @@ def test_onnx(kiln, name, kind, record_property):
     error = max(error_of(served(*batch), pretrained(*batch)) for batch in unseen)
     record_property("error", error)
     assert error <= 1e-4
+
+
+@torch.no_grad()
+def test_onnx_runtimes_quantizers_find_every_weight_of_a_language_model(kiln):
+    from transformers import AutoModelForCausalLM
+
+    pretrained = AutoModelForCausalLM.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", dtype=torch.float32)
+    model, ids = Call(pretrained, ["input_ids"], ["logits"], use_cache=False).eval(), torch.randint(49_152, (2, 9))
+    capture(model, ids, "traced")
+    served = export(kiln, load(), input=[tensor_input("ids", "batch", "tokens", dtype="int64", range=[0, 49_152])])
+    assert error_of(served(ids), model(ids)) <= 1e-4
+    assert served.session.get_outputs()[0].shape == ["batch", "tokens", 49_152]
+    assert Path("out.onnx").stat().st_size < 1.01 * 4 * pretrained.num_parameters()
+    layers = sum(isinstance(layer, torch.nn.Linear) for layer in pretrained.modules())
+    for operator, path in quantized_by_onnx_runtime("out.onnx").items():
+        assert Served(path).operators.count(operator) == layers == 211
 
 
 def test_a_published_classifier_becomes_int8_onnx_in_three_commands(record_property):

@@ -48,9 +48,16 @@ def test_export_onnx(kiln, name, kind, record_property):
     assert kiln.last.report["warnings"] == []
     with torch.no_grad():
         batches = ZOO[name].batch(2), ZOO[name].batch(2, batch=1)
-        error = max(onnx_harness.error_of(served(*batch), trained(*batch)) for batch in batches)
+        error, in_openvino = (
+            max(onnx_harness.error_of(runtime(*batch), trained(*batch)) for batch in batches)
+            for runtime in (served, onnx_harness.InOpenVino(served.path))
+        )
     record_property("error", error)
-    assert error <= 1e-4
+    record_property("openvino", in_openvino)
+    record_property("axes", [port.shape for port in served.session.get_outputs()])
+    assert max(error, in_openvino) <= 1e-4
+    axes = [dim.dim_param for port in served.proto.graph.output for dim in port.type.tensor_type.shape.dim]
+    assert axes[0] == "batch" and "#" not in "".join(axes)
 
 
 SCRIPTABLE = ["resnet18", "swin_t", "lstm_tagger", "transformer_encoder", "embedding_bag"]

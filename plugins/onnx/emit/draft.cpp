@@ -9,12 +9,13 @@
 #include <kiln/error.hpp>
 #include <kiln/text.hpp>
 
+#include "emit/passes.hpp"
 #include "emit/proto.hpp"
 
 namespace kiln::onnx {
 namespace {
 
-/// Names are unique across subgraphs, so one set serves them all.
+/// Drops the nodes and types that no output needs. Names are unique across subgraphs, so one set serves them all.
 void sweep(proto::GraphProto& graph, std::set<std::string>& live) {
   for (const auto& output : graph.output()) live.insert(output.name());
   const auto is_live = [&](const proto::NodeProto& node) {
@@ -36,23 +37,33 @@ void sweep(proto::GraphProto& graph, std::set<std::string>& live) {
 }  // namespace
 
 Draft::Draft(proto::ModelProto model, std::vector<std::pair<std::string, Value>> initializers,
-             std::set<std::string> checks)
-    : model_(std::make_shared<const proto::ModelProto>(std::move(model))),
-      initializers_(std::move(initializers)),
-      checks_(std::move(checks)) {}
-
-void Draft::drop_dead_code() {
-  auto model = *model_;
-  auto live = checks_;
-  sweep(*model.mutable_graph(), live);
+             const std::map<std::string, std::string>& exact_forms)
+    : initializers_(std::move(initializers)) {
+  auto& graph = *model.mutable_graph();
+  choose_gates(graph, exact_forms);
+  std::set<std::string> live;
+  sweep(graph, live);
   std::erase_if(initializers_, [&](const auto& named) { return !live.contains(named.first); });
+
+  std::set<std::string> matrices;
+  for (const auto& [name, value] : initializers_) {
+    if (value.rank() == 2) matrices.insert(name);
+  }
+  transposed_ = absorb_transposes(graph, matrices);
   model_ = std::make_shared<const proto::ModelProto>(std::move(model));
+}
+
+Value Draft::as_stored(const std::string& name, const Value& initializer) const {
+  auto shape = initializer.shape();
+  if (transposed_.contains(name)) std::ranges::reverse(shape);
+  return Value({.type = initializer.type(), .shape = shape});
 }
 
 void Draft::check() const {
   auto model = *model_;
   // As inputs, the weights need not be copied.
-  for (const auto& [name, value] : initializers_) *model.mutable_graph()->add_input() = value_info(name, value.facts());
+  for (const auto& [name, value] : initializers_)
+    *model.mutable_graph()->add_input() = value_info(name, as_stored(name, value).facts());
   try {
     proto::checker::check_model(model);
   } catch (const std::exception& error) {
@@ -69,7 +80,9 @@ std::set<std::string> Draft::computed() const {
 Draft Draft::exposing(const std::vector<std::string>& names) const {
   auto model = *model_;
   for (const auto& name : names) model.mutable_graph()->add_output()->set_name(name);
-  return {std::move(model), initializers_, checks_};
+  auto exposed = *this;
+  exposed.model_ = std::make_shared<const proto::ModelProto>(std::move(model));
+  return exposed;
 }
 
 std::map<std::string, std::int64_t> Draft::operators() const { return count_operators(model_->graph()); }

@@ -20,12 +20,10 @@ namespace kiln::onnx {
 /// An ONNX model whose weights still lie where the model has them, and go from there straight to the file.
 class Draft {
  public:
-  /// `initializers` are constants by their names in the graph. `checks` are the values that `Builder::assume` made.
+  /// `initializers` are constants by their names in the graph. `exact_forms` names the exact form of each quick gate.
   Draft(::onnx::ModelProto model, std::vector<std::pair<std::string, Value>> initializers,
-        std::set<std::string> checks);
+        const std::map<std::string, std::string>& exact_forms);
 
-  /// Drops the nodes, weights and types that neither an output nor a check needs.
-  void drop_dead_code();
   /// Runs the ONNX library's checker.
   void check() const;
 
@@ -34,6 +32,7 @@ class Draft {
   /// The same model, giving these computed values after its outputs.
   Draft exposing(const std::vector<std::string>& names) const;
 
+  bool is_stored_transposed(const std::string& initializer) const { return transposed_.contains(initializer); }
   std::map<std::string, std::int64_t> operators() const;
   /// One line for each node of the main graph.
   std::vector<std::string> listing() const;
@@ -42,9 +41,12 @@ class Draft {
   void write(const std::filesystem::path& path, const std::map<std::string, std::string>& metadata) const;
 
  private:
+  /// An initializer's type and sizes in the file.
+  Value as_stored(const std::string& name, const Value& initializer) const;
+
   std::shared_ptr<const ::onnx::ModelProto> model_;
   std::vector<std::pair<std::string, Value>> initializers_;
-  std::set<std::string> checks_;
+  std::set<std::string> transposed_;  ///< The initializers that are transposed on their way to the file.
 };
 
 }  // namespace kiln::onnx

@@ -10,6 +10,7 @@
 #include <kiln/onnx/shapes.hpp>
 #include <kiln/text.hpp>
 
+#include "emit/axis_names.hpp"
 #include "emit/proto.hpp"
 #include "emit/schemas.hpp"
 
@@ -20,6 +21,10 @@ struct GraphBuilder::Subgraph {
   proto::GraphProto graph;
   std::map<std::string, Value::Facts> types;
   std::map<std::string, Values> computed;  ///< By the serialised operation.
+  std::set<std::string> defined;           ///< Its inputs, and the results of its nodes.
+  std::map<std::string, bool> truths;      ///< The conditions that are known in it.
+  Values outputs;
+  Value passed = 1;  ///< The product of its checks, each of which gives 1 or fails.
 };
 
 namespace {
@@ -30,6 +35,12 @@ constexpr std::size_t largest_inline_constant = std::size_t{64} * 1024;
 bool draws_random_numbers(const Operation& operation) {
   return !operation.domain.empty() || operation.name.starts_with("Random") || operation.name == "Dropout" ||
          operation.name == "Multinomial";
+}
+
+/// A value that one branch lacks is empty there, whatever its symbols say. A runtime must not plan memory by them.
+Value::Facts without_symbols(Value::Facts facts) {
+  for (std::size_t i = 0; facts.shape && i < facts.shape->size(); ++i) facts.shape->at(i).symbol.clear();
+  return facts;
 }
 
 class ProtoBuilder final : public GraphBuilder {
@@ -48,43 +59,41 @@ class ProtoBuilder final : public GraphBuilder {
       if (operation.results.size() != operation.output_count)
         throw Unsupported("its lowering must give the `results` of `" + operation.name + "`, which ONNX cannot infer");
       domains_.insert(operation.domain);
-      return add_with(operation, {});
+      return add_node(operation);
     }
     check_against_opset(operation, opset_);
     const auto detour = find_detour(operation, opset_);
-    if (!detour) return add_with(operation, {});
+    if (!detour) return add_node(operation);
     auto changed = operation;
     for (const auto i : detour->inputs) {
       if (changed.inputs[i].exists()) changed.inputs[i] = cast(changed.inputs[i], detour->to);
     }
-    auto results = add_with(changed, {});
+    auto results = add_node(changed);
     for (const auto i : detour->outputs) results[i] = cast(results[i], detour->from);
     return results;
   }
 
-  Values add_with(const Operation& operation, const std::map<std::string, SubgraphPtr>& subgraphs) override {
-    auto node = node_proto(operation);
-    for (const auto& input : operation.inputs) node.add_input(name_for(input));
-    const bool is_repeatable = subgraphs.empty() && !draws_random_numbers(operation);
-    const auto key = node.SerializeAsString() + std::to_string(operation.output_count);
-    for (const auto* scope = current_; scope && is_repeatable; scope = scope->outer) {
-      if (const auto found = scope->computed.find(key); found != scope->computed.end()) return found->second;
-    }
+  // A subgraph's checks leave it as one more result, which is then a check of the graph around it.
+  Values add_control_flow(Operation operation, const std::map<std::string, SubgraphPtr>& subgraphs) override {
+    const auto has_checks = [](const auto& named) { return !named.second->passed.is_constant(1); };
+    if (std::ranges::none_of(subgraphs, has_checks))
+      return operation.output_count == 0 ? Values() : add_node(operation, subgraphs);
 
-    for (const auto& [attribute, subgraph] : subgraphs) {
-      require_opset(13, "control flow");
-      add_subgraph(node, attribute, typed(*subgraph));
+    const bool is_loop = operation.name == "Loop";
+    const Value::Facts number{.type = Type::Int64, .shape = Shape(), .is_number = true};
+    // A loop gives what it carries before what it stacks, and its body gives its condition before both.
+    const auto place = is_loop ? std::ssize(operation.inputs) - 2 : 0;
+    for (const auto& subgraph : subgraphs | std::views::values) {
+      if (is_loop) inside(subgraph, [&] { subgraph->passed = add_input(number) * subgraph->passed; });
+      subgraph->outputs.insert(subgraph->outputs.begin() + (is_loop ? place + 1 : place), subgraph->passed);
     }
-    node.set_name(unique("/" + join(split(child_name(layer_, operation.name), '.'), "/")));
-    Values results;
-    for (auto facts : operation.results.empty() ? infer_results(operation, opset_) : operation.results) {
-      facts.name = results.empty() ? node.name() : unique(node.name());
-      node.add_output(facts.name);
-      results.push_back(define(std::move(facts)));
-      current_->types[results.back().facts().name] = results.back().facts();
-    }
-    *current_->graph.add_node() = std::move(node);
-    return current_->computed[key] = results;
+    if (is_loop) operation.inputs.emplace_back(1);
+    operation.results.insert(operation.results.begin() + place, number);
+    ++operation.output_count;
+    auto results = add_node(operation, subgraphs);
+    current_->passed = current_->passed * results[place];
+    results.erase(results.begin() + place);
+    return results;
   }
 
   Values loop(const Value& steps, const Values& carried, const LoopBody& body) override {
@@ -106,7 +115,7 @@ class ProtoBuilder final : public GraphBuilder {
       for (const auto& dim : stacked.shape()) shape.push_back({dim.size});
       operation.results.push_back({.type = stacked.type(), .shape = shape});
     }
-    return add_with(operation, {{"body", subgraph}});
+    return add_control_flow(operation, {{"body", subgraph}});
   }
 
   Value size_of(const std::string& symbol) override {
@@ -132,24 +141,64 @@ class ProtoBuilder final : public GraphBuilder {
     return refined;
   }
 
-  // ONNX has no assertion, but an index out of range fails the run, and the error quotes the node's name.
   void assume(const Value& condition, const std::string& message) override {
-    if (condition.as_double().value_or(0) != 0) return;
-    const auto check = take(ints({0}), 0, cast(!condition, Type::Int64));
-    const auto last = current_->graph.node_size() - 1;
-    if (checks_.insert(check.facts().name).second && last >= 0 &&
-        current_->graph.node(last).output(0) == check.facts().name)
-      current_->graph.mutable_node(last)->set_name(unique(message));
+    current_->passed = current_->passed * check(condition, message);
+    note_truth(*current_, condition, true);
+  }
+
+  Value checked(const Value& value, const Value& condition, const std::string& message) override {
+    return after(check(condition, layer_.empty() ? message : message + " in layer `" + layer_ + "`"), value);
+  }
+
+  std::optional<bool> known(const Value& condition) const override {
+    if (const auto constant = condition.as_double()) return *constant != 0;
+    const auto& name = condition.facts().name;
+    for (const auto* scope = current_; scope && !name.empty(); scope = scope->outer) {
+      if (scope->truths.contains(name)) return scope->truths.at(name);
+    }
+    const auto opposite = operator_of(condition) == "Not" ? known(producers_.at(name).inputs.front()) : std::nullopt;
+    return opposite ? std::optional(!*opposite) : std::nullopt;
+  }
+
+  std::string operator_of(const Value& value) const override {
+    const auto found = producers_.find(value.facts().name);
+    return found == producers_.end() ? "" : found->second.name;
+  }
+
+  Value gate(const Value& exact, const Value& quick) override {
+    if (exact.facts().name.empty()) return exact;
+    exact_forms_[quick.facts().name] = exact.facts().name;
+    return quick;
   }
 
   Value add_input(Value::Facts facts) override {
     facts.name = unique(facts.name.empty() ? "/carried" : facts.name);
     auto input = define(std::move(facts));
-    *current_->graph.add_input() = value_info(input.facts().name, input.facts());
+    const auto& added = input.facts();
+    if (current_ == &main_) axis_names_.add_input(input);
+    *current_->graph.add_input() = value_info(added.name, current_ == &main_ ? added : without_symbols(added));
+    current_->defined.insert(added.name);
     return input;
   }
 
   SubgraphPtr new_subgraph() override { return std::make_shared<Subgraph>(current_); }
+
+  SubgraphPtr new_branch(const Value& condition, bool truth) override {
+    auto branch = new_subgraph();
+    note_truth(*branch, condition, truth);
+    return branch;
+  }
+
+  bool is_visible(const Value& value) const override {
+    for (const auto* scope = current_; scope; scope = scope->outer) {
+      if (scope->defined.contains(value.facts().name)) return true;
+    }
+    return value.facts().name.empty();
+  }
+
+  bool is_visible(const std::string& symbol) const override {
+    return origins_.contains(symbol) && is_visible(origins_.at(symbol).first);
+  }
 
   void inside(const SubgraphPtr& subgraph, const std::function<void()>& work) override {
     Subgraph* outer = std::exchange(current_, subgraph.get());
@@ -162,22 +211,15 @@ class ProtoBuilder final : public GraphBuilder {
     current_ = outer;
   }
 
-  void set_outputs(const SubgraphPtr& subgraph, const Values& outputs) override {
-    inside(subgraph, [&] {
-      for (const auto& output : outputs) add_output(unique("/result"), output, output.facts());
-    });
-  }
+  void set_outputs(const SubgraphPtr& subgraph, const Values& outputs) override { subgraph->outputs = outputs; }
 
   Draft finish(const std::vector<NamedOutput>& outputs) override {
     for (const auto& output : outputs) taken_.insert(output.name);
+    for (const auto& output : outputs) axis_names_.choose(output.value, output.axes);
     for (const auto& [name, value, axes] : outputs) {
       if (std::ranges::any_of(initializers_, [&](const auto& weight) { return weight.first == name; }))
         throw Error("the output `" + name + "` has the name of a weight", "give it another with `output_names`");
-      auto facts = value.facts();
-      for (const auto& [axis, label] : axes) {
-        if (!value.extent(axis)) facts.shape->at(value.axis(axis)).symbol = label;
-      }
-      add_output(name, value, facts);
+      add_output(name, after(main_.passed, value), axis_names_.declared(name, value, axes));
     }
     auto model = model_proto(opset_);
     for (const auto& domain : domains_) custom_opsets_.emplace(domain, 1);
@@ -188,10 +230,74 @@ class ProtoBuilder final : public GraphBuilder {
     }
     *model.mutable_graph()->mutable_node() = std::move(*constants_.mutable_node());
     model.mutable_graph()->MergeFrom(typed(main_));
-    return {std::move(model), initializers_, checks_};
+    return {std::move(model), initializers_, exact_forms_};
   }
 
  private:
+  Values add_node(const Operation& operation, const std::map<std::string, SubgraphPtr>& subgraphs = {}) {
+    auto node = node_proto(operation);
+    for (const auto& input : operation.inputs) node.add_input(name_for(input));
+    const bool is_repeatable = subgraphs.empty() && !draws_random_numbers(operation);
+    const auto key = node.SerializeAsString() + std::to_string(operation.output_count);
+    for (const auto* scope = current_; scope && is_repeatable; scope = scope->outer) {
+      if (const auto found = scope->computed.find(key); found != scope->computed.end()) return found->second;
+    }
+
+    for (const auto& [attribute, subgraph] : subgraphs) add_subgraph(node, attribute, closed(subgraph));
+    node.set_name(unique("/" + join(split(child_name(layer_, operation.name), '.'), "/")));
+    Values results;
+    for (auto facts : operation.results.empty() ? infer_results(operation, opset_) : operation.results) {
+      facts.name = results.empty() ? node.name() : unique(node.name());
+      node.add_output(facts.name);
+      const auto& added = results.emplace_back(define(std::move(facts))).facts();
+      current_->types[added.name] = subgraphs.empty() ? added : without_symbols(added);
+      current_->defined.insert(added.name);
+      producers_[added.name] = operation;
+    }
+    axis_names_.follow(operation, results.front());
+    if (current_ == &main_ && operation.name == "Concat") axis_names_.equate_parts(operation);
+    *current_->graph.add_node() = std::move(node);
+    return current_->computed[key] = results;
+  }
+
+  /// Gives 1 or fails. ONNX has no assertion, but an index out of range fails the run, and the error quotes the node's
+  /// name. OpenVINO checks the indices of GatherElements, and not those of Gather.
+  Value check(const Value& condition, const std::string& message) {
+    if (const auto truth = known(condition)) return *truth ? 1 : throw Raises(message);
+    const auto index = vector_of({!condition});
+    const auto count = current_->graph.node_size();
+    const auto one = emit(opset_ < 11 ? "Gather" : "GatherElements", {ints({1}), index});
+    if (current_->graph.node_size() > count) current_->graph.mutable_node(count)->set_name(unique(message));
+    return as_number(squeeze(one, {0}));
+  }
+
+  /// The same value, but computed from `passed`, so that no tool takes the checks for dead code.
+  Value after(const Value& passed, const Value& value) {
+    if (passed.is_constant(1)) return value;
+    if (!value.facts().is_sequence) return value * cast(passed, value.type());
+    const auto either = new_subgraph();
+    const auto other = new_subgraph();
+    either->outputs = other->outputs = {value};
+    return add_control_flow({"If", {passed == 1}, {}, 1, "", {value.facts()}},
+                            {{"then_branch", either}, {"else_branch", other}})
+        .front();
+  }
+
+  void note_truth(Subgraph& scope, const Value& condition, bool truth) {
+    scope.truths[condition.facts().name] = truth;
+    if (operator_of(condition) == "Not")
+      note_truth(scope, producers_.at(condition.facts().name).inputs.front(), !truth);
+  }
+
+  proto::GraphProto closed(const SubgraphPtr& subgraph) {
+    require_opset(13, "control flow");
+    inside(subgraph, [&] {
+      for (const auto& output : subgraph->outputs)
+        add_output(unique("/result"), output, without_symbols(output.facts()));
+    });
+    return typed(*subgraph);
+  }
+
   std::string unique(const std::string& wanted) {
     auto name = wanted;
     while (!taken_.insert(name).second) name = wanted + "_" + std::to_string(++repeats_[wanted]);
@@ -202,7 +308,7 @@ class ProtoBuilder final : public GraphBuilder {
   Value define(Value::Facts facts) {
     if (!facts.shape || facts.is_sequence) return Value(std::move(facts));
     for (auto& dim : *facts.shape) {
-      if (!dim.is_known()) dim.symbol = "size#" + std::to_string(++symbol_count_);
+      if (!dim.is_known()) dim.symbol = Dim::computed_prefix + std::to_string(++symbol_count_);
     }
     Value value(std::move(facts));
     for (const auto axis : counting(0, value.rank())) {
@@ -217,7 +323,7 @@ class ProtoBuilder final : public GraphBuilder {
     const auto& facts = value.facts();
     if (!facts.name.empty()) return facts.name;
     if (facts.data && (!facts.data->weight.empty() || facts.data->bytes.size() > largest_inline_constant)) {
-      auto& name = initializer_names_[facts.data.get()];
+      auto& name = initializer_names_[{facts.data->bytes.data(), facts.data->weight}];
       if (name.empty())
         initializers_.emplace_back(name = unique(facts.data->weight.empty() ? "/constant" : facts.data->weight), value);
       return name;
@@ -261,13 +367,15 @@ class ProtoBuilder final : public GraphBuilder {
   Subgraph* current_ = &main_;
   proto::GraphProto constants_;
   std::vector<std::pair<std::string, Value>> initializers_;
-  std::set<std::string> checks_;
+  std::map<std::string, std::string> exact_forms_;
+  AxisNames axis_names_;
 
   std::set<std::string> taken_;
   std::map<std::string, int> repeats_;
   int symbol_count_ = 0;
   std::map<std::string, std::string> constant_names_;
-  std::map<const Data*, std::string> initializer_names_;
+  std::map<std::string, Operation> producers_;
+  std::map<std::pair<const void*, std::string>, std::string> initializer_names_;
   std::map<std::string, std::pair<Value, std::int64_t>> origins_;
 };
 

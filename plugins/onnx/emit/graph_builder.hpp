@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,11 @@
 #include "emit/draft.hpp"
 
 namespace kiln::onnx {
+
+/// The model fails on every run that gets this far.
+struct Raises : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 /// An output of the model, with the names that its dimensions are to have.
 struct NamedOutput {
@@ -36,12 +42,18 @@ class GraphBuilder : public Builder {
   /// An input of the graph that nodes now go to. A subgraph's inputs need no names.
   virtual Value add_input(Value::Facts facts) = 0;
   virtual SubgraphPtr new_subgraph() = 0;
+  /// A subgraph that runs only where a condition has this truth.
+  virtual SubgraphPtr new_branch(const Value& condition, bool truth) = 0;
+  /// Whether the graph that nodes now go to can read a value, or the size that a symbol stands for.
+  virtual bool is_visible(const Value& value) const = 0;
+  virtual bool is_visible(const std::string& symbol) const = 0;
   /// Sends the nodes that `work` adds to a subgraph.
   virtual void inside(const SubgraphPtr& subgraph, const std::function<void()>& work) = 0;
   virtual void set_outputs(const SubgraphPtr& subgraph, const Values& outputs) = 0;
-  /// Adds an operation that has subgraphs, by the names of its attributes. It must give its `results`.
-  virtual Values add_with(const Operation& operation, const std::map<std::string, SubgraphPtr>& subgraphs) = 0;
+  /// Adds an `If` or a `Loop`, with its subgraphs by the names of their attributes. It must give its `results`.
+  virtual Values add_control_flow(Operation operation, const std::map<std::string, SubgraphPtr>& subgraphs) = 0;
 
+  /// Every output comes after every check that was assumed.
   virtual Draft finish(const std::vector<NamedOutput>& outputs) = 0;
 };
 

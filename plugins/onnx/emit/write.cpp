@@ -1,4 +1,6 @@
 // Writes a draft field by field, so that no weight is copied into a protobuf message.
+#include <algorithm>
+#include <cstring>
 #include <limits>
 
 #include <google/protobuf/io/coded_stream.h>
@@ -21,10 +23,44 @@ constexpr std::size_t smallest_external = 1024;
 /// What a reader needs to map a tensor, on any system.
 constexpr std::size_t external_alignment = std::size_t{64} * 1024;
 
-/// A serialised `TensorProto` is `head`, then `elements`.
-struct StoredTensor {
-  std::string head;
-  std::string_view elements;
+/// Transposes rows of the result at a time, so that no second copy of a weight is ever held.
+template <std::size_t Width>
+void write_transposed(OutputFile& file, std::string_view bytes, std::size_t rows) {
+  constexpr std::size_t tile = 32;
+  const auto columns = bytes.size() / Width / rows;
+  std::string band;
+  for (std::size_t first = 0; first < columns; first += tile) {
+    const auto count = std::min(tile, columns - first);
+    band.resize(count * rows * Width);
+    for (std::size_t top = 0; top < rows; top += tile) {
+      const auto height = std::min(tile, rows - top);
+      for (std::size_t column = 0; column < count; ++column) {
+        const char* from = bytes.data() + (top * columns + first + column) * Width;
+        char* to = band.data() + (column * rows + top) * Width;
+        for (std::size_t row = 0; row < height; ++row)
+          std::memcpy(to + row * Width, from + row * columns * Width, Width);
+      }
+    }
+    file.write(band);
+  }
+  release_pages(bytes);
+}
+
+/// The elements of an initializer, where the model has them.
+struct Elements {
+  std::string_view bytes;
+  std::optional<std::pair<std::size_t, std::size_t>> to_transpose;  ///< The rows and columns that they have there.
+
+  void write_to(OutputFile& file) const {
+    if (!to_transpose || bytes.empty()) return file.write(bytes);
+    const auto [rows, columns] = *to_transpose;
+    switch (bytes.size() / (rows * columns)) {
+      case 1: return write_transposed<1>(file, bytes, rows);
+      case 2: return write_transposed<2>(file, bytes, rows);
+      case 4: return write_transposed<4>(file, bytes, rows);
+      default: return write_transposed<8>(file, bytes, rows);
+    }
+  }
 };
 
 /// What precedes the content of a field that is a message or bytes.
@@ -37,10 +73,11 @@ std::string field_prefix(int number, std::uint64_t length) {
   return {bytes.data(), CodedOutputStream::WriteVarint64ToArray(length, end)};
 }
 
-StoredTensor as_initializer(const proto::TensorProto& header, std::string_view elements) {
+/// What precedes the elements in a serialised initializer.
+std::string initializer_head(const proto::TensorProto& header, std::size_t byte_count) {
   auto head = header.SerializeAsString();
-  if (header.external_data().empty()) head += field_prefix(proto::TensorProto::kRawDataFieldNumber, elements.size());
-  return {field_prefix(proto::GraphProto::kInitializerFieldNumber, head.size() + elements.size()) + head, elements};
+  if (header.external_data().empty()) head += field_prefix(proto::TensorProto::kRawDataFieldNumber, byte_count);
+  return field_prefix(proto::GraphProto::kInitializerFieldNumber, head.size() + byte_count) + head;
 }
 
 void set_entry(proto::StringStringEntryProto& entry, const std::string& key, const std::string& value) {
@@ -49,20 +86,19 @@ void set_entry(proto::StringStringEntryProto& entry, const std::string& key, con
 }
 
 /// Moves the large tensors' elements to a file beside `path`, and points their headers at it.
-void store_externally(const fs::path& path, std::vector<proto::TensorProto>& headers,
-                      std::vector<std::string_view>& elements) {
+void store_externally(const fs::path& path, std::vector<proto::TensorProto>& headers, std::vector<Elements>& elements) {
   const fs::path unnamed = path.string() + ".data";
   OutputFile file(unnamed);
   std::uint64_t offset = 0;
   for (std::size_t i = 0; i < headers.size(); ++i) {
-    if (elements[i].size() < smallest_external) continue;
+    if (elements[i].bytes.size() < smallest_external) continue;
     const std::string padding((external_alignment - offset % external_alignment) % external_alignment, '\0');
     file.write(padding);
-    file.write(elements[i]);
+    elements[i].write_to(file);
     headers[i].set_data_location(proto::TensorProto::EXTERNAL);
     set_entry(*headers[i].add_external_data(), "offset", std::to_string(offset + padding.size()));
-    set_entry(*headers[i].add_external_data(), "length", std::to_string(elements[i].size()));
-    offset += padding.size() + std::exchange(elements[i], {}).size();
+    set_entry(*headers[i].add_external_data(), "length", std::to_string(elements[i].bytes.size()));
+    offset += padding.size() + std::exchange(elements[i], {}).bytes.size();
   }
   file.close();
 
@@ -81,26 +117,30 @@ void Draft::write(const fs::path& path, const std::map<std::string, std::string>
   auto model = *model_;
   for (const auto& [key, value] : metadata) set_entry(*model.add_metadata_props(), key, value);
   std::vector<proto::TensorProto> headers;
-  std::vector<std::string_view> elements;
+  std::vector<Elements> elements;
   std::uint64_t total = model.ByteSizeLong();
   for (const auto& [name, value] : initializers_) {
-    headers.emplace_back(tensor_header(value)).set_name(name);
-    total += elements.emplace_back(value.facts().data->bytes).size() + 2 * headers.back().ByteSizeLong();
+    headers.emplace_back(tensor_header(as_stored(name, value))).set_name(name);
+    elements.push_back({value.facts().data->bytes});
+    if (transposed_.contains(name)) elements.back().to_transpose.emplace(value.fixed_extent(0), value.fixed_extent(1));
+    total += elements.back().bytes.size() + 2 * headers.back().ByteSizeLong();
   }
   if (total > largest_model) store_externally(path, headers, elements);
 
   const auto nodes = model.graph().SerializeAsString();
   model.clear_graph();
-  std::vector<StoredTensor> tensors;
+  std::vector<std::string> heads;
   std::uint64_t graph_size = nodes.size();
-  for (std::size_t i = 0; i < headers.size(); ++i)
-    graph_size += tensors.emplace_back(as_initializer(headers[i], elements[i])).head.size() + elements[i].size();
+  for (std::size_t i = 0; i < headers.size(); ++i) {
+    heads.push_back(initializer_head(headers[i], elements[i].bytes.size()));
+    graph_size += heads.back().size() + elements[i].bytes.size();
+  }
 
   OutputFile file(path);
   file.write(model.SerializeAsString() + field_prefix(proto::ModelProto::kGraphFieldNumber, graph_size) + nodes);
-  for (const auto& tensor : tensors) {
-    file.write(tensor.head);
-    file.write(tensor.elements);
+  for (std::size_t i = 0; i < heads.size(); ++i) {
+    file.write(heads[i]);
+    elements[i].write_to(file);
   }
   file.close();
 }

@@ -40,4 +40,18 @@ Value from_front(const Value& index, const Value& size) {
   return where(wide < 0, wide + size, wide);
 }
 
+Value within(const Value& index, const Value& size) {
+  const auto wide = cast(index, Type::Int64);
+  return checked(wide, !(wide < 0) && wide < size, "an index is out of range");
+}
+
+Value own_size(const Value& x, std::int64_t axis) {
+  return x.extent(axis) ? x.size(axis) : as_number(take(emit("Shape", {x}), 0, x.axis(axis)));
+}
+
+Value divisor(const Value& a, const Value& b) {
+  if (is_floating(common_type({a, b})) || a.numel().is_constant(0)) return b;
+  return checked(b, b != 0, "an integer is divided by zero");
+}
+
 }  // namespace kiln::onnx

@@ -52,6 +52,14 @@ Ints axes_in(const Call& call, const Value& x, std::string_view name = "dim");
 /// An index that may count from the end, counted from the front.
 Value from_front(const Value& index, const Value& size);
 
+/// The indices, for an operator that rejects any below 0 or from `size` on. ONNX would count some from the end.
+Value within(const Value& index, const Value& size);
+/// The size of a dimension for a check. `x.size` may read it from an earlier tensor, and so keep a runtime from fusing
+/// the operator that made that one.
+Value own_size(const Value& x, std::int64_t axis);
+/// The divisor of `a / b`, which must not be zero if both are integers. ONNX leaves that case open.
+Value divisor(const Value& a, const Value& b);
+
 Value matmul(const Value& a, const Value& b);
 Value linear(const Value& input, const Value& weight, const Value& bias);
 /// The number of `torch.complex64`, and a real tensor as one of that type.

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "prepare/terms.hpp"
 
@@ -26,11 +27,28 @@ class Aliases {
 
   /// The content of each cell, which control flow saves and restores.
   IValues& cells() { return cells_; }
+  const IValues& cells() const { return cells_; }
+  /// The cells from this one on were made in a subgraph that has ended, so nothing of theirs can be computed again.
+  void close_from(std::size_t first_cell);
 
  private:
+  /// The result of a `contiguous` or a `reshape` that copies a strided view, except where its sizes let it be a view.
+  struct SparedCopy {
+    std::size_t source = 0;
+    std::size_t copy = 0;
+    View view;                   ///< From the content of the source.
+    bool must_be_dense = false;  ///< For `reshape`, any strides will do.
+
+    Value is_view(const Value& source_content) const;
+  };
+
   Value present_value(const Term& tensor) const;
+  /// Changes a cell, and then those that may be the same memory, except through the copy that it came by.
+  void store(std::size_t cell, const Value& content, const SparedCopy* came_by = nullptr);
+  void make_unreadable(std::size_t cell);
 
   IValues cells_;
+  std::vector<SparedCopy> spared_copies_;
   std::multimap<std::size_t, std::size_t> rivals_;
 };
 

@@ -79,7 +79,10 @@ IValues enter(const Merged& merged, const Values& values, const Effects& effects
 
 void Evaluator::inside(const GraphBuilder::SubgraphPtr& subgraph, const std::function<void()>& work) {
   ++subgraph_depth_;
-  const auto leave = c10::make_scope_exit([&] { --subgraph_depth_; });
+  const auto leave = c10::make_scope_exit([&, first_cell = aliases_.cells().size()] {
+    --subgraph_depth_;
+    aliases_.close_from(first_cell);
+  });
   builder_.inside(subgraph, work);
 }
 
@@ -104,46 +107,48 @@ IValues Evaluator::search_for_problems(graph::Node* node) {
 IValues Evaluator::run_if(graph::Node* node, const IValue& condition) {
   if (condition.isBool()) return run_block(node->blocks()[condition.toBool() ? 0 : 1], {});
   if (is_unknown(condition)) return search_for_problems(node);
-  for (const bool taken : {true, false}) {
-    if (const auto message = certain_failure(node->blocks()[taken ? 1 : 0]))
-      return run_surviving_branch(node, to_value(condition), taken, *message);
+  const auto holds = to_value(condition);
+  const auto path = [&](bool truth) { return run_block(node->blocks()[truth ? 0 : 1], {}); };
+  for (const bool truth : {true, false}) {
+    const auto message = certain_failure(node->blocks()[truth ? 1 : 0]);
+    if (!message) continue;
+    builder_.assume(truth ? holds : !holds, *message);
+    return path(truth);
   }
-  return run_dynamic_if(node, to_value(condition));
+  return fork(holds, effects_of(node), path);
 }
 
-/// Where the model would raise, so does the file.
-IValues Evaluator::run_surviving_branch(graph::Node* node, const Value& condition, bool taken,
-                                        const std::string& message) {
-  builder_.assume(taken ? condition : !condition, message);
-  return run_block(node->blocks()[taken ? 0 : 1], {});
-}
-
-IValues Evaluator::run_dynamic_if(graph::Node* node, const Value& condition) {
-  const auto effects = effects_of(node);
+IValues Evaluator::fork(const Value& condition, const Effects& effects, const std::function<IValues(bool)>& path) {
+  if (const auto truth = builder_.known(condition)) return path(*truth);
   const auto before = effects.capture();
-  const std::array subgraphs{builder_.new_subgraph(), builder_.new_subgraph()};
+  const std::array subgraphs{builder_.new_branch(condition, true), builder_.new_branch(condition, false)};
   std::array<IValues, 2> outputs;
   std::array<IValues, 2> copies;  // A list that a branch changed is changed back before the other one runs.
   std::array<IValue, 2> after;
   for (std::size_t side = 0; side < 2; ++side) {
     const auto known_problems = problems_.size();
     try {
-      inside(subgraphs[side], [&] { outputs[side] = run_block(node->blocks()[side], {}); });
+      inside(subgraphs[side], [&] { outputs[side] = path(side == 0); });
     } catch (const Raises& error) {
       problems_.resize(known_problems);
       effects.restore(before);
-      return run_surviving_branch(node, condition, side == 1, error.what());
+      // Where the model would raise, so does the file.
+      builder_.assume(side == 0 ? !condition : condition, error.what());
+      return path(side == 1);
+    } catch (const Unsupported&) {
+      effects.restore(before);
+      throw;
     }
     copies[side] = members_of(copy_of(tuple_of(outputs[side])));
     after[side] = effects.capture();
     effects.restore(before);
   }
-  for (std::size_t i = 0; i < node->outputs().size(); ++i) {
+  for (std::size_t i = 0; i < outputs[0].size(); ++i) {
     if (outputs[0][i].isSameIdentity(outputs[1][i])) copies[0][i] = copies[1][i] = outputs[0][i];
   }
 
-  const Merged merged(tuple_of({tuple_of(copies[0]), after[0]}), tuple_of({tuple_of(copies[1]), after[1]}));
-  if (merged.differences.empty()) return enter(merged, {}, effects, aliases_);
+  const Merged merged(tuple_of({tuple_of(copies[0]), after[0]}), tuple_of({tuple_of(copies[1]), after[1]}),
+                      {condition, builder_, aliases_});
   Operation operation{"If", {condition}, {}, merged.differences.size()};
   for (const auto& difference : merged.differences) operation.results.push_back(difference.facts);
   for (std::size_t side = 0; side < 2; ++side) {
@@ -155,7 +160,8 @@ IValues Evaluator::run_dynamic_if(graph::Node* node, const Value& condition) {
     });
     builder_.set_outputs(subgraphs[side], results);
   }
-  const auto results = builder_.add_with(operation, {{"then_branch", subgraphs[0]}, {"else_branch", subgraphs[1]}});
+  const auto results =
+      builder_.add_control_flow(operation, {{"then_branch", subgraphs[0]}, {"else_branch", subgraphs[1]}});
   return enter(merged, results, effects, aliases_);
 }
 
@@ -168,13 +174,30 @@ IValues Evaluator::run_loop(graph::Node* node, const IValues& inputs) {
   for (std::int64_t done = 0;; ++done) {
     if ((goes_on.isBool() && !goes_on.toBool()) || (steps.isInt() && done >= steps.toInt())) return carried;
     if (is_unknown(steps) || is_unknown(goes_on)) return search_for_problems(node);
-    if (!can_unroll || !goes_on.isBool() || done == most_unrolled_steps)
-      return run_dynamic_loop(node, to_value(steps) - done, to_value(goes_on), done, carried);
+    if (!can_unroll || !goes_on.isBool() || done == most_unrolled_steps) {
+      const auto is_unsettled = [](const IValue& leaf) { return leaf.isNone() || is_open_choice(leaf); };
+      const auto rest =
+          any_leaf(tuple_of(carried), is_unsettled) ? &Evaluator::run_first_step_apart : &Evaluator::run_dynamic_loop;
+      return (this->*rest)(node, to_value(steps) - done, to_value(goes_on), done, carried);
+    }
     carried.insert(carried.begin(), done);
     carried = run_block(node->blocks().front(), carried);
     goes_on = carried.front();
     carried.erase(carried.begin());
   }
+}
+
+/// ONNX cannot carry None, but a state that starts as None is mostly a tensor from the second step on.
+IValues Evaluator::run_first_step_apart(graph::Node* node, const Value& steps, const Value& goes_on, std::int64_t done,
+                                        const IValues& carried) {
+  return fork(goes_on && steps > 0, effects_of(node), [&](bool has_step) {
+    if (!has_step) return carried;
+    auto inputs = carried;
+    inputs.insert(inputs.begin(), done);
+    const auto next = run_block(node->blocks().front(), inputs);
+    if (is_unknown(next.front())) return unknown_results(node);
+    return run_dynamic_loop(node, steps - 1, to_value(next.front()), done + 1, {next.begin() + 1, next.end()});
+  });
 }
 
 /// What a loop carries is found by trying: the body is built again until it changes nothing that was taken as fixed.
@@ -217,7 +240,7 @@ IValues Evaluator::run_dynamic_loop(graph::Node* node, const Value& steps, const
     if (problems_.size() > known_problems) return unknown_results(node);
     if (results.empty()) continue;
     builder_.set_outputs(body, results);
-    const auto finals = entry.differences.empty() ? Values() : builder_.add_with(operation, {{"body", body}});
+    const auto finals = builder_.add_control_flow(operation, {{"body", body}});
     return enter(Merged(initial, pattern), finals, effects, aliases_);
   }
   throw Unsupported("the shapes that it carries do not settle");

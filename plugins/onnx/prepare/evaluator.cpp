@@ -31,16 +31,12 @@ IValue Evaluator::run(graph::Graph& graph, const IValues& arguments) {
       if (is_layer) attempt(node, {IValue()});
     }
   }
+  has_started_ = true;
   IValues inputs{IValue()};
   for (const auto& argument : arguments) inputs.push_back(aliases_.allocate(argument));
   try {
-    auto output = aliases_.read(run_block(graph.block(), inputs).front());
-    if (const auto written = weights_.written(); !written.empty() && problems_.empty()) {
-      setting_.warn(
-          std::format("the model changes {} as it runs, but the ONNX file starts from the stored values at every call",
-                      list_names(written)));
-    }
-    return output;
+    const auto output = all_resolved(run_block(graph.block(), inputs).front());
+    return aliases_.read(map_leaves(output, [&](const IValue& leaf) { return as_output(leaf); }));
   } catch (const Raises& error) {
     if (problems_.empty())
       problems_.push_back(
@@ -53,7 +49,7 @@ IValue Evaluator::run(graph::Graph& graph, const IValues& arguments) {
 
 IValues Evaluator::values_at(c10::ArrayRef<graph::Value*> values) const {
   IValues found;
-  for (const graph::Value* value : values) found.push_back(values_.at(value));
+  for (const graph::Value* value : values) found.push_back(resolved(values_.at(value)));
   return found;
 }
 
@@ -78,15 +74,20 @@ IValues Evaluator::attempt(graph::Node* node, const IValues& inputs) {
   try {
     if (node->kind() == c10::prim::If) return run_if(node, inputs.front());
     if (node->kind() == c10::prim::Loop) return run_loop(node, inputs);
-    if (auto results = run_structural(node, inputs)) return std::move(*results);
-    if (!node->maybeSchema()) throw Missing();
-    return is_container_operator(node->schema()) ? run_container_operator(node, inputs) : run_operator(node, inputs);
+    return run_choosing(node, inputs);
   } catch (const Raises&) {
     throw;
   } catch (const std::exception& error) {
     report(node, error.what());
     return unknown_results(node);
   }
+}
+
+IValues Evaluator::run_straight(graph::Node* node, const IValues& inputs) {
+  if (auto results = run_structural(node, inputs)) return std::move(*results);
+  if (!node->maybeSchema()) throw Missing();
+  if (is_container_operator(node->schema())) return run_container_operator(node, inputs);
+  return run_operator(node, members_of(all_resolved(tuple_of(inputs))));
 }
 
 void Evaluator::report(const graph::Node* node, const std::string& cause) {
@@ -138,7 +139,7 @@ IValue Evaluator::as_views(graph::Node* node, const Functional& functional, cons
                            const IValues& operands, const IValue& result) {
   const auto is_set = [&](const char* name, const IValue& value) {
     const graph::Value* argument = graph::argument(node, name);
-    return argument && !term_in(values_.at(argument)) && values_.at(argument) == value;
+    return argument && are_same(value, resolved(values_.at(argument)));
   };
   const bool is_copy = is_set("copy", true) || is_set("train", true);
   if (is_copy || !term_in(inputs.front())->cell) return aliases_.allocate(result);
@@ -159,9 +160,9 @@ IValues Evaluator::run_integer_kernel(const Weights::IntegerKernel& kernel) {
   const auto present = [&](const IValue& value) { return to_value(aliases_.read(value)); };
   const auto& matrix = kernel.call.matrices.front();
   const bool is_linear = kernel.call.kind == graph::KernelCall::Kind::Linear;
-  const auto input = present(values_.at(kernel.call.input));
+  const auto input = present(resolved(values_.at(kernel.call.input)));
   const auto bias = !matrix.bias.empty() ? present(weights_.attribute(matrix.bias))
-                    : kernel.call.addend ? present(values_.at(kernel.call.addend))
+                    : kernel.call.addend ? present(resolved(values_.at(kernel.call.addend)))
                                          : Value();
   const Call call({{"input", input},
                    {"weight", is_linear && matrix.output_axis == 0 ? transpose(kernel.values) : kernel.values},

@@ -13,6 +13,7 @@
 #include "emit/graph_builder.hpp"
 #include "prepare/merge.hpp"
 #include "prepare/operators.hpp"
+#include "prepare/state.hpp"
 #include "prepare/watch.hpp"
 #include "prepare/weights.hpp"
 
@@ -50,6 +51,7 @@ class Evaluator {
   IValue run(graph::Graph& graph, const IValues& arguments);
 
   const std::vector<Problem>& problems() const { return problems_; }
+  Names kept_between_calls() const { return state_.kept_between_calls(); }
   const std::vector<Landmark>& landmarks() const { return landmarks_; }
 
  private:
@@ -57,6 +59,7 @@ class Evaluator {
   IValues values_at(c10::ArrayRef<graph::Value*> values) const;
   /// Records a failure, and gives unknown results so that the walk finds the other failures too.
   IValues attempt(graph::Node* node, const IValues& inputs);
+  IValues run_straight(graph::Node* node, const IValues& inputs);
   void report(const graph::Node* node, const std::string& cause);
 
   // structure.cpp
@@ -74,11 +77,22 @@ class Evaluator {
   Call::Site site_of(graph::Node* node);
   std::optional<Value::Facts> observed(const graph::Value* result);
 
+  // choices.cpp
+  /// The side of a choice that is known to hold here, or else the value itself.
+  IValue resolved(const IValue& value) const;
+  IValue all_resolved(const IValue& value) const;
+  IValues run_choosing(graph::Node* node, const IValues& inputs);
+  IValues run_on_each_side(graph::Node* node, const Value& condition, bool may_be_ruled_out);
+  IValue as_output(const IValue& leaf);
+  IValues elements_and_sizes(const IValue& tensor);
+
   // control_flow.cpp
+  /// Builds each path of a branch, and gives what stands for their results.
+  IValues fork(const Value& condition, const Effects& effects, const std::function<IValues(bool truth)>& path);
   IValues run_if(graph::Node* node, const IValue& condition);
-  IValues run_dynamic_if(graph::Node* node, const Value& condition);
-  IValues run_surviving_branch(graph::Node* node, const Value& condition, bool taken, const std::string& message);
   IValues run_loop(graph::Node* node, const IValues& inputs);
+  IValues run_first_step_apart(graph::Node* node, const Value& steps, const Value& goes_on, std::int64_t done,
+                               const IValues& carried);
   IValues run_dynamic_loop(graph::Node* node, const Value& steps, const Value& goes_on, std::int64_t done,
                            const IValues& carried);
   IValues search_for_problems(graph::Node* node);
@@ -90,6 +104,8 @@ class Evaluator {
   Aliases aliases_;
   Weights weights_{setting_.model, aliases_};
   std::unordered_map<const graph::Value*, IValue> values_;
+  State state_{aliases_};
+  bool has_started_ = false;
   int subgraph_depth_ = 0;
 
   std::vector<Problem> problems_;

@@ -11,12 +11,8 @@ bool is_uninitialised(const IValue& value) { return term_in(value) && term_in(va
 
 bool is_number(const IValue& value) { return value.isBool() || value.isInt() || value.isDouble(); }
 
-bool are_same(const IValue& a, const IValue& b) {
-  if (is_number(a) || a.isString() || a.isDevice()) return a.tagKind() == b.tagKind() && a == b;
-  const Term* first = term_in(a);
-  const Term* second = term_in(b);
-  return a.isSameIdentity(b) ||
-         (first && second && !first->cell && !second->cell && first->value.exists() && first->value.is(second->value));
+bool is_among_constants(const IValue& value) {
+  return is_number(value) || (choice_in(value) && !is_open_choice(value));
 }
 
 /// The tensors or numbers that one side has: none, one, or the items of a list.
@@ -32,7 +28,7 @@ Values samples_in(const IValue& side) {
   return samples;
 }
 
-Value::Facts common_facts(const IValue& first, const IValue& second) {
+Value::Facts common_facts(const IValue& first, const IValue& second, const Branch* branch) {
   const auto samples = joined(samples_in(first), samples_in(second));
   const auto& some = samples.front().facts();
   Value::Facts facts{.type = some.is_number ? common_type(samples) : some.type,
@@ -41,18 +37,28 @@ Value::Facts common_facts(const IValue& first, const IValue& second) {
                      .is_sequence = first.isList() || second.isList(),
                      .is_complex = some.is_complex};
   for (const auto& sample : samples) {
-    if (!facts.is_number && sample.type() != facts.type)
+    if (!facts.is_number && (sample.type() != facts.type || sample.facts().is_complex != facts.is_complex))
       throw Unsupported("the type of a tensor would depend on the run");
     facts.shape = common_shape(facts.shape.value(), sample.shape());
   }
   // A symbol that only one side has may mean nothing outside it.
   if (samples_in(first).empty() || samples_in(second).empty()) {
-    for (auto& dim : *facts.shape) dim.symbol.clear();
+    for (auto& dim : *facts.shape) {
+      if (!branch || !branch->builder.is_visible(dim.symbol)) dim.symbol.clear();
+    }
   }
   return facts;
 }
 
 }  // namespace
+
+bool are_same(const IValue& a, const IValue& b) {
+  if (is_number(a) || a.isString() || a.isDevice()) return a.tagKind() == b.tagKind() && a == b;
+  const Term* first = term_in(a);
+  const Term* second = term_in(b);
+  return a.isSameIdentity(b) ||
+         (first && second && !first->cell && !second->cell && first->value.exists() && first->value.is(second->value));
+}
 
 IValues members_of(const IValue& tuple) { return tuple.toTupleRef().elements().vec(); }
 
@@ -71,6 +77,7 @@ void Effects::collect(const IValue& value) {
   if (value.isList()) members = value.toListRef().vec();
   if (value.isTuple()) members = members_of(value);
   if (value.isObject()) members = value.toObjectRef().slots();
+  if (const auto* choice = choice_in(value)) members = {choice->yes, choice->no};
   if (value.isGenericDict()) {
     for (const auto& entry : value.toGenericDict()) members.push_back(entry.value());
   }
@@ -110,7 +117,7 @@ Value Difference::value_of(const IValue& side, const Aliases& aliases) const {
   const auto present = aliases.read(side);
   if (const Term* sequence = sequence_in(present)) return sequence->value;
   if (facts.is_sequence) return sequence_of(samples_in(present), Value(facts));
-  if (!is_uninitialised(present)) return cast(to_value(present), facts.type);
+  if (!is_uninitialised(present)) return marked(cast(to_value(present), facts.type), false);
   Values sizes;
   for (const auto& dim : facts.shape.value()) sizes.emplace_back(dim.size.value_or(0));
   return full(sizes, 0, facts.type);
@@ -122,17 +129,65 @@ void Difference::settle(const Value& value, Aliases& aliases) const {
   if (has_cell(first) || has_cell(second)) aliases.allocate_uncertain(*merged, first, second);
 }
 
+Merged::Merged(const IValue& first, const IValue& second, const Branch& branch) {
+  const auto effects = merge(members_of(first).back(), members_of(second).back());
+  branch_ = &branch;
+  state = tuple_of({merge(members_of(first).front(), members_of(second).front()), effects});
+  branch_ = nullptr;
+}
+
 IValue Merged::merge(const IValue& first, const IValue& second) {
   if (are_same(first, second)) return first;
-  if (is_uninitialised(first) || is_uninitialised(second)) {
-    const bool is_first = is_uninitialised(first);
-    const auto& other = is_first ? second : first;
-    if (sequence_in(other)) return add_difference(first, second);
-    return map_leaves(other, [&](const IValue& leaf) {
-      if (!term_in(leaf) || is_unknown(leaf)) return leaf;
-      return is_first ? add_difference(first, leaf) : add_difference(leaf, second);
-    });
+  if (is_uninitialised(first)) return one_sided(second, false);
+  if (is_uninitialised(second)) return one_sided(first, true);
+  if (!branch_) return merge_alike(first, second);
+  if (first.isBool() && second.isBool()) {
+    Term flag;
+    flag.value = as_number(first.toBool() ? branch_->condition : !branch_->condition);
+    flag.choice = choice_between(first, second);
+    return wrap(std::move(flag));
   }
+  const auto count = differences.size();
+  try {
+    auto merged = merge_alike(first, second);
+    if (is_among_constants(first) && is_among_constants(second))
+      term_in(merged)->choice = choice_between(first, second);
+    return merged;
+  } catch (const Unsupported& error) {
+    differences.resize(count);
+    Term open;
+    open.why_unreadable = error.what();
+    open.choice = choice_between(first, second);
+    return wrap(std::move(open));
+  }
+}
+
+Choice Merged::choice_between(const IValue& first, const IValue& second) {
+  return {from_value(as_number(branch_->condition)), one_sided(first, true), one_sided(second, false)};
+}
+
+IValue Merged::one_sided(const IValue& value, bool is_first) {
+  const auto passed_out = [&](const IValue& leaf) {
+    return is_first ? add_difference(leaf, uninitialised()) : add_difference(uninitialised(), leaf);
+  };
+  if (sequence_in(value)) return passed_out(value);
+  return map_leaves(value, [&](const IValue& leaf) {
+    const Term* term = term_in(leaf);
+    if (!term || is_unknown(leaf)) return leaf;
+    if (!branch_) return passed_out(leaf);
+    if (!term->choice) {
+      const auto content = term->cell ? to_value(branch_->aliases.cells()[*term->cell]) : term->value;
+      const bool is_from_outside = !term->view && content.exists() && branch_->builder.is_visible(content);
+      return is_from_outside && branch_->builder.is_visible(term->value) ? leaf : passed_out(leaf);
+    }
+    const auto& [condition, yes, no] = *term->choice;
+    auto outside = is_open_choice(leaf) ? wrap(*term) : passed_out(leaf);
+    term_in(outside)->choice = {one_sided(condition, is_first), one_sided(yes, is_first), one_sided(no, is_first)};
+    return outside;
+  });
+}
+
+IValue Merged::merge_alike(const IValue& first, const IValue& second) {
   if (is_unknown(first) || is_unknown(second)) {
     has_new_unknowns = has_new_unknowns || !is_unknown(first);
     return is_unknown(first) ? first : second;
@@ -171,7 +226,7 @@ IValue Merged::merge_containers(const IValue& first, const IValue& second) {
 }
 
 IValue Merged::add_difference(const IValue& first, const IValue& second) {
-  auto facts = common_facts(first, second);
+  auto facts = common_facts(first, second, branch_);
   auto placeholder = facts;
   placeholder.name = "undecided";
   auto merged = from_value(Value(placeholder));

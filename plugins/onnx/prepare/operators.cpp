@@ -5,6 +5,7 @@
 #include <kiln/error.hpp>
 #include <kiln/onnx/arithmetic.hpp>
 
+#include "emit/graph_builder.hpp"
 #include "prepare/weights.hpp"
 
 namespace kiln::onnx {

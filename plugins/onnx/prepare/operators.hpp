@@ -18,11 +18,6 @@ class Missing : public Unsupported {
   Missing() : Unsupported("it has no ONNX lowering") {}
 };
 
-/// LibTorch refuses a call on constants, or the model's own code raises.
-struct Raises : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
 /// A node's operator in the form that writes to nothing: `add` for `add_` and for `add.out`.
 class Functional {
  public:

@@ -20,12 +20,13 @@ bool is_ignored(const graph::Node* node) {
                                                 "prim::Exit",
                                                 "aten::warn",
                                                 "aten::set_grad_enabled",
-                                                "aten::_assert_async",
-                                                "aten::_assert_scalar",
-                                                "aten::_assert_tensor_metadata",
-                                                "aten::sym_constrain_range",
-                                                "aten::sym_constrain_range_for_size"};
+                                                "aten::_assert_tensor_metadata"};
   return names.contains(node->kind().toQualString());
+}
+
+bool may_be_none(const IValue& value) {
+  const auto* choice = choice_in(value);
+  return choice ? may_be_none(choice->yes) || may_be_none(choice->no) : value.isNone();
 }
 
 /// A value of the type that a term has in a real run.
@@ -51,6 +52,14 @@ IValue construct_dict(const graph::Node* node, const IValues& pairs) {
   return dict;
 }
 
+/// TorchScript narrows an optional type where it has proved that the value is not None, which rules that side out.
+IValue narrowed(const IValue& value, const c10::TypePtr& type) {
+  if (c10::NoneType::get()->isSubtypeOf(*type) || type->is_module()) return value;
+  if (value.isNone()) throw Raises("a value is None");
+  if (may_be_none(value)) throw Unsupported(term_in(value)->why_unreadable);
+  return value;
+}
+
 /// `Tensor.tolist`, for which TorchScript passes the depth and the type of the items.
 IValue nested_list(const Value& tensor, const c10::TypePtr& type) {
   if (tensor.rank() == 0)
@@ -74,15 +83,11 @@ std::optional<IValues> Evaluator::run_structural(graph::Node* node, const IValue
     case prim::Constant:
       if (node->output()->type()->cast<c10::FunctionType>()) return one({});
       return one(aliases_.allocate(imported(torch::jit::toIValue(node->output()).value())));
-    case prim::Uninitialized: {
-      Term filler;
-      filler.is_uninitialised = true;
-      return one(wrap(std::move(filler)));
-    }
+    case prim::Uninitialized: return one(uninitialised());
     case prim::ListConstruct: return one(construct_list(node, inputs));
     case prim::TupleConstruct: return one(tuple_of(inputs));
     case prim::DictConstruct: return one(construct_dict(node, inputs));
-    case prim::unchecked_cast: return inputs;
+    case prim::unchecked_cast: return one(narrowed(inputs.front(), node->output()->type()));
     case prim::device: return one(c10::Device(c10::kCPU));
     case prim::RaiseException: throw Raises(inputs.front().isString() ? inputs.front().toStringRef() : "an exception");
     case prim::CreateObject: {
@@ -101,6 +106,7 @@ std::optional<IValues> Evaluator::run_structural(graph::Node* node, const IValue
   if (!of_first_input.contains(kind)) return std::nullopt;
   const auto& first = inputs.front();
   if (is_unknown(first)) return unknown_results(node);
+  if (is_open_choice(first)) throw Unsupported(term_in(first)->why_unreadable);
   switch (kind) {
     case prim::ListUnpack: return unpack_list(first, node->outputs().size());
     case prim::TupleUnpack: return members_of(first);
@@ -149,13 +155,16 @@ IValues Evaluator::access_attribute(graph::Node* node, const IValues& inputs) {
   const auto layer = graph::attribute_name(node->input(0));
   if (!layer || node->kind() == prim::CallMethod)
     throw Unsupported("it uses a layer that is chosen at run time, or a class written in C++");
-  auto& attribute = weights_.attribute(child_name(*layer, key));
-  if (node->kind() == prim::GetAttr) return {attribute};
+  const auto name = child_name(*layer, key);
+  auto& attribute = weights_.attribute(name);
+  state_.add(name, attribute);
+  if (node->kind() == prim::GetAttr) {
+    if (has_started_) state_.note_load(name, attribute, node->output());
+    return {attribute};
+  }
   if (subgraph_depth_ > 0)
     throw Unsupported("it assigns to an attribute within a branch or loop that depends on the inputs");
-  if (!attribute.isSameIdentity(inputs[1]))
-    site_of(node).warn("assigns to `" + key + "`, which the ONNX file forgets between calls");
-  attribute = inputs[1];
+  state_.note_assignment(name, attribute = inputs[1]);
   return {};
 }
 
@@ -164,6 +173,8 @@ IValues Evaluator::run_container_operator(graph::Node* node, const IValues& inpu
   bool is_native = true;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const auto& type = schema.arguments().at(i).type();
+    // A container may hold a choice, but what is asked of one depends on its side.
+    if (is_open_choice(inputs[i]) && !schema.is_mutable()) throw Unsupported(term_in(inputs[i])->why_unreadable);
     if (type->kind() == c10::TypeKind::VarType || type->kind() == c10::TypeKind::OptionalType) {
       is_native = is_native && (type->hasFreeVariables() || !term_in(inputs[i]));
       continue;
@@ -175,7 +186,7 @@ IValues Evaluator::run_container_operator(graph::Node* node, const IValues& inpu
   }
   if (is_native) return run_natively(node, inputs);
 
-  const auto operands = aliases_.read(tuple_of(inputs));
+  const auto operands = aliases_.read(all_resolved(tuple_of(inputs)));
   if (any_leaf(operands, is_unknown)) return unknown_results(node);
   if (const Term* sequence = sequence_in(inputs.front()); sequence && node->kind() == c10::aten::__getitem__)
     return {item_of(*sequence, to_value(inputs[1]))};

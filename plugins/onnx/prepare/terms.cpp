@@ -19,7 +19,20 @@ Term* sequence_in(const IValue& list) {
 
 IValue unknown() { return wrap({}); }
 
-bool is_unknown(const IValue& value) { return term_in(value) && !term_in(value)->value.exists(); }
+bool is_unknown(const IValue& value) { return term_in(value) && !term_in(value)->value.exists() && !choice_in(value); }
+
+IValue uninitialised() {
+  Term filler;
+  filler.is_uninitialised = true;
+  return wrap(std::move(filler));
+}
+
+const Choice* choice_in(const IValue& value) {
+  const Term* term = term_in(value);
+  return term && term->choice ? &*term->choice : nullptr;
+}
+
+bool is_open_choice(const IValue& value) { return choice_in(value) && !term_in(value)->value.exists(); }
 
 IValue from_value(const Value& value) {
   if (!value.exists()) return {};
@@ -36,6 +49,7 @@ IValue from_value(const Value& value) {
 }
 
 Value to_value(const IValue& leaf) {
+  if (is_open_choice(leaf)) throw Unsupported(term_in(leaf)->why_unreadable);
   if (const Term* term = term_in(leaf)) return term->value;
   if (leaf.isBool()) return leaf.toBool();
   if (leaf.isInt()) return leaf.toInt();

@@ -18,11 +18,21 @@ namespace kiln::onnx {
 using c10::IValue;
 using IValues = std::vector<IValue>;
 
+/// What a branch that only the run decides has left: one value if its condition holds, and another if not.
+struct Choice {
+  IValue condition;
+  IValue yes;
+  IValue no;
+};
+
 /// A tensor, or a number that is not constant. As the only item of a list, it may stand for all of that list's items.
 struct Term final : torch::CustomClassHolder {
   Value value;                    ///< Absent where an earlier operator could not be exported.
   std::string why_unreadable;     ///< If reading it is itself the problem.
   bool is_uninitialised = false;  ///< TorchScript's filler for a path that has already returned.
+  /// Set if it is one of several constants, and for what has no `value` since ONNX has no one type for it: a tensor or
+  /// None, say, or tensors of two ranks. An operator that must know which is lowered for each.
+  std::optional<Choice> choice;
 
   // Where a tensor that can be written to lives: see aliases.hpp.
   std::optional<std::size_t> cell;
@@ -40,6 +50,12 @@ Term* sequence_in(const IValue& list);
 /// What an operator that could not be exported gives.
 IValue unknown();
 bool is_unknown(const IValue& value);
+/// TorchScript's filler, and what stands for a value in the branch that does not compute it.
+IValue uninitialised();
+/// Null for anything else.
+const Choice* choice_in(const IValue& value);
+/// Whether it is a choice that has no value of its own.
+bool is_open_choice(const IValue& value);
 
 /// A constant number as itself, a sequence as a list, and anything else as a term.
 IValue from_value(const Value& value);

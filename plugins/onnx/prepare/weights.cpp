@@ -71,14 +71,4 @@ std::optional<Weights::IntegerKernel> Weights::integer_kernel(graph::Node* node)
   return IntegerKernel{std::move(*call), parts[0], parts[1], parts[2]};
 }
 
-Names Weights::written() const {
-  Names names;
-  for (const auto& [name, each] : stored_) {
-    const Term& tensor = *term_in(each.tensor);
-    if (each.quantized.empty() && !tensor_of(to_value(aliases_.cells()[tensor.cell.value()])).defined())
-      names.push_back(name);
-  }
-  return names;
-}
-
 }  // namespace kiln::onnx

@@ -28,9 +28,6 @@ class Weights {
   };
   std::optional<IntegerKernel> integer_kernel(graph::Node* node);
 
-  /// The weights that the graph has written to so far.
-  Names written() const;
-
  private:
   struct Stored {
     IValue tensor;

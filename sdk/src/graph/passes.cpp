@@ -24,6 +24,23 @@ const Value* base_of(const Value* value) {
   return value;
 }
 
+/// `_assert_async` has no result, so LibTorch takes it for dead code. It keeps a branch that raises.
+void spell_out_assertions(Graph& graph) {
+  for (Node* node : nodes(graph)) {
+    if (aten_name(node) != "_assert_async") continue;
+    {
+      const Beside beside(node);
+      Value* message = argument(node, "assert_msg");
+      if (!message) message = graph.insertConstant("an assertion of the model fails");
+      Value* kind = graph.insertConstant("builtins.RuntimeError");
+      Node* branch = graph.insertNode(graph.create(prim::If, {insert(graph, "aten::Bool", {node->input(0)})}, 0));
+      branch->addBlock();
+      branch->addBlock()->appendNode(graph.create(prim::RaiseException, {message, kind}, 0));
+    }
+    node->destroy();
+  }
+}
+
 /// LibTorch's pass starts with an alias analysis, which is slow and grows faster than the graph. Most have no need.
 void drop_dead_code(Graph& graph) {
   bool has_unused_result = false;
@@ -71,6 +88,7 @@ void localise_ties(Graph& graph, const std::vector<Weight>& weights) {
 }
 
 void simplify(Graph& graph) {
+  spell_out_assertions(graph);
   auto shared = graph.shared_from_this();
   // Folding tensors too would run factories, and so bake their device in.
   jit::ConstantPropagationImmutableTypes(shared);

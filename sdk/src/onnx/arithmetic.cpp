@@ -204,6 +204,7 @@ Value operator&&(const Value& a, const Value& b) {
 
 Value operator||(const Value& a, const Value& b) {
   if (a.is_constant(0) || b.is_constant(0)) return like(truth(a.is_constant(0) ? b : a), {a, b});
+  if ((a.is_constant(1) || b.is_constant(1)) && a.rank() == 0 && b.rank() == 0) return like(true, {a, b});
   return binary("Or", truth(a), truth(b), std::logical_or());
 }
 

@@ -1,6 +1,7 @@
 #include <utility>
 
 #include <kiln/onnx/builder.hpp>
+#include <kiln/onnx/shapes.hpp>
 
 namespace kiln::onnx {
 namespace {
@@ -28,6 +29,15 @@ Values emit_several(std::size_t count, std::string name, Values inputs, Attribut
 
 void require_opset(std::int64_t least, const std::string& what) {
   if (opset() < least) throw Unsupported(what + " needs opset " + std::to_string(least));
+}
+
+bool decide(const Value& condition) {
+  if (const auto truth = Builder::current().known(condition)) return *truth;
+  throw Undecided{condition};  // NOLINT(hicpp-exception-baseclass): no handler of errors may take it for one
+}
+
+Value checked(const Value& value, const Value& condition, const std::string& message) {
+  return Builder::current().checked(value, all_of(condition), message);
 }
 
 }  // namespace kiln::onnx

@@ -1,5 +1,6 @@
 // Taking tensors apart, putting them together, and reducing them.
 #include <algorithm>
+#include <format>
 #include <limits>
 
 #include <kiln/onnx/arithmetic.hpp>
@@ -17,6 +18,32 @@ Shape with_dim(const Value& x, std::int64_t axis, Dim dim) {
 }
 
 Value as_index(const Value& index) { return index.type() == Type::Int32 ? index : cast(index, Type::Int64); }
+
+/// Runs of a matrix's rows as weights of their own, so that each can be the operand of a product.
+Values stored_pieces(const Value& weight, const Values& lengths) {
+  const auto& whole = *weight.facts().data;
+  const auto row_bytes = whole.bytes.size() / weight.fixed_extent(0);
+  Values parts;
+  for (std::int64_t start = 0; const auto& length : lengths) {
+    const auto rows = length.as_int().value();
+    const Data part{whole.bytes.substr(start * row_bytes, rows * row_bytes), whole.owner,
+                    std::format("{}[{}:{}]", whole.weight, start, start + rows)};
+    parts.emplace_back(Value::Facts{
+        .type = weight.type(), .shape = with_dim(weight, 0, {rows}), .data = std::make_shared<Data>(part)});
+    start += rows;
+  }
+  return parts;
+}
+
+bool cuts_rows_of_weight(const Value& x, std::int64_t axis, const Values& lengths) {
+  const auto& facts = x.facts();
+  std::int64_t total = 0;
+  for (const auto& length : lengths) {
+    if (length.as_int() <= 0) return false;
+    total += length.as_int().value_or(0);
+  }
+  return facts.data && !facts.data->weight.empty() && x.rank() == 2 && x.axis(axis) == 0 && x.extent(0) == total;
+}
 
 }  // namespace
 
@@ -42,6 +69,7 @@ Value take(const Value& x, std::int64_t axis, const Value& index) {
 
 Values pieces(const Value& x, std::int64_t axis, const Values& lengths) {
   if (lengths.size() <= 1) return lengths.empty() ? Values() : Values{x};
+  if (cuts_rows_of_weight(x, axis, lengths)) return stored_pieces(x, lengths);
   auto parts = emit_several(lengths.size(), "Split", {x, vector_of(lengths)}, {{"axis", x.axis(axis)}});
   const auto dims = shape_from(lengths);
   for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = with_shape(parts[i], with_dim(x, axis, dims[i]));
@@ -82,10 +110,15 @@ Value scatter(const Value& x, std::int64_t axis, const Value& index, const Value
   return cast(emit("ScatterElements", {cast(x, type), as_index(index), cast(source, type)}, attributes), x.type());
 }
 
+Value places_in(const Value& base, const View& view) {
+  return marked(view(marked(reshape(arange(base.numel()), base.sizes()), base.facts().is_complex)), false);
+}
+
 Value write_through(const Value& base, const View& view, const Value& content) {
-  const auto places = view(reshape(arange(base.numel()), base.sizes()));
-  const auto written = scatter(flatten(base), 0, flatten(places), flatten(expand(content, places.sizes())));
-  return reshape(written, base.sizes());
+  const auto places = places_in(base, view);
+  const auto source = flatten(expand(marked(content, false), places.sizes()));
+  const auto written = scatter(flatten(marked(base, false)), 0, flatten(places), source);
+  return marked(reshape(written, base.sizes()), base.facts().is_complex);
 }
 
 Value reduce(const std::string& operation, const Value& x, const Ints& axes, bool keeps_axes) {
@@ -101,6 +134,8 @@ Value reduce(const std::string& operation, const Value& x, const Ints& axes, boo
 Value any(const Value& x, const Ints& axes, bool keeps_axes) {
   return reduce("Sum", cast(cast(x, Type::Bool), Type::Float), axes, keeps_axes) > 0;
 }
+
+Value all_of(const Value& x) { return x.rank() == 0 ? cast(x, Type::Bool) : !any(!x, counting(0, x.rank())); }
 
 Value cumsum(const Value& x, std::int64_t axis) { return emit("CumSum", {x, x.axis(axis)}); }
 

@@ -142,4 +142,10 @@ Value as_number(const Value& value) { return as_kind(value, true); }
 
 Value as_tensor(const Value& value) { return value.facts().is_number ? as_kind(value, false) : value; }
 
+Value marked(const Value& pairs, bool is_complex) {
+  auto facts = pairs.facts();
+  facts.is_complex = is_complex;
+  return Value(facts);
+}
+
 }  // namespace kiln::onnx

@@ -57,7 +57,7 @@ Argument lower_multi_head_attention(const Call& call) {
   const auto width = call.integer("embed_dim");
   const auto heads = call.integer("num_head");
   const auto project = [&](const char* name, std::int64_t part) {
-    const auto x = linear(call.tensor(name), narrow(call.tensor("qkv_weight"), 0, part * width, width),
+    const auto x = linear(call.tensor(name), pieces(call.tensor("qkv_weight"), 0, Values(3, width))[part],
                           narrow(call.tensor("qkv_bias"), 0, part * width, width));
     return transpose(unflatten(x, -1, {heads, width / heads}), 1, 2);
   };

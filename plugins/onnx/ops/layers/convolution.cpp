@@ -56,6 +56,7 @@ Value patch_places(const Call& call, const Values& padded) {
   const auto stride = call.per_axis("stride", 2);
   const auto coordinates = [&](std::int64_t i) {
     const auto count = floor_divide(padded[i] - dilation[i] * (kernel[i] - 1) - 1, stride[i]) + 1;
+    Builder::current().assume(count > 0, "an image is smaller than its patches");
     return along(arange(kernel[i]) * dilation[i], i, 4) + along(arange(count) * stride[i], i + 2, 4);
   };
   return reshape(coordinates(0) * padded[1] + coordinates(1), {kernel[0] * kernel[1], -1});

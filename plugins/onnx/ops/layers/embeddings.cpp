@@ -17,8 +17,11 @@ Argument lower_embedding_bag(const Call& call) {
   constexpr std::int64_t mean = 1;
   constexpr std::int64_t max = 2;
   const auto table = call.tensor("weight");
-  const auto indices = flatten(call.tensor("indices"));
-  const auto offsets = cast(call.tensor("offsets"), Type::Int64);
+  const auto indices = within(flatten(call.tensor("indices")), table.size(0));
+  const auto given = within(call.tensor("offsets"), indices.size(0) + 1);
+  const auto is_ordered = all_of(slice(given, 0, 0, -1) <= slice(given, 0, 1, {}));
+  const auto offsets =
+      checked(given, all_of(slice(given, 0, 0, 1) == 0) && is_ordered, "the offsets must start at 0 and not decrease");
   const auto bags = call.flag("include_last_offset") ? offsets.size(0) - 1 : offsets.size(0);
 
   // An index belongs to the last bag that has started. Padding, and what follows the last offset, go to a spare one.
@@ -43,13 +46,16 @@ Argument lower_one_hot(const Call& call) {
   const auto x = call.tensor("self");
   const auto given = call.tensor("num_classes");
   const auto classes = given.is_constant(-1) ? extreme(true, flatten(x), {0}, false) + 1 : given;
-  return cast(unsqueeze(x, {-1}) == arange(classes), Type::Int64);
+  return cast(unsqueeze(within(x, classes), {-1}) == arange(classes), Type::Int64);
 }
 
 }  // namespace
 
 void add_embeddings(Table& table) {
-  table.add("embedding", [](const Call& call) { return take(call.tensor("weight"), 0, call.tensor("indices")); });
+  table.add("embedding", [](const Call& call) {
+    const auto rows = call.tensor("weight");
+    return take(rows, 0, within(call.tensor("indices"), rows.size(0)));
+  });
   table.add("embedding_renorm", lower_embedding_renorm);
   table.add("embedding_bag _embedding_bag _embedding_bag_forward_only", lower_embedding_bag);
   table.add("embedding_bag.padding_idx", [](const Call& call) {

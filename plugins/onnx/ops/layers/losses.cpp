@@ -35,11 +35,17 @@ Value class_loss(const Call& call, const Value& log_probabilities, double smooth
 
   const auto labels = with_rank(target, log_probabilities.rank() - 1);
   const auto counts = labels != call.tensor("ignore_index");
-  const auto picked = where(counts, labels, 0);
+  const auto picked = within(where(counts, labels, 0), classes);
   auto losses = squeeze(gather(weighted, axis, unsqueeze(picked, {axis})), {axis});
   if (smoothing > 0) losses = losses * (1 - smoothing) + reduce("Sum", weighted, {axis}) * (smoothing / classes);
   return reduced(call, where(counts, losses, 0),
                  reduce("Sum", where(counts, take(weights, 0, picked), 0), counting(0, labels.rank())));
+}
+
+Value with_probabilities(const Call& call, const Value& x, const Value& y) {
+  const auto losses = (y - 1) * maximum(log1p(-x), -100) - y * maximum(log(x), -100);
+  return checked(losses * call.tensor_or("weight", 1), x >= 0 && x <= 1 && y >= 0 && y <= 1,
+                 "a probability is not between 0 and 1");
 }
 
 Value with_logits(const Call& call, const Value& x, const Value& y) {
@@ -70,7 +76,7 @@ Value triplet_margin(const Call& call, const Value& anchor, const Value& positiv
 
 Argument lower_multi_margin(const Call& call) {
   const auto x = with_rank(call.tensor("self"), 2);
-  const auto target = reshape(call.tensor("target"), {x.size(0), 1});
+  const auto target = within(reshape(call.tensor("target"), {x.size(0), 1}), x.size(1));
   const auto shortfall = pow(maximum(call.tensor("margin") - gather(x, 1, target) + x, 0), call.tensor("p"));
   const auto weight = call.has("weight") ? take(call.tensor("weight"), 0, target) : 1;
   const auto losses = reduce("Mean", where(positions(x, 1) == target, 0, shortfall * weight), {1});
@@ -90,9 +96,7 @@ void add_losses(Table& table) {
                                                         : huber(abs(x - y), call.tensor("beta")) / call.tensor("beta");
             }));
   table.add("soft_margin_loss", loss([](const Call&, const Value& x, const Value& y) { return -log_sigmoid(x * y); }));
-  table.add("binary_cross_entropy", loss([](const Call& call, const Value& x, const Value& y) {
-              return ((y - 1) * maximum(log1p(-x), -100) - y * maximum(log(x), -100)) * call.tensor_or("weight", 1);
-            }));
+  table.add("binary_cross_entropy", loss(with_probabilities));
   table.add("binary_cross_entropy_with_logits", loss(with_logits));
   table.add("kl_div", loss([](const Call& call, const Value& x, const Value& y) {
               return call.flag("log_target") ? exp(y) * (y - x) : where(y == 0, 0, y * log(y)) - y * x;

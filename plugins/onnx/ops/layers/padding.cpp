@@ -27,6 +27,10 @@ Value pad_from_itself(Value x, const Values& amounts, const std::string& mode) {
   for (const auto i : counting(0, std::ssize(amounts) / 2)) {
     const auto [before, after] = std::pair(amounts[2 * i], amounts[2 * i + 1]);
     const auto size = x.size(-1 - i);
+    if (mode != "replicate") {
+      const auto most = mode == "reflect" ? size - 1 : size;
+      Builder::current().assume(before <= most && after <= most, "a padding is wider than its dimension");
+    }
     const auto place = arange(size + before + after) - before;
     const auto cropped = maximum(-before, 0);
     const auto source = mode == "reflect"     ? size - 1 - abs(size - 1 - abs(place))

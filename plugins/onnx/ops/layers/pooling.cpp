@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <limits>
 
 #include "ops/families.hpp"
 
@@ -44,6 +45,16 @@ struct Window {
     return all;
   }
 
+  /// ONNX Runtime would give a part of a window, or none.
+  void assume_fit(const Value& x) const {
+    for (const auto i : counting(0, std::ssize(kernel))) {
+      const auto least = dilations[i] * (kernel[i] - 1) + 1 - (before[i] + after[i]);
+      if (least.as_int().value_or(2) > 1)
+        Builder::current().assume(least <= own_size(x, i - std::ssize(kernel)),
+                                  "the input of a pooling is smaller than its window");
+    }
+  }
+
   /// The index of each element of each window along one axis, which may lie in the padding.
   Value places(std::size_t i, const Value& size) const {
     const auto span = dilations[i] * (kernel[i] - 1) + 1;
@@ -83,11 +94,26 @@ Values gathered_maxima(Value x, std::int64_t spatial, const std::function<Value(
   return {x, indices};
 }
 
+/// ONNX Runtime's MaxPool may skip a NaN, and gives the lowest finite number for a window of negative infinities.
+Value sliding_maxima(const Value& x, const Window& window) {
+  const auto pool = [&](const char* name, const Value& input) { return emit(name, {input}, *window.attributes()); };
+  auto maxima = pool("MaxPool", x);
+  const auto source = Builder::current().operator_of(x);
+  if (!x.is_floating() || source == "DequantizeLinear") return maxima;
+  // After a ReLU, the mean of a window is negative nowhere, and NaN just where its maximum is. That is much quicker.
+  if (source == "Relu" && std::ranges::max(window.dilations) == 1)
+    return with_shape(maxima + emit("Relu", {-pool("AveragePool", x)}), maxima.shape());
+  const auto standing = pool("MaxPool", cast(x > lowest(x.type()), Type::Float) + cast(is_nan(x), Type::Float) * 2);
+  const auto special = where(standing < 1, lowest(x.type()), std::numeric_limits<double>::quiet_NaN());
+  return with_shape(maxima + where(standing < 2 && standing > 0, 0, special), maxima.shape());
+}
+
 Argument lower_max_pool(std::int64_t spatial, const Call& call) {
   const auto x = call.tensor("self");
   const Window window(call, spatial);
-  if (const auto attributes = window.attributes(); attributes && (call.result_count() == 1 || !call.is_used(1)))
-    return with_rank(emit("MaxPool", {with_rank(x, spatial + 2)}, *attributes), x.rank());
+  window.assume_fit(x);
+  if (window.attributes() && (call.result_count() == 1 || !call.is_used(1)))
+    return with_rank(sliding_maxima(with_rank(x, spatial + 2), window), x.rank());
   const auto results = gathered_maxima(x, spatial, [&](std::int64_t i, const Value& size) {
     // A place in the padding repeats the nearest one of its window that is not.
     const auto places = window.places(i, size);
@@ -100,6 +126,7 @@ Argument lower_max_pool(std::int64_t spatial, const Call& call) {
 Argument lower_average_pool(std::int64_t spatial, const Call& call) {
   const auto x = with_rank(call.tensor("self"), spatial + 2);
   const Window window(call, spatial);
+  window.assume_fit(x);
   if (!x.is_floating()) throw Unsupported("ONNX cannot average integers exactly: convert them to float first");
   const bool has_divisor = call.has("divisor_override");
   const auto pads = joined(window.before, window.after);
@@ -201,7 +228,8 @@ Argument lower_max_unpool(std::int64_t spatial, const Call& call) {
   const auto x = flatten(call.tensor("self"), -spatial);
   const auto sizes = per_axis(call, "output_size", spatial);
   const auto blank = full(joined(x.sizes(0, -1), {product(sizes)}), 0, x.type());
-  return unflatten(scatter(blank, -1, flatten(call.tensor("indices"), -spatial), x), -1, sizes);
+  const auto places = within(flatten(call.tensor("indices"), -spatial), product(sizes));
+  return unflatten(scatter(blank, -1, places, x), -1, sizes);
 }
 
 }  // namespace

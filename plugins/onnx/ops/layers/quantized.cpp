@@ -20,7 +20,8 @@ Argument lower_int8_linear(const Call& call) {
 }
 
 Argument lower_int8_embedding(const Call& call) {
-  const auto rows = [&](const char* name) { return take(call.tensor(name), 0, call.tensor("input")); };
+  const auto ids = within(call.tensor("input"), call.tensor("weight").size(0));
+  const auto rows = [&](const char* name) { return take(call.tensor(name), 0, ids); };
   return (cast(rows("weight"), Type::Float) - rows("zero_points")) * rows("scales");
 }
 

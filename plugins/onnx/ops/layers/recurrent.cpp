@@ -156,6 +156,7 @@ Argument lower_pack(const Call& call) {
   const auto lengths = call.tensor("lengths");
   const auto is_sorted = !any(slice(lengths, 0, 1, {}) > slice(lengths, 0, 0, -1), {0});
   Builder::current().assume(is_sorted, "the lengths of a packed sequence must not increase");
+  Builder::current().assume(all_of(lengths > 0), "the lengths of a packed sequence must be greater than 0");
   const auto exists = unsqueeze(arange(take(lengths, 0, 0)), {1}) < lengths;
   return Values{packed(x, exists), reduce("Sum", cast(exists, Type::Int64), {1})};
 }

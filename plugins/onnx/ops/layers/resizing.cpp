@@ -40,8 +40,9 @@ std::vector<ResizedAxis> resized_axes(const Call& call, const Value& x) {
     const auto factor = std::ssize(factors) == x.rank() - 2 ? factors[i] : Value();
     if (factor.exists() && !factor.as_double())
       throw Unsupported("its `scale_factor` is computed: give it a `size` instead");
-    axes.push_back({i + 2, x.size(i + 2), sizes.empty() ? cast(x.size(i + 2) * factor, Type::Int64) : sizes.at(i),
-                    factor.exists() ? factor.as_double() : std::nullopt});
+    auto to = sizes.empty() ? cast(x.size(i + 2) * factor, Type::Int64) : sizes.at(i);
+    if (factor.exists() && factor.as_double() < 1) to = checked(to, to > 0, "a dimension is resized to nothing");
+    axes.push_back({i + 2, x.size(i + 2), to, factor.exists() ? factor.as_double() : std::nullopt});
   }
   return axes;
 }
@@ -66,16 +67,38 @@ Value smooth_axis(const Value& x, const ResizedAxis& resized, bool is_cubic, boo
   const auto spacing = resized.spacing(x.type(), aligns_corners);
   const auto centres = (cast(arange(resized.to), x.type()) + 0.5) * spacing;
   const auto gap = abs(unsqueeze(cast(arange(resized.from), x.type()), {1}) - centres + 0.5) / maximum(spacing, 1);
-  const auto weights = is_cubic ? cubic_weight(gap, -0.5) : maximum(1 - gap, 0);
+  const auto is_same_place = unsqueeze(arange(resized.from), {1}) == arange(resized.to);
+  const auto weights = where(resized.from == resized.to, cast(is_same_place, x.type()),
+                             is_cubic ? cubic_weight(gap, -0.5) : maximum(1 - gap, 0));
   return move_axes(matmul(move_axes(x, {resized.axis}, {-1}), weights / reduce("Sum", weights, {0})), {-1},
                    {resized.axis});
+}
+
+/// The index of each sample's nearest element.
+Value nearest_places(const std::vector<ResizedAxis>& axes, const ResizedAxis& resized, bool is_exact) {
+  const auto steps = arange(resized.to);
+  const auto place = (cast(steps, Type::Float) + (is_exact ? 0.5 : 0)) * resized.spacing(Type::Float, false);
+  auto nearest = minimum(cast(place, Type::Int64), resized.from - 1);
+  if (is_exact || axes.size() != 2 || !resized.factor) return nearest;
+  // PyTorch's kernel for small images disregards the factor along an axis that keeps or doubles its size.
+  const auto is_small = axes[0].to + axes[1].to <= 128;
+  return where(is_small && resized.to == resized.from, steps,
+               where(is_small && resized.to == resized.from * 2, floor_divide(steps, 2), nearest));
+}
+
+/// Whether PyTorch's spacing, which is a float32, puts the start of every run of equal samples in its place.
+bool repeats_evenly(std::int64_t multiple) {
+  const auto spacing = static_cast<float>(1.0 / static_cast<double>(multiple));
+  return std::ranges::all_of(counting(1, 4096), [&](std::int64_t index) {
+    return static_cast<float>(index * multiple) * spacing >= static_cast<float>(index);
+  });
 }
 
 /// Nothing where Resize would sample elsewhere than PyTorch.
 Value with_resize(const Value& x, const std::vector<ResizedAxis>& axes, Interpolation mode, bool aligns_corners) {
   const bool is_nearest = mode == Interpolation::Nearest || mode == Interpolation::NearestExact;
   const auto is_exact = [&](const ResizedAxis& each) {
-    return is_nearest ? each.multiple() > 0
+    return is_nearest ? each.multiple() > 0 && repeats_evenly(*each.multiple())
                       : mode == Interpolation::Linear && (each.multiple() || !each.factor || aligns_corners);
   };
   if (!std::ranges::all_of(axes, is_exact) || x.type() == Type::Double || x.numel().is_constant(0) ||
@@ -110,9 +133,7 @@ Argument lower_resize(Interpolation mode, const Call& call) {
     return cast(result, input.type());
   for (const auto& resized : axes) {
     if (is_nearest) {
-      const auto place =
-          (cast(arange(resized.to), Type::Float) + (mode == Nearest ? 0 : 0.5)) * resized.spacing(Type::Float, false);
-      x = take(x, resized.axis, minimum(cast(place, Type::Int64), resized.from - 1));
+      x = take(x, resized.axis, nearest_places(axes, resized, mode == NearestExact));
     } else {
       x = (mode == Linear || mode == Cubic ? interpolate_axis : smooth_axis)(
           x, resized, mode == Cubic || mode == SmoothCubic, aligns_corners);

@@ -86,7 +86,12 @@ Lowering activation(Function function) {
 
 }  // namespace
 
-Value sigmoid(const Value& x) { return emit("Sigmoid", {floating(x)}); }
+// ONNX Runtime's Sigmoid is exact to about 1e-7 in absolute terms, so it has no correct digit below -16.
+Value sigmoid(const Value& x) {
+  const auto real = floating(x);
+  const auto exact = cast(1 / (1 + exp(-widened(real))), real.type());
+  return Builder::current().gate(exact, emit("Sigmoid", {real}));
+}
 
 Value log_sigmoid(const Value& x) { return minimum(x, 0) - log1p(exp(-abs(x))); }
 

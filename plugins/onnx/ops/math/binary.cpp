@@ -18,6 +18,11 @@ Lowering on_real_pairs(Operator function) {
   };
 }
 
+Lowering dividing(Operator function) {
+  return pairwise(
+      [function = std::move(function)](const Value& a, const Value& b) { return function(a, divisor(a, b)); });
+}
+
 /// `alpha` takes no part in type promotion.
 Value scaled_by_alpha(const Call& call, const Value& x, const Value& other) {
   const auto alpha = call.tensor_or("alpha", 1);
@@ -28,7 +33,7 @@ Value scaled_by_alpha(const Call& call, const Value& x, const Value& other) {
 Argument lower_div(const Call& call) {
   const auto mode = call.constant_or<std::string>("rounding_mode", "");
   const auto [a, b] = std::pair(call.operand(0), call.operand(1));
-  return mode == "floor" ? floor_divide(a, b) : mode == "trunc" ? trunc_divide(a, b) : a / b;
+  return mode == "floor" ? floor_divide(a, divisor(a, b)) : mode == "trunc" ? trunc_divide(a, divisor(a, b)) : a / b;
 }
 
 Argument lower_pow(const Call& call) {
@@ -81,8 +86,6 @@ Value is_close(const Call& call) {
   const auto close = a == b || (!is_infinite(gap) && gap <= call.tensor("atol") + call.tensor("rtol") * abs(b));
   return call.flag("equal_nan") ? close || (is_nan(a) && is_nan(b)) : close;
 }
-
-Value all_of(const Value& x) { return !any(!x, counting(0, x.rank())); }
 
 Argument lower_equal(const Call& call) {
   const auto [a, b] = std::pair(call.operand(0), call.operand(1));
@@ -173,9 +176,9 @@ void add_binary(Table& table) {
       "div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode divide.Tensor divide.Scalar divide.Tensor_mode "
       "divide.Scalar_mode true_divide.Tensor true_divide.Scalar",
       lower_div);
-  table.add("floor_divide floor_divide.Scalar", pairwise(floor_divide));
-  table.add("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", pairwise(std::modulus()));
-  table.add("fmod.Tensor fmod.Scalar", pairwise(fmod));
+  table.add("floor_divide floor_divide.Scalar", dividing(floor_divide));
+  table.add("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", dividing(std::modulus()));
+  table.add("fmod.Tensor fmod.Scalar", dividing(fmod));
   table.add("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", lower_pow);
   table.add("float_power.Tensor_Tensor float_power.Tensor_Scalar float_power.Scalar",
             pairwise([](const Value& a, const Value& b) { return pow(cast(a, Type::Double), cast(b, Type::Double)); }));

@@ -1,5 +1,7 @@
 #include "ops/math/complex.hpp"
 
+#include <algorithm>
+
 #include <kiln/text.hpp>
 
 namespace kiln::onnx {
@@ -36,6 +38,19 @@ Lowering on_complex_pair(Function function) {
   return [=](const Call& call) { return function(Complex::of(call.operand(0)), Complex::of(call.operand(1))).value(); };
 }
 
+/// For an operator that is linear in each tensor of a list.
+Complex multilinear(const Lowering& real, const Call& call, const Values& tensors) {
+  const auto next = std::ranges::find_if(tensors, [](const Value& tensor) { return tensor.facts().is_complex; });
+  if (next == tensors.end()) return {std::get<Value>(real(call.with("tensors", tensors))), 0};
+  const auto with_part = [&](Value Complex::* part) {
+    auto changed = tensors;
+    changed[next - tensors.begin()] = Complex::of(*next).*part;
+    return multilinear(real, call, changed);
+  };
+  const auto [of_real, of_imaginary] = std::pair(with_part(&Complex::real), with_part(&Complex::imaginary));
+  return {of_real.real - of_imaginary.imaginary, of_real.imaginary + of_imaginary.real};
+}
+
 void add_complex_arithmetic(Table& table) {
   table.add("view_as_complex", [](const Call& call) { return marked(call.operand(0), true); });
   table.add("view_as_real.complex", [](const Call& call) { return marked(call.operand(0), false); });
@@ -55,6 +70,22 @@ void add_complex_arithmetic(Table& table) {
             on_complex_pair([](const Complex& a, const Complex& b) { return a.times(b, std::multiplies()); }));
   table.add("matmul.complex mm.complex bmm.complex",
             on_complex_pair([](const Complex& a, const Complex& b) { return a.times(b, matmul); }));
+  table.add("einsum.complex", [einsum = *table.find("aten::einsum")](const Call& call) {
+    return multilinear(einsum, call, call.list("tensors")).value();
+  });
+  table.add("tensordot.complex", [tensordot = *table.find("aten::tensordot")](const Call& call) {
+    const auto product = [&](const Value& a, const Value& b) {
+      return std::get<Value>(tensordot(call.with("self", a).with("other", b)));
+    };
+    return Complex::of(call.operand(0)).times(Complex::of(call.operand(1)), product).value();
+  });
+  table.add("copy.complex", [copy = *table.find("aten::copy")](const Call& call) {
+    const auto source = Complex::of(call.operand(1));
+    const auto onto_self = [&](const Value& part) {
+      return std::get<Value>(copy(call.with("self", Complex::of(call.operand(0)).real).with(call.name_at(1), part)));
+    };
+    return call.operand(0).facts().is_complex ? source.map(onto_self).value() : onto_self(source.real);
+  });
   table.add("div.complex", on_complex_pair([](const Complex& a, const Complex& b) {
               return a.times(b.conjugate(), std::multiplies()).map([&](const Value& part) {
                 return part / b.squared_magnitude();
@@ -88,6 +119,11 @@ void add_complex(Table& table) {
       "slice.Tensor split_with_sizes squeeze stack sum transpose.int unsqueeze view",
       {});
   add_by_parts("add.Tensor sub.Tensor", {"self", "other"});
+  add_by_parts("select_scatter slice_scatter", {"self", "src"});
+  table.add("zeros_like.complex new_zeros.complex", [zeros = *table.find("aten::zeros_like")](const Call& call) {
+    const auto made = std::get<Value>(zeros(call.with("self", Complex::of(call.operand(0)).real)));
+    return call.has("dtype") ? made : Complex::of(made).value();
+  });
 }
 
 }  // namespace kiln::onnx

@@ -6,12 +6,6 @@
 
 namespace kiln::onnx {
 
-inline Value marked(const Value& pairs, bool is_complex) {
-  auto facts = pairs.facts();
-  facts.is_complex = is_complex;
-  return Value(facts);
-}
-
 struct Complex {
   Value real;
   Value imaginary;

@@ -124,6 +124,7 @@ Lowering short_time_fourier(Lowering pad) {
     }
     if (call.flag("align_to_window")) throw Unsupported("`align_to_window` has no lowering");
     const auto hop = call.constant_or("hop_length", n / 4);
+    Builder::current().assume(x.size(-1) >= n, "a signal is shorter than `n_fft`");
     const auto frames = take(x, -1, frame_places(n, hop, floor_divide(x.size(-1) - n, hop) + 1));
     const Transform transform{
         false, call.constant_or("onesided", true), call.flag("normalized") ? Scaling::Root : Scaling::None, {-2}, {n}};

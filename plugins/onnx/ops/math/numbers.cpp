@@ -56,8 +56,9 @@ void add_numbers(Table& table) {
   table.add("sub.number", on_two_numbers(std::minus()));
   table.add("mul.number", on_two_numbers(std::multiplies()));
   table.add("div.number", on_two_numbers(std::divides()));
-  table.add("floordiv.number", on_two_numbers(floor_divide));
-  table.add("remainder.number", on_two_numbers(std::modulus()));
+  table.add("floordiv.number",
+            on_two_numbers([](const Value& a, const Value& b) { return floor_divide(a, divisor(a, b)); }));
+  table.add("remainder.number", on_two_numbers([](const Value& a, const Value& b) { return a % divisor(a, b); }));
   table.add("pow.number", on_two_numbers([](const Value& a, const Value& b) { return pow(floating(a), b); }));
   table.add("prim::max.number", on_two_numbers(maximum));
   table.add("prim::min.number", on_two_numbers(minimum));

@@ -19,10 +19,15 @@ Value accumulate_onto_self(const Call& call, const Value& term) {
 
 Value outer(const Value& a, const Value& b) { return unsqueeze(a, {1}) * b; }
 
+/// Quantizers look for a weight in a MatMul, and runtimes fuse that with its bias. The 16-bit types would round twice.
+bool suits_gemm(const Value& input) {
+  return input.is_floating() && input.type() != Type::Float && input.extent(1) != 0;
+}
+
 Argument lower_addmm(const Call& call) {
   const bool is_plain = call.tensor("alpha").is_constant(1) && call.tensor("beta").is_constant(1);
   const auto [a, b] = std::pair(call.operand(1), call.operand(2));
-  if (is_plain && a.is_floating() && a.extent(1) != 0) return emit("Gemm", {a, b, call.tensor("self")});
+  if (is_plain && suits_gemm(a)) return emit("Gemm", {a, b, call.tensor("self")});
   return accumulate_onto_self(call, matmul(a, b));
 }
 
@@ -158,17 +163,19 @@ Argument lower_cross(const Call& call) {
 Value identity_like(const Value& x) { return expand(cast(positions(x, -1) == positions(x, -2), x.type()), x.sizes()); }
 
 /// Gauss-Jordan elimination with partial pivoting, in float64.
-Value inverse(const Value& x) {
+Value inverse(const Value& x, bool rejects_singular = true) {
   if (x.numel().is_constant(0)) return x;
   const auto start = cast(concat({x, identity_like(x)}, -1), Type::Double);
-  const auto eliminate = [](const Value& column, const Values& carried) {
+  const auto eliminate = [=](const Value& column, const Values& carried) {
     const auto& rows = carried.front();
     const auto row = positions(rows, -2);
     const auto pivot = extreme_index(true, where(row < column, -1, abs(narrow(rows, -1, column, 1))), -2, true);
     const auto swapped =
         gather(rows, -2, expand(where(row == column, pivot, where(row == pivot, column, row)), rows.sizes()));
     const auto factors = narrow(swapped, -1, column, 1);
-    const auto unit = narrow(swapped, -2, column, 1) / narrow(factors, -2, column, 1);
+    auto lead = narrow(factors, -2, column, 1);
+    if (rejects_singular) lead = checked(lead, lead != 0, "a matrix is singular");
+    const auto unit = narrow(swapped, -2, column, 1) / lead;
     return Values{where(row == column, unit, swapped - factors * unit)};
   };
   const auto reduced = Builder::current().loop(x.size(-1), {start}, eliminate).front();
@@ -177,9 +184,10 @@ Value inverse(const Value& x) {
 
 Argument lower_solve(const Call& call) {
   const auto [a, b] = std::pair(call.operand(0), call.operand(1));
-  if (!call.flag("left")) return matmul(b, inverse(a));
+  const auto inverted = inverse(a, call.constant_or("check_errors", true));
+  if (!call.flag("left")) return matmul(b, inverted);
   const bool is_vector = b.rank() == 1 || b.shape() == Shape(a.shape().begin(), a.shape().end() - 1);
-  return is_vector ? squeeze(matmul(inverse(a), unsqueeze(b, {-1})), {-1}) : matmul(inverse(a), b);
+  return is_vector ? squeeze(matmul(inverted, unsqueeze(b, {-1})), {-1}) : matmul(inverted, b);
 }
 
 Argument lower_matrix_power(const Call& call) {
@@ -226,7 +234,7 @@ Value matmul(const Value& a, const Value& b) {
 }
 
 Value linear(const Value& input, const Value& weight, const Value& bias) {
-  if (input.rank() == 2 && weight.rank() == 2 && bias.exists() && input.is_floating() && input.extent(1) != 0)
+  if (input.rank() == 2 && weight.rank() == 2 && bias.exists() && suits_gemm(input))
     return emit("Gemm", {input, weight, bias}, {{"transB", 1}});
   const auto result = matmul(input, weight.rank() == 2 ? transpose(weight) : weight);
   return bias.exists() ? result + bias : result;
@@ -267,7 +275,8 @@ void add_products(Table& table) {
   table.add("kron", lower_kron);
   table.add("cross linalg_cross", lower_cross);
   table.add("matrix_power linalg_matrix_power", lower_matrix_power);
-  table.add("inverse linalg_inv linalg_inv_ex", [](const Call& call) { return inverse(call.operand(0)); });
+  table.add("inverse linalg_inv linalg_inv_ex",
+            [](const Call& call) { return inverse(call.operand(0), call.constant_or("check_errors", true)); });
   table.add("linalg_solve _linalg_solve_ex", lower_solve);
   table.add("det linalg_det _linalg_det", [](const Call& call) { return emit("Det", {call.operand(0)}); });
 

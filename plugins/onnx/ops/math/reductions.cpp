@@ -35,6 +35,16 @@ Value count_along(const Value& x, const Ints& axes) {
   return product(sizes);
 }
 
+/// PyTorch has no largest of no elements, where ONNX gives the end of the type's range.
+Lowering needing_elements(Lowering lowering) {
+  return [lowering = std::move(lowering)](const Call& call) {
+    const auto x = call.operand(0);
+    for (const auto axis : x.rank() == 0 ? Ints() : axes_in(call, x))
+      Builder::current().assume(own_size(x, axis) > 0, "an empty tensor has no largest or smallest value");
+    return lowering(call);
+  };
+}
+
 /// Carries a value along an axis, and gives what it was after each element.
 Value running(const Value& x, std::int64_t axis, const Value& start,
               const std::function<Value(const Value&, const Value&)>& next) {
@@ -119,6 +129,12 @@ Lowering running_extreme(bool is_largest) {
         running(x, axis, is_largest ? lowest(x.type()) : highest(x.type()), is_largest ? maximum : minimum);
     return Values{values, running(where(values == x || is_nan(x), positions(x, axis), 0), axis, 0, maximum)};
   });
+}
+
+Argument lower_both_extremes(const Call& call) {
+  const auto x = call.tensor("self");
+  return Values{extreme(false, x, axes_in(call, x), call.flag("keepdim")),
+                extreme(true, x, axes_in(call, x), call.flag("keepdim"))};
 }
 
 Argument lower_log_cumsum_exp(const Call& call) {
@@ -229,17 +245,13 @@ void add_reductions(Table& table) {
   table.add("var_mean var_mean.dim var_mean.correction", spread(false, true));
   table.add("std_mean std_mean.dim std_mean.correction", spread(true, true));
 
-  table.add("max amax", reducing(std::bind_front(extreme, true)));
-  table.add("min amin", reducing(std::bind_front(extreme, false)));
-  table.add("max.dim", extremes_with_indices(true));
-  table.add("min.dim", extremes_with_indices(false));
-  table.add("argmax", index_of_extreme(true));
-  table.add("argmin", index_of_extreme(false));
-  table.add("aminmax", taking_scalars([](const Call& call) {
-              const auto x = call.tensor("self");
-              return Values{extreme(false, x, axes_in(call, x), call.flag("keepdim")),
-                            extreme(true, x, axes_in(call, x), call.flag("keepdim"))};
-            }));
+  table.add("max amax", needing_elements(reducing(std::bind_front(extreme, true))));
+  table.add("min amin", needing_elements(reducing(std::bind_front(extreme, false))));
+  table.add("max.dim", needing_elements(extremes_with_indices(true)));
+  table.add("min.dim", needing_elements(extremes_with_indices(false)));
+  table.add("argmax", needing_elements(index_of_extreme(true)));
+  table.add("argmin", needing_elements(index_of_extreme(false)));
+  table.add("aminmax", needing_elements(taking_scalars(lower_both_extremes)));
 
   table.add("cumsum", taking_scalars([](const Call& call) { return cumsum(accumulated(call), call.integer("dim")); }));
   table.add("cumprod", taking_scalars([](const Call& call) {

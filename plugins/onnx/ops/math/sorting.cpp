@@ -72,7 +72,9 @@ Lowering quantile(bool skips_nan) {
     const bool has_axis = call.has("dim") && input.rank() > 0;
     const auto x = sorted(has_axis ? move_axes(input, {call.integer("dim")}, {-1}) : flatten(input), -1).front();
     const auto numbers = reduce("Sum", cast(!is_nan(x), Type::Int64), {-1}, true);
-    auto rank = flatten(cast(call.tensor("q"), x.type())) * cast(maximum(numbers - 1, 0), x.type());
+    const auto share = as_tensor(cast(call.tensor("q"), x.type()));
+    auto rank = flatten(checked(share, share >= 0 && share <= 1, "a quantile is not between 0 and 1")) *
+                cast(maximum(numbers - 1, 0), x.type());
     if (!skips_nan) rank = where(numbers < x.size(-1), x.size(-1) - 1, rank);
 
     const auto at = [&](const Value& place) { return gather(x, -1, place); };
@@ -91,7 +93,8 @@ Lowering quantile(bool skips_nan) {
 
 Value insertion_points(const Call& call, const Value& boundaries, const Value& values) {
   const bool is_right = call.flag("right") || call.constant_or<std::string>("side", "") == "right";
-  const auto ordered = call.has("sorter") ? gather(boundaries, -1, call.tensor("sorter")) : boundaries;
+  const auto ordered =
+      call.has("sorter") ? gather(boundaries, -1, within(call.tensor("sorter"), boundaries.size(-1))) : boundaries;
   const auto edges = ordered.rank() > 1 ? unsqueeze(ordered, {-2}) : ordered;
   const auto x = unsqueeze(cast(values, common_type({values, boundaries})), {-1});
   const auto count = reduce("Sum", cast(is_right ? !(edges > x) : !(edges >= x), Type::Int64), {-1});
@@ -132,7 +135,8 @@ Argument lower_bincount(const Call& call) {
   const auto type = !call.has("weights")                           ? Type::Int64
                     : call.tensor("weights").type() == Type::Float ? Type::Float
                                                                    : Type::Double;
-  return scatter(full({length}, 0, type), 0, x, call.tensor_or("weights", full(x.sizes(), 1, type)), "add");
+  return scatter(full({length}, 0, type), 0, within(x, length), call.tensor_or("weights", full(x.sizes(), 1, type)),
+                 "add");
 }
 
 Argument lower_histc(const Call& call) {
@@ -140,6 +144,7 @@ Argument lower_histc(const Call& call) {
   const bool finds_range = call.constant<double>("min") == call.constant<double>("max");
   auto low = finds_range ? extreme(false, x, {0}, false) : as_tensor(cast(call.tensor("min"), x.type()));
   auto high = finds_range ? extreme(true, x, {0}, false) : as_tensor(cast(call.tensor("max"), x.type()));
+  low = checked(low, !is_infinite(low) && !is_infinite(high) && !is_nan(low), "the range of a histogram is not finite");
   const auto margin = cast(low == high, x.type());
   low = low - margin;
   high = high + margin;
@@ -159,7 +164,8 @@ void add_sorting(Table& table) {
               return first_in_order(call.tensor("self"), call.integer("dim"), call.tensor("k"), call.flag("largest"));
             }));
   table.add("kthvalue", taking_scalars([](const Call& call) {
-              return at_rank(call, call.tensor("self"), call.integer("dim"), call.tensor("k") - 1);
+              const auto [x, axis] = std::pair(call.tensor("self"), call.integer("dim"));
+              return at_rank(call, x, axis, within(call.tensor("k") - 1, x.size(axis)));
             }));
   table.add("median median.dim", median(false));
   table.add("nanmedian nanmedian.dim", median(true));

@@ -119,7 +119,7 @@ void add_transcendental(Table& table) {
   table.add("asinh arcsinh", standard("Asinh"));
   table.add("acosh arccosh", standard("Acosh"));
   table.add("atanh arctanh", standard("Atanh"));
-  table.add("erf special_erf", standard("Erf"));
+  table.add("erf special_erf", on_reals([](const Value& x) { return where(is_nan(x), x, emit("Erf", {x})); }));
   table.add("exp", elementwise(exp));
   table.add("log", elementwise(log));
   table.add("sqrt", elementwise(sqrt));

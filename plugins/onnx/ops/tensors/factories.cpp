@@ -16,8 +16,9 @@ Lowering filled_with(const Value& fill) {
   return [=](const Call& call) {
     const auto value = fill.exists() ? fill : call.tensor_or("fill_value", call.tensor_or("value"));
     const auto like = call.tensor_or("self");
-    const auto type = call.dtype_or(like.exists() ? like.type() : default_type({value}));
-    return full(call.has("size") ? call.list("size") : like.sizes(), value, type);
+    const auto sizes = call.has("size") ? call.list("size") : like.sizes();
+    if (call.tensor_or("dtype").is_constant(complex64)) return to_complex64(full(sizes, value, Type::Float));
+    return full(sizes, value, call.dtype_or(like.exists() ? like.type() : default_type({value})));
   };
 }
 
@@ -30,7 +31,8 @@ Argument lower_arange(const Call& call) {
                      : bounds[2].is_constant(1)                    ? span
                                                                    : -floor_divide(-span, bounds[2]);
   const auto exact = is_floating(type) && is_floating(common_type(bounds)) ? Type::Double : Type::Int64;
-  return cast(cast(arange(count), exact) * cast(bounds[2], exact) + cast(bounds[0], exact), type);
+  const auto indices = arange(checked(count, count >= 0, "the end of a range is before its start"));
+  return cast(cast(indices, exact) * cast(bounds[2], exact) + cast(bounds[0], exact), type);
 }
 
 Value evenly_spaced(const Call& call, Type type) {

@@ -16,12 +16,19 @@ Value nonzero_rows(const Value& x) {
   return with_shape(emit("NonZero", {cast(x, Type::Bool)}), {{x.rank()}, {}});
 }
 
+/// A mask must have the sizes of the dimensions that it stands for, from `axis` on.
+void assume_fit(const Value& mask, const Value& x, std::int64_t axis) {
+  for (const auto each : counting(0, mask.rank()))
+    Builder::current().assume(mask.size(each) == x.size(axis + each), "a mask does not have the shape of its tensor");
+}
+
 /// `x[indices]` as a choice of rows: the indexed dimensions are moved to the front, and made one.
 struct Selection {
   Selection(const Value& tensor, const Values& given) : x(tensor) {
     Values indices;
     for (std::int64_t axis = 0; const auto& index : given) {
       if (is_mask(index) && index.rank() == 0) x = unsqueeze(x, {axis});
+      if (is_mask(index)) assume_fit(index, x, axis);
       for (const auto& each : is_mask(index)
                                   ? unbind(nonzero_rows(index.rank() == 0 ? unsqueeze(index, {0}) : index), 0)
                                   : Values{index}) {
@@ -35,7 +42,7 @@ struct Selection {
     rows = indices.at(0);
     if (axes.size() > 1) rows = 0;
     for (std::size_t i = 0; axes.size() > 1 && i < axes.size(); ++i)
-      rows = rows * x.size(axes[i]) + from_front(indices[i], x.size(axes[i]));
+      rows = rows * x.size(axes[i]) + within(from_front(indices[i], x.size(axes[i])), x.size(axes[i]));
     // As in NumPy, the new dimensions replace the indexed ones where those are adjacent, and otherwise come first.
     place = axes.back() - axes.front() + 1 == std::ssize(axes) ? axes.front() : 0;
   }
@@ -65,6 +72,7 @@ Argument lower_index_put(const Call& call) {
   const auto values = as_tensor(cast(call.tensor("values"), x.type()));
   const bool accumulates = call.flag("accumulate");
   if (indices.size() == 1 && is_mask(indices.front()) && values.numel().is_constant(1)) {
+    assume_fit(indices.front(), x, 0);
     const auto value = reshape(values, {});
     return where(unsqueeze(indices.front(), counting(indices.front().rank(), x.rank())),
                  accumulates ? x + value : value, x);
@@ -75,14 +83,14 @@ Argument lower_index_put(const Call& call) {
 Argument lower_gather(const Call& call) {
   const auto index = call.tensor("index");
   if (index.numel().is_constant(0)) return cast(index, call.tensor("self").type());
-  return reshape(gather(with_rank(call.tensor("self"), std::max<std::int64_t>(call.tensor("self").rank(), 1)),
-                        call.integer("dim"), with_rank(index, std::max<std::int64_t>(index.rank(), 1))),
-                 index.sizes());
+  const auto x = with_rank(call.tensor("self"), std::max<std::int64_t>(call.tensor("self").rank(), 1));
+  const auto axis = call.integer("dim");
+  return reshape(gather(x, axis, within(with_rank(index, x.rank()), x.size(axis))), index.sizes());
 }
 
 Argument lower_take_along_dim(const Call& call) {
   const auto [x, index] = std::pair(call.tensor("self"), call.tensor("indices"));
-  if (!call.has("dim")) return take(flatten(x), 0, flatten(index));
+  if (!call.has("dim")) return take(flatten(x), 0, within(flatten(index), x.numel()));
   const auto axis = x.axis(call.integer("dim"));
   const auto across = [&](const Value& tensor) {
     auto sizes = tensor.sizes();
@@ -90,7 +98,8 @@ Argument lower_take_along_dim(const Call& call) {
       sizes[other] = other == axis ? sizes[other] : broadcast_size(x.size(other), index.size(other));
     return expand(tensor, sizes);
   };
-  return gather(across(x), axis, across(index));
+  // Along one dimension, PyTorch wraps any index around.
+  return gather(across(x), axis, across(index % maximum(x.size(axis), 1)));
 }
 
 Argument lower_masked_select(const Call& call) {
@@ -121,6 +130,7 @@ Argument lower_repeat_interleave(const Call& call) {
   const auto input =
       call.tensor_or("self", repeats.rank() == 1 ? cast(arange(repeats.size(0)), repeats.type()) : Value());
   const auto x = call.has("dim") && input.rank() > 0 ? input : flatten(input);
+  Builder::current().assume(all_of(repeats >= 0), "a number of repeats is negative");
   const auto axis = x.axis(call.constant_or<std::int64_t>("dim", 0));
   if (repeats.numel().is_constant(1)) {
     auto sizes = unsqueeze(x, {axis + 1}).sizes();
@@ -128,6 +138,9 @@ Argument lower_repeat_interleave(const Call& call) {
     return flatten(expand(unsqueeze(x, {axis + 1}), sizes), axis, axis + 1);
   }
   const auto counts = expand(cast(repeats, Type::Int64), {x.size(axis)});
+  if (call.has("output_size"))
+    Builder::current().assume(reduce("Sum", counts, {0}) == call.tensor("output_size"),
+                              "`output_size` is not the sum of the repeats");
   const auto has_ended = cumsum(counts, 0) <= unsqueeze(arange(reduce("Sum", counts, {0})), {1});
   return take(x, axis, reduce("Sum", cast(has_ended, Type::Int64), {1}));
 }
@@ -141,7 +154,8 @@ void add_indexing(Table& table) {
             [](const Call& call) { return Selection(call.tensor("self"), call.list("indices")).read(); });
   table.add("index_put index_put.hacked_twin _index_put_impl _unsafe_index_put", lower_index_put);
   table.add("index_select", taking_scalars([](const Call& call) {
-              return take(call.tensor("self"), call.integer("dim"), flatten(call.tensor("index")));
+              const auto [x, axis] = std::pair(call.tensor("self"), call.integer("dim"));
+              return take(x, axis, within(flatten(call.tensor("index")), x.size(axis)));
             }));
   table.add("gather", lower_gather);
   table.add("take", [](const Call& call) { return take(flatten(call.tensor("self")), 0, call.tensor("index")); });

@@ -32,7 +32,9 @@ Value largest_of(const Value& keys, const Value& count) {
 
 /// The winner of a race of exponential clocks, each as fast as its weight, is a sample.
 Argument lower_multinomial(const Call& call) {
-  const auto weights = widened(call.tensor("self"));
+  const auto given = widened(call.tensor("self"));
+  const auto are_valid = all_of(given >= 0 && !is_infinite(given)) && all_of(any(given, {-1}));
+  const auto weights = checked(given, are_valid, "probabilities must be finite, not negative, and not all 0");
   const auto count = call.tensor("num_samples");
   if (!call.flag("replacement")) return largest_of(weights / -log(uniform(weights.sizes())), count);
   const auto races = uniform(joined(weights.sizes(0, -1), {count, weights.size(-1)}));
@@ -82,7 +84,8 @@ void add_random(Table& table) {
                              call.tensor("high") - 1);
             }));
   table.add("bernoulli bernoulli.p bernoulli.Tensor", drawing(Type::Float, [](const Call& call, const Values& sizes) {
-              return uniform(sizes) < call.tensor_or("p", call.tensor("self"));
+              const auto p = call.tensor_or("p", call.tensor("self"));
+              return uniform(sizes) < checked(p, p >= 0 && p <= 1, "a probability is not between 0 and 1");
             }));
   table.add("exponential", drawing(Type::Float, [](const Call& call, const Values& sizes) {
               return -log(1 - uniform(sizes)) / call.tensor("lambd");

@@ -34,9 +34,10 @@ Value scatter_reducing(const Call& call, const Value& index, const Value& source
 /// An index for each element. The source may be larger than the index, or a number.
 Lowering by_element(const char* reduction) {
   return taking_scalars([=](const Call& call) {
-    const auto index = with_rank(call.tensor("index"), call.tensor("self").rank());
+    const auto x = call.tensor("self");
+    const auto index = within(with_rank(call.tensor("index"), x.rank()), x.size(call.integer("dim")));
     auto source = call.has("src") ? with_rank(call.tensor("src"), index.rank())
-                                  : full(index.sizes(), call.tensor("value"), call.tensor("self").type());
+                                  : full(index.sizes(), call.tensor("value"), x.type());
     for (const auto axis : counting(0, index.rank())) source = narrow(source, axis, 0, index.size(axis));
     return scatter_reducing(call, index, source, call.constant_or<std::string>("reduce", reduction));
   });
@@ -47,7 +48,9 @@ Lowering by_slice(const char* reduction) {
   return taking_scalars([=](const Call& call) {
     const auto x = call.tensor("self");
     const auto axis = x.axis(call.integer("dim"));
-    const auto index = flatten(call.tensor("index"));
+    // Only `index_fill` counts from the end.
+    const auto given_index = flatten(call.tensor("index"));
+    const auto index = within(call.has("value") ? from_front(given_index, x.size(axis)) : given_index, x.size(axis));
     auto sizes = x.sizes();
     sizes[axis] = index.size(0);
     const auto given = cast(call.tensor_or("source", call.tensor_or("value")), x.type());

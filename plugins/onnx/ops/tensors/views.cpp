@@ -6,34 +6,42 @@
 namespace kiln::onnx {
 namespace {
 
-/// A dynamic dimension is dropped if the example drops it, since an ONNX value has one rank for all runs.
+/// A size that the model computes, and that is 1 in the example, is mostly 1 in every run, as after a pooling. Taking
+/// it to be so spares a branch. If only some such sizes are 1, the last are taken to be.
+void assume_ones_of_example(const Call& call, const Value& x, const Ints& axes) {
+  Ints computed;
+  std::int64_t kept = x.rank();
+  for (const auto axis : axes) {
+    if (x.extent(axis) == 1) --kept;
+    if (!x.extent(axis) && x.shape()[x.axis(axis)].is_computed()) computed.push_back(x.axis(axis));
+  }
+  const auto example = computed.empty() ? std::nullopt : call.observed();
+  for (; example && !computed.empty() && kept > std::ssize(example->shape.value()); --kept) {
+    const auto is_one = x.size(computed.back()) == 1;
+    if (!Builder::current().known(is_one))
+      Builder::current().assume(is_one, "`squeeze` drops a dimension in the example, which here does not have size 1");
+    computed.pop_back();
+  }
+}
+
 Argument lower_squeeze(const Call& call) {
   const auto x = call.tensor("self");
   if (x.rank() == 0) return x;
-  Ints fixed;
-  Ints dynamic;
-  for (const auto axis : call.has("dim") ? call.constant<Ints>("dim") : counting(0, x.rank())) {
-    if (x.extent(axis).value_or(1) == 1) (x.extent(axis) ? fixed : dynamic).push_back(x.axis(axis));
-  }
-  if (dynamic.empty()) return squeeze(x, fixed);
-  const auto example = call.observed();
-  const auto dropped = example ? x.rank() - std::ssize(example->shape.value()) - std::ssize(fixed) : -1;
-  if (dropped == 0) {
-    call.warn("would drop dimension " + std::to_string(dynamic.front()) +
-              " if its size were 1, but the ONNX file always keeps it");
-    return squeeze(x, fixed);
-  }
-  if (dropped < 0) throw Unsupported("the rank of its result depends on a dynamic size, and no example reaches it");
-  // If only some go, the last are taken to. The runtime fails where one of them is not 1.
-  fixed.insert(fixed.end(), dynamic.end() - dropped, dynamic.end());
-  return squeeze(x, fixed);
+  auto axes = call.has("dim") ? call.constant<Ints>("dim") : counting(0, x.rank());
+  assume_ones_of_example(call, x, axes);
+  std::erase_if(axes, [&](std::int64_t axis) { return !decide(x.size(axis) == 1); });
+  return squeeze(x, axes);
 }
 
 Argument lower_expand(const Call& call) {
   const auto x = call.tensor("self");
   auto sizes = call.has("other") ? call.tensor("other").sizes() : call.list("size");
   for (const auto axis : counting(-x.rank(), 0)) {
-    if (auto& size = sizes[sizes.size() + axis]; size.is_constant(-1)) size = x.size(axis);
+    auto& size = sizes[sizes.size() + axis];
+    if (size.is_constant(-1)) size = x.size(axis);
+    // ONNX would broadcast the other way too.
+    if (x.extent(axis) != 1 && !size.is(x.size(axis)))
+      Builder::current().assume(size != 1 || x.size(axis) == 1, "only a dimension of size 1 can be expanded");
   }
   return expand(x, sizes);
 }
@@ -80,6 +88,7 @@ Argument lower_unfold(const Call& call) {
   const auto size = call.tensor("size");
   if (x.rank() == 0) return narrow(flatten(x), 0, 0, size);
   const auto axis = x.axis(call.integer("dimension"));
+  Builder::current().assume(size <= x.size(axis), "the window of `unfold` is longer than its dimension");
   const auto starts = arange(floor_divide(x.size(axis) - size, call.tensor("step")) + 1) * call.tensor("step");
   return move_axes(take(x, axis, unsqueeze(starts, {1}) + arange(size)), {axis + 1}, {-1});
 }
@@ -87,7 +96,10 @@ Argument lower_unfold(const Call& call) {
 Argument lower_narrow(const Call& call) {
   const auto x = call.tensor("self");
   const auto axis = call.integer("dim");
-  return narrow(x, axis, from_front(call.tensor("start"), x.size(axis)), call.tensor("length"));
+  const auto [start, length] = std::pair(from_front(call.tensor("start"), x.size(axis)), call.tensor("length"));
+  Builder::current().assume(all_of(start >= 0 && length >= 0 && start + length <= x.size(axis)),
+                            "the range of `narrow` is beyond its dimension");
+  return narrow(x, axis, start, length);
 }
 
 Value diagonal_matrices(const Value& x, const Value& offset, std::int64_t first, std::int64_t second) {

@@ -31,6 +31,11 @@ struct Operation {
 /// Takes the index and the carried values. Returns their next values, and then any values to stack over all steps.
 using LoopBody = std::function<Values(const Value& index, const Values& carried)>;
 
+/// What `decide` throws.
+struct Undecided {
+  Value condition;
+};
+
 /// The graph that an exporter is building. While one lives, the functions of these headers add to it.
 class Builder {
  public:
@@ -51,6 +56,15 @@ class Builder {
   virtual Value refine(const Value& value, const Shape& shape) = 0;
   /// Makes a run fail, with this message, unless the condition holds.
   virtual void assume(const Value& condition, const std::string& message) = 0;
+  /// The same, but the check comes before any use of the value that it returns, and costs nothing if there is none.
+  virtual Value checked(const Value& value, const Value& condition, const std::string& message) = 0;
+  /// The truth of a condition that is constant, has been assumed, or chose the branch that is being built.
+  virtual std::optional<bool> known(const Value& condition) const = 0;
+  /// The operator that computes a value. Empty for an input or a constant.
+  virtual std::string operator_of(const Value& value) const = 0;
+  /// A gate between 0 and 1. Its `quick` form has a small absolute error, and is used only where that is drowned out.
+  /// The `exact` form must be computed first.
+  virtual Value gate(const Value& exact, const Value& quick) = 0;
 
  private:
   Builder* outer_;
@@ -64,6 +78,13 @@ Values emit_several(std::size_t count, std::string name, Values inputs, Attribut
 
 /// Refuses the call below an opset, saying what needs it.
 void require_opset(std::int64_t least, const std::string& what);
+
+/// For a lowering whose form depends on a condition. If only the run knows it, the exporter starts the lowering again
+/// in each branch of an `If`.
+bool decide(const Value& condition);
+
+/// The value, in a run in which every element of the condition holds. Any other run fails with the message.
+Value checked(const Value& value, const Value& condition, const std::string& message);
 
 inline Value with_shape(const Value& value, const Shape& shape) { return Builder::current().refine(value, shape); }
 

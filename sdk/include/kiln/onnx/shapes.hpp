@@ -63,12 +63,16 @@ Value scatter(const Value& x, std::int64_t axis, const Value& index, const Value
 
 /// Picks or rearranges the elements of any tensor of one shape, without computing with them.
 using View = std::function<Value(const Value&)>;
+/// For each element of a view, its place among the elements of `base`.
+Value places_in(const Value& base, const View& view);
 /// What `base` becomes when `content` is written into a view of it.
 Value write_through(const Value& base, const View& view, const Value& content);
 
 /// `operation` is "Sum", "Mean", "Prod", "L2", "Max" or "Min". With no axes, nothing is reduced.
 Value reduce(const std::string& operation, const Value& x, const Ints& axes, bool keeps_axes = false);
 Value any(const Value& x, const Ints& axes, bool keeps_axes = false);
+/// Whether every element is true.
+Value all_of(const Value& x);
 Value cumsum(const Value& x, std::int64_t axis);
 
 /// A sequence of these tensors. An empty one takes its type and rank from `like`.

@@ -41,10 +41,14 @@ std::int64_t to_dtype(Type type);
 
 /// A fixed size, or a symbol. Dimensions with one symbol are equal in every run; with neither, nothing is known.
 struct Dim {
+  static constexpr const char* computed_prefix = "size#";
+
   std::optional<std::int64_t> size;
   std::string symbol;
 
   bool is_known() const { return size || !symbol.empty(); }
+  /// Whether its symbol is the exporter's own, and not the name of an input's axis.
+  bool is_computed() const { return symbol.starts_with(computed_prefix); }
   bool operator==(const Dim&) const = default;
 };
 
@@ -129,5 +133,7 @@ Value floats(const std::vector<float>& items);
 /// The same value as a Python number, or as a tensor.
 Value as_number(const Value& value);
 Value as_tensor(const Value& value);
+/// The same pairs in a last dimension, as complex numbers or as real ones.
+Value marked(const Value& pairs, bool is_complex);
 
 }  // namespace kiln::onnx
