@@ -53,8 +53,23 @@ def rearrange(steps):
     return real(*views, *copies, *picks, *z.chunk(2, 2), torch.cat([z, z], 1), torch.stack([z, z], -1))
 
 
+def mix(steps):
+    z = torch.complex(steps, steps.flip(1))
+    written = torch.zeros_like(z)
+    written[:, 1:] = z[:, :-1]
+    written[0] = steps[1]
+    return real(
+        written,
+        torch.einsum("bnk,bmk,bmj->bnj", z, z.conj(), z),
+        torch.tensordot(z, z.flip(0), ([2], [2])),
+        z.slice_scatter(z[:, :1], 1, 1, 2),
+        z.select_scatter(z[0], 0, 1),
+    )
+
+
 COMPLEX = {
     "complex arithmetic": rotate,
+    "complex products and writes": mix,
     "complex shapes": rearrange,
     "fourier": lambda x: real(
         fft.fft(x, 7),

@@ -100,9 +100,12 @@ Value sliding_maxima(const Value& x, const Window& window) {
   auto maxima = pool("MaxPool", x);
   const auto source = Builder::current().operator_of(x);
   if (!x.is_floating() || source == "DequantizeLinear") return maxima;
-  // After a ReLU, the mean of a window is negative nowhere, and NaN just where its maximum is. That is much quicker.
-  if (source == "Relu" && std::ranges::max(window.dilations) == 1)
-    return with_shape(maxima + emit("Relu", {-pool("AveragePool", x)}), maxima.shape());
+  // After a ReLU there is a quicker way: one more than a window's mean, cut off at 1, is 1 unless the window has a NaN.
+  if (source == "Relu" && std::ranges::max(window.dilations) == 1) {
+    const auto one_or_nan = emit("HardSigmoid", {pool("AveragePool", x)}, {{"alpha", 1.0}, {"beta", 1.0}});
+    return with_shape(maxima * one_or_nan, maxima.shape());
+  }
+  // A window's standing is 2 with a NaN, 0 with only negative infinities, and otherwise 1.
   const auto standing = pool("MaxPool", cast(x > lowest(x.type()), Type::Float) + cast(is_nan(x), Type::Float) * 2);
   const auto special = where(standing < 1, lowest(x.type()), std::numeric_limits<double>::quiet_NaN());
   return with_shape(maxima + where(standing < 2 && standing > 0, 0, special), maxima.shape());
