@@ -279,6 +279,7 @@ def test_decisions_on_values_add_up():
 
 def logs(m, x):
     m.largest = x.max().item()
+    m.notes = f"{x.shape}", str(x.size()), "%s of %d" % (x.shape, x.size(1)), "{}".format(x.shape)  # noqa: UP031, UP032
     if x.isnan().any() or x.size(1) > 512:
         print("odd input", file=sys.stderr)
     return m.layer(x)
@@ -386,12 +387,15 @@ def test_layers_keep_their_names_inside_branches(kiln):
     assert_agrees(artifact, model.inner, torch.randn(3, 4) * 99)
 
 
-@pytest.mark.parametrize("mask", [[[0, 0, 0], [0, 0, 0]], [[0, 0, 0], [0, 1, 1]], [[1, 0, 0], [0, 1, 0]]])
-def test_the_fast_path_of_a_transformer_is_a_side_like_any_other(mask):
-    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1)
+@torch.no_grad()
+def test_the_fast_path_of_a_transformer_is_a_side_like_any_other():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 2)
     model = Function(lambda m, x, mask: m.encoder(x, src_key_padding_mask=mask), encoder=encoder)
-    module = traced(model, (torch.randn(2, 3, 4), torch.tensor([[0, 0, 0], [0, 0, 1]]).bool()))
-    assert_agrees(module, model, torch.randn(2, 3, 4), torch.tensor(mask).bool())
+    x, masks = torch.randn(2, 3, 4), torch.tensor([[0, 0, 0], [0, 0, 0], [0, 1, 1], [1, 0, 0]]).bool()
+    torchkiln.export(model, (x, masks[:2]), "out.onnx", kind="trace", architecture="model.pt")
+    for mask in (masks[:2], masks[1:3], masks[2:]):
+        assert_agrees(torch.jit.load("model.pt"), model, x, mask)
+        assert error_of(Served("out.onnx")(x, mask), model(x, mask)) < 1e-4
 
 
 @torch.no_grad()

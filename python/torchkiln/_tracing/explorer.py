@@ -91,7 +91,8 @@ class Explorer:
         seen = {item for run in self._runs for item in run.answers.items()}
         for run in self._runs:
             for decision, answer in run.answers.items():
-                if not isinstance(decision, Pin) and (decision, not answer) not in seen:
+                is_open = not isinstance(decision, Pin) and decision not in run.repeats
+                if is_open and (decision, not answer) not in seen:
                     seen.add((decision, not answer))
                     yield run, decision, not answer
 

@@ -39,7 +39,8 @@ def guarded_statements(findings: Findings, axes: Axes) -> list[Statement]:
         decisions = sorted(answers, key=order.__getitem__)
         last = decisions[-1]
         wanted = " or ".join(_Wording(program, axes).of(decision, not answers[decision]) for decision in decisions)
-        limits_inputs = last not in program.leaders and bool(findings.dynamic & answers.keys())
+        is_trivial = last in program.leaders or len(set(wanted.split(" == "))) < len(wanted.split(" == "))
+        limits_inputs = not is_trivial and bool(findings.dynamic & answers.keys())
         refusal = Refusal(last.place, last.layers, Guard(wanted, last.line), limits_inputs)
         refusals.setdefault(last, []).append(Statement(refusal, _path_with(program, decisions, answers), ()))
 
@@ -103,7 +104,9 @@ class _Wording:
             (run.sizes[size], sizes_of(run.call, self._axes)) for run in self._runs if size in run.sizes
         ]
         axes = [axis for axis in seen[0][1] if all(value == sizes[axis] for value, sizes in seen)]
-        return axes[0] if axes else "the size"
+        return (
+            axes[0] if axes else str(seen[0][0]) if len({value for value, _ in seen}) == 1 < len(seen) else "the size"
+        )
 
 
 def _instruction_of(run: Run, operand: Operand) -> tuple[str, list[Operand]]:

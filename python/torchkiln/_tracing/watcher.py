@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 from unittest.mock import patch
 
@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from torchkiln._lines import frames_from
+from torchkiln._lines import frames_from, is_ours
 from torchkiln._tracing.recorder import Recorder, untraced
+from torchkiln._tracing.text import is_making_text
 
 Function = Callable[..., Any]
 
@@ -134,7 +135,8 @@ class Watcher(TorchFunctionMode):
         if name in ("item", "tolist") and recorder.varies(tensor):
             return self._items_of(tensor.reshape(()) if name == "item" else tensor)
         if name in _CONVERSIONS:
-            recorder.pin_value(tensor)
+            if not is_making_text(_caller()):
+                recorder.pin_value(tensor)
         elif name in _RANKS:
             recorder.pin_rank(tensor)
         elif name == "__len__":
@@ -149,7 +151,7 @@ class Watcher(TorchFunctionMode):
     ) -> Any:
         recorder = self._recorder
         recorder.commit()  # What scripted code has done, which no mode sees.
-        if name == "unbind" and _is_iterating():
+        if name == "unbind" and _caller().f_code is Tensor.__iter__.__code__:
             recorder.pin_size(args[0], 0)
         given = list(_tensors_in([args, list(kwargs.values())]))
         scalars = [each for each in given[1:] if each.dim() == 0 and name not in _TYPE_DONORS]
@@ -240,8 +242,8 @@ def _fitted(tensor: Tensor, index: Any, value: Tensor) -> Tensor:
     return value
 
 
-def _is_iterating() -> bool:
-    return any(frame.f_code is Tensor.__iter__.__code__ for frame in frames_from(sys._getframe()))
+def _caller() -> FrameType:
+    return next(frame for frame in frames_from(sys._getframe()) if not is_ours(frame.f_code.co_filename))
 
 
 @cache

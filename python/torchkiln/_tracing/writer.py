@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from os.path import commonprefix
 from typing import Any, cast
 
 import torch
@@ -77,8 +76,8 @@ class Writer:
         """Writes statements that are all inside these branches, and `depth` layers deep."""
 
         def test_of(unit: Sequence[Statement]) -> Test | None:
-            shared = commonprefix([[(id(test), answer) for test, answer in each.path] for each in unit])
-            return unit[0].path[len(nesting)][0] if len(shared) > len(nesting) else None
+            tests = {each.path[len(nesting)][0] if len(each.path) > len(nesting) else None for each in unit}
+            return tests.pop() if len(tests) == 1 else None
 
         for test, group in groupby(_units(statements, depth), test_of):
             if test is not None:
