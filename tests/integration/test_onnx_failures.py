@@ -150,6 +150,13 @@ def test_each_output_alone_keeps_every_check(kiln):
                 cut(x)
 
 
+def test_a_guard_speaks_before_the_operator_that_it_protects(kiln):
+    model = Function(lambda net, x: (x + net.positions[: x.size(1)]).relu(), positions=nn.Parameter(torch.randn(16, 4)))
+    capture(model, torch.randn(2, 6, 4), "pt2", dynamic_shapes=(({1: torch.export.Dim("length", max=16)},),))
+    with pytest.raises(Exception, match="at most 16"):
+        export(kiln, load())(torch.randn(2, 20, 4))
+
+
 def asserting(_, x, count):
     torch._assert_async((x < 100).all(), "too hot")
     rows = count.item()

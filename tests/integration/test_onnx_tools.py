@@ -60,6 +60,13 @@ def test_a_transposed_weight_serves_its_other_uses(kiln, dtype):
     assert_serves(served, model, x, tolerance=0)
 
 
+def test_large_constants_that_share_memory_stay_apart(kiln):
+    table = torch.randn(200, 200)
+    model = Function(lambda _, x: (x + table, x + table[:150], x + table.view(400, 100)))
+    capture(model, torch.randn(1), "traced")
+    assert_serves(export(kiln, load(), input=[tensor_input("x", 1)]), model, torch.randn(1))
+
+
 def with_many_shapes(net, x, past):
     hits = (x[:, :, 0] > 0).nonzero()
     placed = x + net.positions[: x.size(1)]

@@ -11,6 +11,7 @@
 #include <kiln/text.hpp>
 
 #include "emit/axis_names.hpp"
+#include "emit/name_table.hpp"
 #include "emit/proto.hpp"
 #include "emit/schemas.hpp"
 
@@ -28,9 +29,6 @@ struct GraphBuilder::Subgraph {
 };
 
 namespace {
-
-/// A larger constant is an initializer, and is not copied.
-constexpr std::size_t largest_inline_constant = std::size_t{64} * 1024;
 
 bool draws_random_numbers(const Operation& operation) {
   return !operation.domain.empty() || operation.name.starts_with("Random") || operation.name == "Dropout" ||
@@ -172,7 +170,7 @@ class ProtoBuilder final : public GraphBuilder {
   }
 
   Value add_input(Value::Facts facts) override {
-    facts.name = unique(facts.name.empty() ? "/carried" : facts.name);
+    facts.name = names_.unique(facts.name.empty() ? "/carried" : facts.name);
     auto input = define(std::move(facts));
     const auto& added = input.facts();
     if (current_ == &main_) axis_names_.add_input(input);
@@ -214,10 +212,10 @@ class ProtoBuilder final : public GraphBuilder {
   void set_outputs(const SubgraphPtr& subgraph, const Values& outputs) override { subgraph->outputs = outputs; }
 
   Draft finish(const std::vector<NamedOutput>& outputs) override {
-    for (const auto& output : outputs) taken_.insert(output.name);
+    for (const auto& output : outputs) names_.reserve(output.name);
     for (const auto& output : outputs) axis_names_.choose(output.value, output.axes);
     for (const auto& [name, value, axes] : outputs) {
-      if (std::ranges::any_of(initializers_, [&](const auto& weight) { return weight.first == name; }))
+      if (std::ranges::any_of(names_.initializers(), [&](const auto& weight) { return weight.first == name; }))
         throw Error("the output `" + name + "` has the name of a weight", "give it another with `output_names`");
       add_output(name, after(main_.passed, value), axis_names_.declared(name, value, axes));
     }
@@ -228,15 +226,15 @@ class ProtoBuilder final : public GraphBuilder {
       imported.set_domain(domain);
       imported.set_version(version);
     }
-    *model.mutable_graph()->mutable_node() = std::move(*constants_.mutable_node());
+    *model.mutable_graph()->mutable_node() = names_.constants().node();
     model.mutable_graph()->MergeFrom(typed(main_));
-    return {std::move(model), initializers_, exact_forms_};
+    return {std::move(model), names_.initializers(), exact_forms_};
   }
 
  private:
   Values add_node(const Operation& operation, const std::map<std::string, SubgraphPtr>& subgraphs = {}) {
     auto node = node_proto(operation);
-    for (const auto& input : operation.inputs) node.add_input(name_for(input));
+    for (const auto& input : operation.inputs) node.add_input(names_.name_for(input));
     const bool is_repeatable = subgraphs.empty() && !draws_random_numbers(operation);
     const auto key = node.SerializeAsString() + std::to_string(operation.output_count);
     for (const auto* scope = current_; scope && is_repeatable; scope = scope->outer) {
@@ -244,10 +242,10 @@ class ProtoBuilder final : public GraphBuilder {
     }
 
     for (const auto& [attribute, subgraph] : subgraphs) add_subgraph(node, attribute, closed(subgraph));
-    node.set_name(unique("/" + join(split(child_name(layer_, operation.name), '.'), "/")));
+    node.set_name(names_.unique("/" + join(split(child_name(layer_, operation.name), '.'), "/")));
     Values results;
     for (auto facts : operation.results.empty() ? infer_results(operation, opset_) : operation.results) {
-      facts.name = results.empty() ? node.name() : unique(node.name());
+      facts.name = results.empty() ? node.name() : names_.unique(node.name());
       node.add_output(facts.name);
       const auto& added = results.emplace_back(define(std::move(facts))).facts();
       current_->types[added.name] = subgraphs.empty() ? added : without_symbols(added);
@@ -267,7 +265,7 @@ class ProtoBuilder final : public GraphBuilder {
     const auto index = vector_of({!condition});
     const auto count = current_->graph.node_size();
     const auto one = emit(opset_ < 11 ? "Gather" : "GatherElements", {ints({1}), index});
-    if (current_->graph.node_size() > count) current_->graph.mutable_node(count)->set_name(unique(message));
+    if (current_->graph.node_size() > count) current_->graph.mutable_node(count)->set_name(names_.unique(message));
     return as_number(squeeze(one, {0}));
   }
 
@@ -293,15 +291,9 @@ class ProtoBuilder final : public GraphBuilder {
     require_opset(13, "control flow");
     inside(subgraph, [&] {
       for (const auto& output : subgraph->outputs)
-        add_output(unique("/result"), output, without_symbols(output.facts()));
+        add_output(names_.unique("/result"), output, without_symbols(output.facts()));
     });
     return typed(*subgraph);
-  }
-
-  std::string unique(const std::string& wanted) {
-    auto name = wanted;
-    while (!taken_.insert(name).second) name = wanted + "_" + std::to_string(++repeats_[wanted]);
-    return name;
   }
 
   /// Gives each unknown dimension a symbol, and remembers where to read the size of each new one.
@@ -317,35 +309,9 @@ class ProtoBuilder final : public GraphBuilder {
     return value;
   }
 
-  /// The name by which nodes refer to a value. A constant gets one on its first use.
-  std::string name_for(const Value& value) {
-    if (!value.exists()) return "";
-    const auto& facts = value.facts();
-    if (!facts.name.empty()) return facts.name;
-    if (facts.data && (!facts.data->weight.empty() || facts.data->bytes.size() > largest_inline_constant)) {
-      auto& name = initializer_names_[{facts.data->bytes.data(), facts.data->weight}];
-      if (name.empty())
-        initializers_.emplace_back(name = unique(facts.data->weight.empty() ? "/constant" : facts.data->weight), value);
-      return name;
-    }
-    if (facts.scalar && (facts.type == Type::Half || facts.type == Type::BFloat16))
-      return emit("Cast", {cast(value, Type::Float)}, {{"to", static_cast<std::int64_t>(facts.type)}}).facts().name;
-
-    auto tensor = tensor_proto(value);
-    auto& name = constant_names_[tensor.SerializeAsString()];
-    if (!name.empty()) return name;
-    auto& node = *constants_.add_node() = node_proto({"Constant"});
-    node.add_output(name = unique("/constant"));
-    auto& attribute = *node.add_attribute();
-    attribute.set_name("value");
-    attribute.set_type(proto::AttributeProto::TENSOR);
-    *attribute.mutable_t() = std::move(tensor);
-    return name;
-  }
-
   void add_output(const std::string& name, const Value& value, const Value::Facts& declared) {
     if (value.facts().is_sequence) require_opset(14, "a list of dynamic length");
-    const auto source = name_for(value);
+    const auto source = names_.name_for(value);
     auto& node = *current_->graph.add_node() = node_proto({"Identity"});
     node.add_input(source);
     node.add_output(name);
@@ -365,17 +331,12 @@ class ProtoBuilder final : public GraphBuilder {
 
   Subgraph main_;
   Subgraph* current_ = &main_;
-  proto::GraphProto constants_;
-  std::vector<std::pair<std::string, Value>> initializers_;
-  std::map<std::string, std::string> exact_forms_;
+  NameTable names_;
   AxisNames axis_names_;
-
-  std::set<std::string> taken_;
-  std::map<std::string, int> repeats_;
-  int symbol_count_ = 0;
-  std::map<std::string, std::string> constant_names_;
+  std::map<std::string, std::string> exact_forms_;
   std::map<std::string, Operation> producers_;
-  std::map<std::pair<const void*, std::string>, std::string> initializer_names_;
+
+  int symbol_count_ = 0;
   std::map<std::string, std::pair<Value, std::int64_t>> origins_;
 };
 
