@@ -41,6 +41,7 @@ class Explorer:
         self._tried: set[frozenset[tuple[Decision, bool]]] = set()
         self._rejected: list[Answers] = []  # The model itself raises on these.
         self._failures: dict[Decision, str] = {}
+        self._needing_other_sizes: set[tuple[Decision, bool]] = set()
         self._twins: dict[Step, Step] = {}
         self._depths: dict[Decision, int] = {}
         self._searched = 0
@@ -121,6 +122,7 @@ class Explorer:
         """A decision on fixed sizes gets no branch. It needs no guard either if its other side does the same."""
         if self._admit(run) and Program(self._runs).needed() & set(batch):
             self._runs.pop()
+        self._needing_other_sizes.update((decision, run.forced[decision]) for decision in batch)
 
     def _grant_some(self, program: Program, wishes: Sequence[Answers]) -> list[Answers]:
         """Traces as many of the wishes as one run can have, and returns those that are still open."""
@@ -234,6 +236,8 @@ class Explorer:
         return _union(run.origins[decision] for run in self._runs if decision in run.origins)
 
     def _is_dynamic(self, decision: Decision) -> bool:
+        if all(self._needing_other_sizes & run.answers.items() for run in self._runs if decision in run.answers):
+            return False
         axes = sizes_of(self._call, self._axes)
         return self._origin_of(decision).values or any(self._moves_with(decision, axis) for axis in axes)
 

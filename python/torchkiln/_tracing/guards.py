@@ -39,8 +39,7 @@ def guarded_statements(findings: Findings, axes: Axes) -> list[Statement]:
         decisions = sorted(answers, key=order.__getitem__)
         last = decisions[-1]
         wanted = " or ".join(_Wording(program, axes).of(decision, not answers[decision]) for decision in decisions)
-        is_trivial = last in program.leaders or len(set(wanted.split(" == "))) < len(wanted.split(" == "))
-        limits_inputs = not is_trivial and bool(findings.dynamic & answers.keys())
+        limits_inputs = last.is_models_own and last not in program.leaders and bool(findings.dynamic & answers.keys())
         refusal = Refusal(last.place, last.layers, Guard(wanted, last.line), limits_inputs)
         refusals.setdefault(last, []).append(Statement(refusal, _path_with(program, decisions, answers), ()))
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar, cast
 import torch
 from torch import Tensor
 
-from torchkiln._lines import model_line
+from torchkiln._lines import Line, model_line
 from torchkiln._tracing.origins import Origin, Origins
 from torchkiln._tracing.places import LayerCall, Place, Places, instruction_of
 from torchkiln._tracing.steps import (
@@ -200,9 +200,10 @@ class Recorder:
         self._run.operands[step] = tuple(operands)
         return step
 
-    def _asker(self) -> tuple[Any, Hashable]:
+    def _asker(self) -> tuple[Line | None, Hashable, bool]:
         frames = self._places.frames()
-        return model_line(frames), instruction_of(frames[0])
+        asker = frames[1] if frames[0].f_code is torch._assert.__code__ else frames[0]
+        return model_line(frames), instruction_of(asker), model_line([asker]) is not None
 
     def _appended(self) -> list[Any]:
         nodes, node = [], self._graph.return_node().prev()

@@ -73,6 +73,7 @@ class Decision(Step):
 
     line: Line | None
     site: Hashable  # The instruction that asks, whichever layer it is running for.
+    is_models_own: bool  # And not one of PyTorch's checks of its arguments.
 
 
 @dataclass(eq=False)

@@ -130,7 +130,7 @@ class Watcher(TorchFunctionMode):
             return None
 
         answer = self._operate(func, name, args, kwargs, is_traced=False)
-        if name == "__bool__":
+        if name == "__bool__" or (name == "item" and tensor.dtype == torch.bool):
             return recorder.decide(tensor, answer)
         if name in ("item", "tolist") and recorder.varies(tensor):
             return self._items_of(tensor.reshape(()) if name == "item" else tensor)
