@@ -6,13 +6,18 @@
 #include <kiln/kiln.hpp>
 #include <kiln/reparametrization.hpp>
 
+#include "parametrizations.hpp"
+
 namespace kiln {
 namespace {
 
 class RemoveReparam final : public Stage {
  public:
   void declare(Declaration& stage) override {
-    stage.summary("Make masks permanent, and fold weight norm and spectral norm, restoring the plain names.")
+    stage
+        .summary(
+            "Make masks permanent, and fold weight norm, spectral norm and parametrizations, restoring the plain "
+            "names.")
         .needs("model");
     stage.option("keys_to_prune", keys_, "The parameters of each layer to make plain, as globs. Without it, all.");
     stage.option("layers_to_prune", layers_, "The layers to act on and within, as globs. Without it, all.");
@@ -30,15 +35,21 @@ class RemoveReparam final : public Stage {
       if (weight.mask.defined()) candidates.push_back(weight.name);
     }
     for (const auto& each : captured) candidates.push_back(each.name);
+    auto others = parametrized_weights(model);
+    std::erase_if(others, [&](const auto& name) { return std::ranges::count(candidates, name) > 0; });
+    std::ranges::copy(others, std::back_inserter(candidates));
 
-    const auto names = choose(model, candidates);
+    auto names = choose(model, candidates);
     const std::set chosen(names.begin(), names.end());
     std::erase_if(captured, [&](const auto& each) { return !chosen.contains(each.name); });
     absorb(model, captured);
+    std::erase_if(others, [&](const auto& name) { return !chosen.contains(name); });
+    fold_parametrizations(model, context.entry_point(), others);
+    std::erase_if(names, [&](const auto& name) { return !model.find_weight(name); });  // A masked part of those.
     for (const auto& name : names) model.edit(name, &Weight::fold_mask);
 
     if (names.empty()) {
-      context.warn("there is nothing to remove: no weight is pruned, weight-normed or spectral-normed at this point");
+      context.warn("there is nothing to remove: no weight is pruned, normed or parametrized at this point");
     } else {
       context.info(std::format("made {} plain", count_of(names.size(), "weight")));
     }

@@ -247,6 +247,35 @@ def test_captured_norms_are_folded(kiln, kind, norm):
     assert_agrees(artifact, model, x)
 
 
+class Symmetric(nn.Module):
+    def forward(self, weight):
+        return weight.triu() + weight.triu(1).t()
+
+
+PARAMETRIZATIONS = {
+    "matrix exponential": lambda: parametrizations.orthogonal(nn.Linear(4, 4)),
+    "cayley": lambda: parametrizations.orthogonal(nn.Linear(4, 4), orthogonal_map="cayley"),
+    "householder": lambda: parametrizations.orthogonal(nn.Linear(4, 7), use_trivialization=False),
+    "its own": lambda: nn.utils.parametrize.register_parametrization(nn.Linear(4, 4), "weight", Symmetric()),
+}
+
+
+@pytest.mark.parametrize("name", PARAMETRIZATIONS)
+@pytest.mark.parametrize("kind", ["traced", "pt2"])
+def test_any_parametrization_is_folded(kiln, kind, name):
+    def make():
+        return Function(lambda m, x: m.layer(x).tanh() + m.layer(-x), layer=PARAMETRIZATIONS[name]())
+
+    trained = make()
+    trained.layer.parametrizations.weight.original.data.add_(torch.randn_like(trained.layer.weight).tril(-1))
+    torch.save(trained.state_dict(), "best.pth")
+    capture(make(), torch.randn(3, 4), kind)
+    artifact = kiln.export(load(checkpoint="best.pth"), REMOVE)
+    assert sorted(artifact.state_dict()) == ["layer.bias", "layer.weight"]
+    assert torch.allclose(artifact.layer.weight, trained.layer.weight, atol=1e-5)
+    assert_agrees(artifact, trained, torch.randn(5, 4))
+
+
 def test_a_pruned_pt2(kiln, net):
     capture(Net(), images(2), "pt2")
     kiln.run(*TRAINED, l1(0.5), REMOVE, save("out.pt2"))
