@@ -4,10 +4,11 @@ namespace kiln::onnx {
 
 void add_families(Table& table) {
   for (const auto add :
-       {add_activations, add_binary,      add_numbers,    add_products, add_reductions,    add_sorting,   add_unary,
-        add_attention,   add_convolution, add_embeddings, add_losses,   add_normalisation, add_padding,   add_pooling,
-        add_quantized,   add_recurrent,   add_resizing,   add_sampling, add_conversions,   add_factories, add_indexing,
-        add_joining,     add_random,      add_scatter,    add_views})
+       {add_activations,   add_binary,      add_numbers,     add_products,   add_reductions, add_sorting,
+        add_unary,         add_attention,   add_convolution, add_embeddings, add_experts,    add_losses,
+        add_normalisation, add_padding,     add_pooling,     add_quantized,  add_recurrent,  add_resizing,
+        add_sampling,      add_conversions, add_factories,   add_indexing,   add_joining,    add_random,
+        add_scatter,       add_views})
     add(table);
   // These build on those before them.
   add_fourier(table);

@@ -23,6 +23,7 @@ void add_unary(Table& table);
 void add_attention(Table& table);
 void add_convolution(Table& table);
 void add_embeddings(Table& table);
+void add_experts(Table& table);
 void add_losses(Table& table);
 void add_normalisation(Table& table);
 void add_padding(Table& table);

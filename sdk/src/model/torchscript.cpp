@@ -7,6 +7,7 @@
 
 #include "core/pattern.hpp"
 #include "files/readers.hpp"
+#include "graph/library_operators.hpp"
 #include "model/architecture.hpp"
 #include "model/mapped_module.hpp"
 
@@ -16,6 +17,7 @@ namespace {
 namespace jit = torch::jit;
 
 jit::Module load_module(const Bytes& file) {
+  graph::declare_library_operators();
   try {
     return map_module(file);
   } catch (const std::exception& error) {
@@ -87,8 +89,10 @@ std::shared_ptr<const Architecture> load_torchscript(const Bytes& file) {
   auto tree = load_module(file);
   const auto mode = traced_mode(tree, has_traced_inputs);
   for (const auto& layer : tree.modules()) {
-    for (jit::Function* method : layer.type()->methods())
+    for (jit::Function* method : layer.type()->methods()) {
       graph::restore_numbers(*jit::toGraphFunction(*method).graph());
+      graph::expand_library_operators(*jit::toGraphFunction(*method).graph());
+    }
   }
   return std::make_shared<TorchScriptFile>(std::move(tree), mode,
                                            has_traced_inputs ? read_shapes(archive.read("traced_inputs.pkl")) : Datum{},

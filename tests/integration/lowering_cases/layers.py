@@ -15,6 +15,17 @@ def grid(image, spatial=2):
     return image[:, :spatial].movedim(1, -1)
 
 
+def grouped_products(steps):
+    rows = steps.flatten(0, 1)
+    ends = torch.stack([(rows[:, 0] > limit).sum() for limit in (99, 0, -99)]).int()
+    return [
+        torch._grouped_mm(rows, w(3, 8, 4).mT, ends),
+        torch._grouped_mm(w(3, 8, 4), rows.t(), ends),
+        torch._grouped_mm(rows.t(), rows, ends),
+        torch._grouped_mm(steps, steps.mT),
+    ]
+
+
 RESIZES = [{"size": 7}, {"size": 1}, {"scale_factor": 2.0}, {"scale_factor": 1.5}, {"scale_factor": 0.7}]
 SAMPLINGS = [
     (mode, outside, aligned)
@@ -211,6 +222,7 @@ LAYERS = {
         F.cosine_embedding_loss(x, y, j[:, 0].sign(), 0.1),
         F.triplet_margin_loss(x, y, y.flip(0), 2.0, 1, swap=True),
     ],
+    "grouped products": grouped_products,
     "dropout in eval mode": lambda image: [
         F.dropout(image, 0.3, False),
         F.dropout2d(image, 0.3, False),
