@@ -4,6 +4,8 @@
 #include <format>
 #include <span>
 
+#include <kiln/rounding.hpp>
+
 namespace kiln::save {
 namespace {
 
@@ -19,21 +21,40 @@ std::vector<std::span<const State>> stretches(const std::vector<State>& history)
   return found;
 }
 
-std::optional<std::string> difference(const Model& actual, const Model& expected, const Example& example,
-                                      double tolerance) {
+/// A tolerance below the default asks for more than rounding allows, so it gets no second opinion.
+bool is_rounding(const Context& context, const c10::IValue& outputs, const Model& model, const Example& example,
+                 const Examples& examples, double tolerance) {
+  if (tolerance < default_tolerance || !differs_only_by_rounding(outputs, model, example, examples.all(), tolerance))
+    return false;
+  context.info(std::format("{}, {}; that is no more than the model's own rounding", example.where(),
+                           measure(outputs, model.run(example)).describe(tolerance)));
+  return true;
+}
+
+std::vector<Example> with_extremes(const Examples& examples) {
+  auto all = examples.all();
+  std::ranges::copy(examples.extremes(), std::back_inserter(all));
+  return all;
+}
+
+std::optional<std::string> difference(const Context& context, const Model& actual, const Model& expected,
+                                      const Example& example, double tolerance) {
   const auto wanted = expected.run(example);
   try {
     const auto distance = measure(actual.run(example), wanted);
-    return distance.within(tolerance) ? std::nullopt : std::optional(distance.describe(tolerance));
+    if (distance.within(tolerance) ||
+        is_rounding(context, actual.run(example), expected, example, context.examples(), tolerance))
+      return std::nullopt;
+    return distance.describe(tolerance);
   } catch (const std::exception& error) {
     return "the model now fails: " + explain(error);
   }
 }
 
 /// The states between are run only now, after a failure, to name the stage.
-void blame_a_stage(std::span<const State> stretch, const Example& example, double tolerance) {
+void blame_a_stage(const Context& context, std::span<const State> stretch, const Example& example, double tolerance) {
   for (const auto& state : stretch.subspan(1)) {
-    if (const auto how = difference(state.model, stretch.front().model, example, tolerance)) {
+    if (const auto how = difference(context, state.model, stretch.front().model, example, tolerance)) {
       throw VerificationError(std::format("stage `{}` declares that it preserves the outputs, but changed them {}: {}",
                                           state.stage, example.where(), *how),
                               "if that is intended, the stage must declare that it approximates or redefines them");
@@ -42,19 +63,20 @@ void blame_a_stage(std::span<const State> stretch, const Example& example, doubl
 }
 
 void verify_stretch(const Context& context, std::span<const State> stretch, double tolerance) {
-  for (const auto& example : context.examples().all()) {
-    if (stretch.size() > 1 && difference(stretch.back().model, stretch.front().model, example, tolerance))
-      blame_a_stage(stretch, example, tolerance);
+  if (stretch.size() < 2) return;
+  for (const auto& example : with_extremes(context.examples())) {
+    if (difference(context, stretch.back().model, stretch.front().model, example, tolerance))
+      blame_a_stage(context, stretch, example, tolerance);
   }
 }
 
 /// The error that the stages which reduce precision added, each measured from the state before it.
-std::optional<double> rounding_error(const std::vector<State>& history, const Examples& examples) {
+std::optional<double> rounding_error(const std::vector<State>& history, std::span<const Example> examples) {
   std::optional<double> total;
   for (std::size_t i = 1; i < history.size(); ++i) {
     if (!history[i].reduces_precision) continue;
     Distance added;
-    for (const auto& example : examples.all())
+    for (const auto& example : examples)
       added.include(measure(history[i].model.run(example), history[i - 1].model.run(example)));
     total = total.value_or(0) + (added.mismatch.empty() ? added.error : 0);
   }
@@ -84,50 +106,104 @@ std::string first_difference(const Artifact& artifact, const Example& example, d
   }
 }
 
+/// Compares an artifact with the model that it was meant to hold.
+class Comparison {
+ public:
+  Comparison(const Context& context, const Artifact& artifact, double tolerance)
+      : context_(context),
+        artifact_(artifact),
+        model_(intended_model(context)),
+        examples_(examples_for(context, artifact)),
+        tolerance_(tolerance),
+        rounding_(artifact.computes_as_libtorch() ? std::nullopt : rounding_error(context.history(), examples_.all())),
+        is_comparable_(artifact.computes_as_libtorch() || std::ranges::none_of(examples_.all(), [&](const auto& each) {
+                         return model_.is_random(each);
+                       })) {}
+
+  Verdict run() {
+    const auto all = with_extremes(examples_);
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      context_.progress("verifying " + all[i].where(), i, all.size());
+      compare(all[i], /*is_extreme=*/i >= examples_.all().size());
+    }
+    if (!is_comparable_) return {std::nullopt, context_.drift()};
+    return {worst_, rounding_ ? own_drift_ : context_.drift()};
+  }
+
+ private:
+  void compare(const Example& example, bool is_extreme) {
+    const auto expected = expected_at(example);
+    c10::IValue actual;
+    try {
+      actual = artifact_.run(context_.model().arguments(example));
+    } catch (const std::exception& error) {
+      if (!is_extreme || artifact_.computes_as_libtorch()) refuse(example, "it fails: " + explain(error), bound());
+      // Another runtime cannot express all that the model does, such as a rank that depends on a size.
+      context_.warn(std::format("the written file raises an error {}, where the model does not: {}", example.where(),
+                                explain(error)));
+      return;
+    }
+    const auto distance =
+        is_comparable_ ? measure(actual, expected) : measure(structure_of(actual), structure_of(expected));
+    auto allowed = bound();
+    if (rounding_ && is_extreme && distance.error > allowed)
+      allowed = std::max(allowed, 2 * rounding_error(context_.history(), {&example, 1}).value_or(0));
+    // Other rounding may tip an integer output, so the gates judge those.
+    const bool is_right =
+        rounding_ ? distance.error <= allowed
+                  : distance.within(allowed) || is_rounding(context_, actual, model_, example, examples_, tolerance_);
+    if (!is_right) refuse(example, distance.describe(allowed), allowed);
+    worst_.include(distance);
+    if (rounding_ && is_comparable_ && !is_extreme)
+      own_drift_.include(measure(actual, context_.reference().run(example)));
+  }
+
+  c10::IValue expected_at(const Example& example) const {
+    try {
+      return model_.run(example);
+    } catch (const std::exception& error) {
+      throw VerificationError(std::format("after stage `{}` the model fails {}, where it ran before: {}",
+                                          stretches(context_.history()).back().front().stage, example.where(),
+                                          explain(error)));
+    }
+  }
+
+  double bound() const { return std::max(tolerance_, 2 * rounding_.value_or(0)); }
+
+  [[noreturn]] void refuse(const Example& example, const std::string& how, double allowed) const {
+    blame_a_stage(context_, stretches(context_.history()).back(), example, tolerance_);
+    throw VerificationError(
+        std::format("the written file differs from the model {}: {}{}", example.where(), how,
+                    is_comparable_ ? first_difference(artifact_, example, allowed) : ""),
+        rounding_ || artifact_.computes_as_libtorch() || !has_half_weights(model_)
+            ? ""
+            : "the model file is in half precision, which each runtime rounds in its own way: capture it in float32 "
+              "and add `amp-init`, or set `tolerance`");
+  }
+
+  const Context& context_;
+  const Artifact& artifact_;
+  const Model& model_;
+  const Examples& examples_;
+  double tolerance_;
+  std::optional<double> rounding_;
+  bool is_comparable_;
+  Distance worst_;
+  Distance own_drift_;
+};
+
 }  // namespace
 
 const Model& intended_model(const Context& context) { return stretches(context.history()).back().front().model; }
 
+const Examples& examples_for(const Context& context, const Artifact& artifact) {
+  return artifact.examples() ? *artifact.examples() : context.examples();
+}
+
 Verdict verify_outputs(const Context& context, const Artifact& artifact, double tolerance) {
   const auto all = stretches(context.history());
   for (const auto& earlier : all | std::views::take(all.size() - 1)) verify_stretch(context, earlier, tolerance);
-
-  const Model& model = intended_model(context);
-  const Examples& examples = artifact.examples() ? *artifact.examples() : context.examples();
-  const auto rounding = artifact.computes_as_libtorch() ? std::nullopt : rounding_error(context.history(), examples);
-  const auto bound = std::max(tolerance, 2 * rounding.value_or(0));
-  const auto is_random = [&](const Example& example) { return model.is_random(example); };
-  const bool is_comparable = artifact.computes_as_libtorch() || std::ranges::none_of(examples.all(), is_random);
-
-  Distance worst;
-  Distance own_drift;
-  for (const auto& example : examples.all()) {
-    context.progress("verifying " + example.where(), &example - examples.all().data(), examples.all().size());
-    const auto expected = model.run(example);
-    c10::IValue actual;
-    Distance distance;
-    try {
-      actual = artifact.run(context.model().arguments(example));
-      distance = is_comparable ? measure(actual, expected) : measure(structure_of(actual), structure_of(expected));
-    } catch (const std::exception& error) {
-      distance = {.error = std::numeric_limits<double>::infinity(), .mismatch = "it fails: " + explain(error)};
-    }
-    // Other rounding may tip an integer output, so the gates judge those.
-    if (rounding ? distance.error > bound : !distance.within(bound)) {
-      blame_a_stage(all.back(), example, tolerance);
-      throw VerificationError(
-          std::format("the written file differs from the model {}: {}{}", example.where(), distance.describe(bound),
-                      is_comparable ? first_difference(artifact, example, bound) : ""),
-          rounding || artifact.computes_as_libtorch() || !has_half_weights(model)
-              ? ""
-              : "the model file is in half precision, which each runtime rounds in its own way: capture it in float32 "
-                "and add `amp-init`, or set `tolerance`");
-    }
-    worst.include(distance);
-    if (rounding && is_comparable) own_drift.include(measure(actual, context.reference().run(example)));
-  }
-  if (!is_comparable) return {std::nullopt, context.drift()};
-  return {worst, rounding ? own_drift : context.drift()};
+  return Comparison(context, artifact, tolerance).run();
 }
 
 void verify_weights(const Context& context, const Artifact& artifact) {
@@ -143,9 +219,7 @@ void verify_weights(const Context& context, const Artifact& artifact) {
 }
 
 void verify_history(const Context& context, double tolerance) {
-  for (const auto& stretch : stretches(context.history())) {
-    if (stretch.size() > 1) verify_stretch(context, stretch, tolerance);
-  }
+  for (const auto& stretch : stretches(context.history())) verify_stretch(context, stretch, tolerance);
 }
 
 }  // namespace kiln::save

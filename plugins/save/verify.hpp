@@ -16,6 +16,9 @@ struct Verdict {
 /// The model as it was left by the last stage that was meant to change its outputs.
 const Model& intended_model(const Context& context);
 
+/// The calls that have an artifact's dynamic axes.
+const Examples& examples_for(const Context& context, const Artifact& artifact);
+
 /// Compares an artifact's outputs with that model's.
 Verdict verify_outputs(const Context& context, const Artifact& artifact, double tolerance);
 

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include <kiln/compression.hpp>
+#include <kiln/graph.hpp>
 #include <kiln/kiln.hpp>
 #include <kiln/metric.hpp>
 #include <kiln/staging.hpp>
@@ -65,6 +66,36 @@ class Scale final : public kiln::Stage {
   double factor_ = 2;
 };
 
+class Skew final : public kiln::Stage {
+ public:
+  void declare(kiln::Declaration& stage) override {
+    stage.summary("Multiply the output, where the first input has certain sizes.").needs("model");
+    stage.option("dimension", dimension_, "The dimension whose size decides.");
+    stage.option("least", least_, "The least such size.");
+    stage.option("most", most_, "The largest such size.");
+    stage.option("by", factor_, "The factor.");
+  }
+
+  void run(kiln::Context& context) override {
+    using kiln::graph::insert;
+    auto model = context.model();
+    model.rewrite([this](kiln::graph::Graph& graph) {
+      auto* size = insert(graph, "aten::size", {graph.inputs()[1], dimension_});
+      auto* is_within = insert(graph, "aten::__and__",
+                               {insert(graph, "aten::ge", {size, least_}), insert(graph, "aten::le", {size, most_})});
+      auto* factor = insert(graph, "aten::pow", {factor_, insert(graph, "aten::Int", {is_within})});
+      graph.return_node()->replaceInput(0, insert(graph, "aten::mul", {graph.outputs()[0], factor}));
+    });
+    context.set_model(model);
+  }
+
+ private:
+  std::int64_t dimension_ = 0;
+  std::int64_t least_ = 0;
+  std::int64_t most_ = 1'000'000;
+  double factor_ = 2;
+};
+
 class MostNegative final : public kiln::PruningFunction {
   at::Tensor importance(const at::Tensor& weight, const kiln::PruningRequest& /*request*/) const override {
     return weight;
@@ -109,6 +140,7 @@ KILN_PLUGIN(Misbehave, "misbehave")
 KILN_PLUGIN(Scale<kiln::Effect::Preserves>, "scale-secretly")
 KILN_PLUGIN(Scale<kiln::Effect::Approximates>, "scale-roughly")
 KILN_PLUGIN(Scale<kiln::Effect::Redefines>, "scale-on-purpose")
+KILN_PLUGIN(Skew, "skew-secretly")
 KILN_PRUNING_FUNCTION(MostNegative, "most_negative")
 KILN_METRIC(LargestOutput, "largest")
 KILN_FORMAT(StaleFormat, "stale", ".stale")

@@ -41,6 +41,10 @@ class Examples {
   /// At the example sizes first, then at second sizes.
   const std::vector<Example>& all() const { return examples_; }
 
+  /// Calls at size 1 and at much larger sizes, as far as the source accepts them. Their values need not be like real
+  /// ones, so they serve to find faults and not to measure drift.
+  const std::vector<Example>& extremes() const;
+
   /// The inputs in the pipeline's order.
   std::vector<InputShape> shapes() const;
 
@@ -55,9 +59,16 @@ class Examples {
  private:
   using Sizes = std::map<std::string, std::int64_t>;
   class Source;
+  enum class Fill : std::uint8_t;
 
   void make_all();
-  Example make(const Sizes& sizes, bool other_values = false) const;
+  void find_id_tables();
+  void add_first();
+  bool varies(Fill fill) const;
+  Example make(const Sizes& sizes, Fill fill) const;
+  std::optional<Example> accepted(const Sizes& sizes, Fill fill) const;
+  std::optional<Example> extreme(const Names& ones, const Names& grown, double budget) const;
+  double largest_input(const Sizes& sizes) const;
   Sizes captured_sizes() const;
   [[noreturn]] void blame_rejected_example(const std::string& cause) const;
   void add_second_sizes();
@@ -71,6 +82,7 @@ class Examples {
   std::map<std::string, AxisSpec> axes_;
   Sizes sizes_;
   std::vector<Example> examples_;
+  mutable std::optional<std::vector<Example>> extremes_;
 };
 
 }  // namespace kiln

@@ -93,7 +93,7 @@ std::vector<std::int64_t> sizes_seen(const Model& traced, const Example& example
 
 std::optional<BakedSize> find_baked_size(const Model& traced, const std::vector<Example>& examples,
                                          const std::map<std::string, std::int64_t>& captured) {
-  if (examples.size() < 2) return std::nullopt;
+  if (examples.size() < 2 || captured.empty()) return std::nullopt;
   const auto method = graph::of(traced, examples.front().entry);
   const auto suspects = assumptions(*method, captured);
   if (suspects.empty()) return std::nullopt;

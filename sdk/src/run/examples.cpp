@@ -6,6 +6,7 @@
 #include <kiln/outputs.hpp>
 
 #include "run/baked_sizes.hpp"
+#include "run/id_tables.hpp"
 #include "run/input_source.hpp"
 
 namespace kiln {
@@ -122,10 +123,51 @@ Examples::Examples(const Examples& original, const std::vector<InputShape>& shap
 }
 
 void Examples::make_all() {
-  examples_.push_back(make(sizes_));
-  if (const auto cause = rejection(source_, examples_.front())) blame_rejected_example(*cause);
-  if (!sizes_.empty()) add_second_sizes();
+  find_id_tables();
+  add_first();
+  if (!sizes_.empty()) {
+    add_second_sizes();
+  } else if (varies(Fill::VariedSamples)) {
+    if (auto varied = make(sizes_, Fill::VariedSamples); !rejection(source_, varied)) examples_.push_back(varied);
+  }
   if (source_.capture() == Capture::Traced) refuse_baked_sizes();
+}
+
+void Examples::find_id_tables() {
+  if (std::ranges::none_of(inputs_, &Source::may_be_ids)) return;
+  std::map<std::string, c10::IValue> values;
+  std::vector<NamedInput> named;
+  for (const auto& input : inputs_) {
+    named.push_back({input.name(), [&](const c10::TypePtr& type) {
+                       return values[input.name()] = input.make(sizes_, type, Fill::AsGiven);
+                     }});
+  }
+  const auto example = bind_inputs(source_, entry_, named);
+  for (auto& input : inputs_) {
+    if (input.may_be_ids()) input.set_id_count(id_count(source_, example, values.at(input.name()).toTensor()));
+  }
+}
+
+void Examples::add_first() {
+  examples_ = {make(sizes_, Fill::AsGiven)};
+  auto cause = rejection(source_, examples_.front());
+  if (cause && std::ranges::any_of(inputs_, &Source::may_be_ids)) {
+    // The model may bound its ids in a way that its tables do not show.
+    for (auto& input : inputs_) input.set_id_count(std::nullopt);
+    examples_ = {make(sizes_, Fill::AsGiven)};
+    cause = rejection(source_, examples_.front());
+  }
+  if (cause) blame_rejected_example(*cause);
+}
+
+bool Examples::varies(Fill fill) const {
+  return std::ranges::any_of(inputs_, [&](const Source& input) { return input.varies(fill); });
+}
+
+/// Varied values where the source takes them, and otherwise the given ones.
+std::optional<Example> Examples::accepted(const Sizes& sizes, Fill fill) const {
+  if (auto example = make(sizes, fill); !rejection(source_, example)) return example;
+  return varies(fill) ? accepted(sizes, Fill::AsGiven) : std::nullopt;
 }
 
 Examples::~Examples() = default;
@@ -136,14 +178,14 @@ std::vector<InputShape> Examples::shapes() const {
   return all;
 }
 
-Example Examples::make(const Sizes& sizes, bool other_values) const {
+Example Examples::make(const Sizes& sizes, Fill fill) const {
   // Two sizes that start with other rows show, without a third run, that the inputs matter. Integers may be offsets.
   const bool adds_rows_first = std::ranges::all_of(inputs_, &Source::has_floating_data);
   std::vector<NamedInput> named;
   named.reserve(inputs_.size());
   for (const auto& input : inputs_) {
-    named.push_back({input.name(),
-                     [&](const c10::TypePtr& type) { return input.make(sizes, type, other_values, adds_rows_first); }});
+    named.push_back(
+        {input.name(), [&](const c10::TypePtr& type) { return input.make(sizes, type, fill, adds_rows_first); }});
   }
   auto example = bind_inputs(source_, entry_, named);
   example.axes = sizes;
@@ -160,11 +202,11 @@ Examples::Sizes Examples::captured_sizes() const {
 void Examples::blame_rejected_example(const std::string& cause) const {
   const auto failure = std::format("the model fails {}: {}", examples_.front().where(), cause);
   const auto captured = captured_sizes();
-  if (captured != sizes_ && !rejection(source_, make(captured))) {
+  if (captured != sizes_ && !rejection(source_, make(captured, Fill::AsGiven))) {
     for (const auto& [axis, size] : sizes_) {
       auto one_moved = captured;
       one_moved[axis] = size;
-      if (!rejection(source_, make(one_moved))) continue;
+      if (!rejection(source_, make(one_moved, Fill::AsGiven))) continue;
       throw VerificationError(
           std::format("{} works at {}, its size in the capture, but {}", describe_axis(axis), captured.at(axis),
                       failure),
@@ -189,31 +231,42 @@ void Examples::add_second_sizes() {
     candidates[axis] = chosen ? std::vector{*chosen} : std::vector{next, 2 * size, size / 2, size - 1};
     second[axis] = candidates[axis].front();
   }
-  if (auto all_at_once = make(second); !rejection(source_, all_at_once)) {
-    examples_.push_back(std::move(all_at_once));
+  if (auto all_at_once = accepted(second, Fill::VariedSamples)) {
+    examples_.push_back(std::move(*all_at_once));
     return;
   }
-  for (const auto& [axis, sizes] : candidates) examples_.push_back(second_size_of(axis, sizes));
+  for (const auto& [axis, sizes] : candidates) {
+    if (std::ranges::any_of(examples_, [&](const Example& each) { return each.axes.at(axis) != sizes_.at(axis); }))
+      continue;
+    examples_.push_back(second_size_of(axis, sizes));
+  }
 }
 
 Example Examples::second_size_of(const std::string& axis, const std::vector<std::int64_t>& candidates) const {
-  std::string evidence;
+  std::vector<Sizes> tries;
   for (const auto size : candidates) {
-    if (size < 1 || size == sizes_.at(axis)) continue;
-    auto sizes = sizes_;
-    sizes[axis] = size;
-    auto example = make(sizes);
-    const auto cause = rejection(source_, example);
-    if (!cause) return example;
-    if (evidence.empty()) evidence = std::format("at {} = {} it fails with: {}", axis, size, *cause);
+    if (size >= 1 && size != sizes_.at(axis)) tries.emplace_back(sizes_)[axis] = size;
   }
-  throw fixed_axis(describe_axis(axis), evidence);
+  if (tries.empty()) throw fixed_axis(describe_axis(axis), "");
+  // Axes that are bound to each other, as by `past + new == total`, move only together.
+  if (sizes_.size() > 1 && !(axes_.contains(axis) && axes_.at(axis).second)) {
+    for (auto& size : tries.emplace_back(sizes_) | std::views::values) size *= 2;
+  }
+  for (const auto& sizes : tries) {
+    if (auto example = accepted(sizes, Fill::VariedSamples)) return *example;
+  }
+  throw fixed_axis(describe_axis(axis),
+                   std::format("at {} = {} it fails with: {}", axis, tries.front().at(axis),
+                               rejection(source_, make(tries.front(), Fill::AsGiven)).value_or("")));
 }
 
 void Examples::refuse_baked_sizes() const {
-  if (const auto baked = find_baked_size(source_, examples_, captured_sizes())) {
-    throw fixed_axis(describe_axis(baked->axis), baked->evidence);
+  auto unproven = captured_sizes();
+  for (const auto& input : inputs_) {
+    for (const auto& axis : input.proven_axes()) unproven.erase(axis);
   }
+  if (const auto baked = find_baked_size(source_, examples_, unproven))
+    throw fixed_axis(describe_axis(baked->axis), baked->evidence);
 }
 
 std::string Examples::describe_axis(const std::string& axis) const {
@@ -234,7 +287,7 @@ Example Examples::with_values(const std::vector<NamedInput>& values) const {
   for (const auto& input : inputs_) {
     const auto given = std::ranges::find(values, input.name(), &NamedInput::name);
     named.push_back({input.name(), [&, given](const c10::TypePtr& type) {
-                       return given == values.end() ? input.make(sizes_, type, false)
+                       return given == values.end() ? input.make(sizes_, type, Fill::AsGiven)
                                                     : input.conformed(given->value(type));
                      }});
   }
@@ -242,7 +295,7 @@ Example Examples::with_values(const std::vector<NamedInput>& values) const {
 }
 
 std::optional<Example> Examples::with_other_values() const {
-  auto other = make(sizes_, /*other_values=*/true);
+  auto other = make(sizes_, Fill::Other);
   for (std::size_t i = 0; i < other.arguments.size(); ++i) {
     if (!measure(other.arguments[i].second, examples_.front().arguments[i].second).within(0)) return other;
   }

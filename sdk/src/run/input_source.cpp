@@ -1,5 +1,6 @@
 #include "run/input_source.hpp"
 
+#include <algorithm>
 #include <format>
 
 #include <ATen/ATen.h>
@@ -47,6 +48,17 @@ at::Tensor resized(at::Tensor data, at::IntArrayRef sizes, const at::Generator& 
   return data;
 }
 
+/// Flips the end of each row, more of it in each next one, and half of the last.
+at::Tensor padded(const at::Tensor& mask) {
+  const auto result = mask.clone(at::MemoryFormat::Contiguous);
+  const auto length = mask.size(-1);
+  for (std::int64_t row = 0; row < mask.size(0); ++row) {
+    const auto padding = length * (row + 1) / (2 * mask.size(0));
+    result[row].narrow(-1, length - padding, padding).logical_not_();
+  }
+  return result;
+}
+
 std::vector<std::int64_t> literal_sizes(const Literal& literal) {
   const auto* list = literal.as<Literal::List>();
   if (!list) return {};
@@ -71,6 +83,7 @@ Examples::Source::Source(InputSpec spec, const RecordedInput* recorded, std::uin
   if (spec_.file) data_ = read_input(spec_, *spec_.file, open);
   if (recorded) {
     captured_sizes_ = recorded->sizes;
+    captured_shape_ = recorded->spec.shape.value_or(std::vector<Dimension>());
     if (!spec_.shape && !spec_.range && !has_own_data) data_ = recorded->sample;
     if (!spec_.shape && !has_own_data) given_sizes_ = recorded->sizes;
     if (!spec_.shape) spec_.shape = recorded->spec.shape;
@@ -102,11 +115,22 @@ void Examples::Source::check_shape() const {
                           describe(data_)));
 }
 
+bool Examples::Source::is_within_limit(const Sizes& axes) const {
+  const auto count = most_elements(shape_, axes);
+  return count <= limits::generated_elements || (data_.defined() && count <= 64.0 * static_cast<double>(data_.numel()));
+}
+
+bool Examples::Source::can_have(const Sizes& axes) const {
+  const auto is_filled = [&](const Dimension& size) {
+    return size.axis.empty() || size.offset + size.scale * axes.at(size.axis) > 0;
+  };
+  return is_within_limit(axes) && std::ranges::all_of(shape_, is_filled);
+}
+
 std::vector<std::int64_t> Examples::Source::sizes_at(const Sizes& axes) const {
-  if (const auto count = most_elements(shape_, axes);
-      count > limits::generated_elements && (!data_.defined() || count > 64.0 * static_cast<double>(data_.numel()))) {
-    throw Error(std::format("the input `{}` would have {:.0f} elements, and kiln generates at most {}", name(), count,
-                            limits::generated_elements),
+  if (!is_within_limit(axes)) {
+    throw Error(std::format("the input `{}` would have {:.0f} elements, and kiln generates at most {}", name(),
+                            most_elements(shape_, axes), limits::generated_elements),
                 "choose smaller sizes in its `shape`, or in [axes]");
   }
   std::vector<std::int64_t> sizes;
@@ -123,34 +147,70 @@ Examples::Sizes Examples::Source::axes_at(const std::vector<std::int64_t>& sizes
   return axes;
 }
 
+Names Examples::Source::proven_axes() const {
+  Names axes;
+  for (std::size_t i = 0; i < std::min(shape_.size(), captured_shape_.size()); ++i) {
+    if (!shape_[i].axis.empty() && !captured_shape_[i].axis.empty()) axes.push_back(shape_[i].axis);
+  }
+  return axes;
+}
+
+at::ScalarType Examples::Source::dtype() const {
+  if (data_.defined()) return data_.scalar_type();
+  if (spec_.dtype) return dtype_named(*spec_.dtype);
+  return spec_.value ? literal_tensor(*spec_.value, std::nullopt, name()).scalar_type() : at::kFloat;
+}
+
+bool Examples::Source::may_be_ids() const {
+  return !spec_.range && !spec_.value && at::isIntegralType(dtype(), /*includeBool=*/false);
+}
+
+bool Examples::Source::is_mask_without_padding() const {
+  if (!data_.defined() || data_.dim() < 2 || data_.numel() == 0 || id_count_) return false;
+  if (!at::isIntegralType(dtype(), /*includeBool=*/true) && name().find("mask") == std::string::npos) return false;
+  // PyTorch's own padding masks are false where they hide nothing.
+  return data_.eq(1).all().item<bool>() || (dtype() == at::kBool && !data_.any().item<bool>());
+}
+
+bool Examples::Source::varies(Fill fill) const {
+  const bool may_vary = fill == Fill::Varied || (fill == Fill::VariedSamples && !spec_.file);
+  return may_vary && data_.defined() && (id_count_ || is_mask_without_padding());
+}
+
 at::Tensor Examples::Source::generated(at::IntArrayRef sizes, const at::Generator& generator) const {
-  const auto dtype = dtype_named(spec_.dtype.value_or("float32"));
-  if (at::isIntegralType(dtype, /*includeBool=*/true)) {
+  if (id_count_) {
+    // An int8 cannot hold every id of a large table.
+    const auto count = dtype() == at::kLong
+                           ? *id_count_
+                           : std::min(*id_count_, std::int64_t{1} << (8 * at::elementSize(dtype()) -
+                                                                      (at::isSignedType(dtype()) ? 1 : 0)));
+    const auto ids = at::randint(count, sizes, generator, at::kLong);
+    // With the last id in every call, the first call shows whether the model takes them all.
+    ids.view(-1).slice(0, -1).fill_(count - 1);
+    return ids.to(dtype());
+  }
+  if (at::isIntegralType(dtype(), /*includeBool=*/true)) {
     const auto [low, high] = spec_.range.value_or(std::pair(0.0, 2.0));
     return at::randint(static_cast<std::int64_t>(low), static_cast<std::int64_t>(high), sizes, generator, at::kLong)
-        .to(dtype);
+        .to(dtype());
   }
-  if (spec_.range) return at::empty(sizes, dtype).uniform_(spec_.range->first, spec_.range->second, generator);
-  return at::randn(sizes, generator, dtype);
+  if (spec_.range) return at::empty(sizes, dtype()).uniform_(spec_.range->first, spec_.range->second, generator);
+  return at::randn(sizes, generator, dtype());
 }
 
 c10::IValue Examples::Source::conformed(const c10::IValue& value) const {
   if (!value.isTensor()) return value;
-  const auto dtype = data_.defined() ? data_.scalar_type()
-                     : spec_.dtype   ? dtype_named(*spec_.dtype)
-                     : spec_.value   ? literal_tensor(*spec_.value, std::nullopt, name()).scalar_type()
-                                     : at::kFloat;
   // Raw pixels for normalised ones would run, and give nonsense.
-  if (value.toTensor().is_floating_point() != at::isFloatingType(dtype)) {
+  if (value.toTensor().is_floating_point() != at::isFloatingType(dtype())) {
     throw Error(std::format("the data has {} for the input `{}`, which is {}",
-                            dtype_name(value.toTensor().scalar_type()), name(), dtype_name(dtype)),
+                            dtype_name(value.toTensor().scalar_type()), name(), dtype_name(dtype())),
                 "store the inputs as the model takes them");
   }
-  return value.toTensor().to(dtype);
+  return value.toTensor().to(dtype());
 }
 
-c10::IValue Examples::Source::make(const Sizes& axes, const c10::TypePtr& type, bool other_values,
-                                   bool adds_rows_first) const {
+c10::IValue Examples::Source::make(const Sizes& axes, const c10::TypePtr& type, Fill fill, bool adds_rows_first) const {
+  const bool other_values = fill == Fill::Other;
   const auto sizes = sizes_at(axes);
   std::uint64_t seed = seed_ * 2 + (other_values ? 1 : 0);
   for (const auto size : sizes) seed = seed * 1'000'003 + size;
@@ -158,8 +218,9 @@ c10::IValue Examples::Source::make(const Sizes& axes, const c10::TypePtr& type, 
   const bool takes_tensor = unwrap_optional(type)->kind() == c10::TypeKind::TensorType;
   if (spec_.value && !takes_tensor) return typed_value(resized(*spec_.value, sizes), type, name());
 
-  const auto dtype = spec_.dtype ? std::optional(dtype_named(*spec_.dtype)) : std::nullopt;
-  const auto data = spec_.value       ? literal_tensor(resized(*spec_.value, sizes), dtype, name())
+  if (varies(fill)) return id_count_ ? generated(sizes, generator) : padded(resized(data_, sizes, generator, false));
+
+  const auto data = spec_.value       ? literal_tensor(resized(*spec_.value, sizes), dtype(), name())
                     : data_.defined() ? resized(data_, sizes, generator, adds_rows_first)
                                       : generated(sizes, generator);
   const bool can_vary =

@@ -2,12 +2,21 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <kiln/examples.hpp>
 
 namespace kiln {
+
+/// The values that inputs get. To vary one is to draw ids from their whole table, and to pad a mask that hides nothing.
+enum class Examples::Fill : std::uint8_t {
+  AsGiven,
+  Other,          ///< Of the same distribution.
+  VariedSamples,  ///< A model file's sample may be a dummy, but the pipeline's own data stays as it is.
+  Varied,
+};
 
 /// Makes one input at any size: from a file, a literal or the model's sample, or else from the seed.
 class Examples::Source {
@@ -27,8 +36,19 @@ class Examples::Source {
   /// The sizes of its axes when the model was captured.
   Sizes captured_sizes() const { return axes_at(captured_sizes_); }
 
+  /// Its axes that lie where `kiln capture` was asked for a dynamic one, and so has checked other sizes.
+  Names proven_axes() const;
+
   bool has_floating_data() const { return data_.defined() && data_.is_floating_point(); }
-  c10::IValue make(const Sizes& axes, const c10::TypePtr& type, bool other_values, bool adds_rows_first = false) const;
+  bool can_have(const Sizes& axes) const;
+  c10::IValue make(const Sizes& axes, const c10::TypePtr& type, Fill fill, bool adds_rows_first = false) const;
+
+  /// Whether its values are integers that the pipeline has not bounded, and so may be ids.
+  bool may_be_ids() const;
+  /// Says that its values index a table of so many rows, or takes that back.
+  void set_id_count(std::optional<std::int64_t> count) { id_count_ = count; }
+  /// Whether it would differ from what it was given.
+  bool varies(Fill fill) const;
 
   bool has_rows() const { return !shape_.empty() || !given_sizes_.empty(); }
   /// A value from a data set, in this input's type.
@@ -36,6 +56,9 @@ class Examples::Source {
 
  private:
   void check_shape() const;
+  bool is_within_limit(const Sizes& axes) const;
+  at::ScalarType dtype() const;
+  bool is_mask_without_padding() const;
   at::Tensor generated(at::IntArrayRef sizes, const at::Generator& generator) const;
 
   InputSpec spec_;
@@ -44,6 +67,8 @@ class Examples::Source {
   at::Tensor data_;
   std::vector<std::int64_t> given_sizes_;
   std::vector<std::int64_t> captured_sizes_;
+  std::vector<Dimension> captured_shape_;
+  std::optional<std::int64_t> id_count_;
 };
 
 }  // namespace kiln
