@@ -80,7 +80,7 @@ std::string chart(const std::string& title, const std::vector<Bar>& bars, double
 }
 
 std::string artifacts_table(const Json& report) {
-  const Names shown_apart{"path", "target", "job", "format", "bytes", "sha256", "verified", "verified_on"};
+  const Names shown_apart{"path", "target", "job", "format", "bytes", "sha256", "verified", "verified_on", "accepts"};
   Names figures;
   for (const auto& artifact : report["artifacts"]) {
     for (const auto& [key, value] : artifact.items()) {
@@ -106,6 +106,18 @@ std::string artifacts_table(const Json& report) {
   return report["artifacts"].empty()
              ? ""
              : table + "</tr></table>\n" + (has_references ? "<p>In brackets: the reference.</p>\n" : "");
+}
+
+std::string sizes_lists(const Json& report) {
+  std::string lists;
+  for (const auto& artifact : report["artifacts"]) {
+    std::string items;
+    for (const auto& line : artifact.value("accepts", Json::array())) items += element("li", line) + "\n";
+    if (items.empty()) continue;
+    lists +=
+        element("h3", owner_of(artifact, report) + artifact["path"].get<std::string>()) + "<ul>" + items + "</ul>\n";
+  }
+  return lists;
 }
 
 std::string time_chart(const Json& report) {
@@ -153,6 +165,7 @@ std::string report_page(const Json& report) {
          element("small", outcome) + "</h1>\n" +
          page_section("failure", "Failure", report["error"].is_null() ? "" : element("pre", report["error"])) +
          page_section("artifacts", "Artifacts", artifacts_table(report)) +
+         page_section("sizes", "Accepted sizes", sizes_lists(report)) +
          page_section("warnings", "Warnings", warnings.empty() ? "" : "<ul>" + warnings + "</ul>") +
          page_section("stages", "Stages", charts.empty() ? "" : "<div class=\"charts\">" + charts + "</div>") +
          "</html>\n";

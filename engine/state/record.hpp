@@ -56,8 +56,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fingerprint, options, programs)
 namespace event {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StageStarted, use, target)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AgeLimited, path, seconds)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ArtifactPublished, path, format, bytes, sha256, verified, verified_on, measures,
-                                   side_files)
+// Older records have no `accepts`.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ArtifactPublished, path, format, bytes, sha256, verified, verified_on,
+                                                measures, side_files, accepts)
 }  // namespace event
 
 }  // namespace kiln

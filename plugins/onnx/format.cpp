@@ -15,6 +15,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// The property that tells people the sizes that a file accepts, where it has guards, which its ports cannot show.
+constexpr const char* accepts_property = "kiln.accepts";
+
 std::shared_ptr<const Export> export_in(const Context& context) {
   const auto* slot = context.find(exported_model);
   if (!slot)
@@ -164,7 +167,14 @@ class OnnxFormat final : public Format {
   Names needs() const override { return {"onnx"}; }
 
   void write(Context& context, const SaveOptions& options, const fs::path& path) const override {
-    export_in(context)->write(path, options.metadata);
+    const auto exported = export_in(context);
+    const auto shapes = (exported->examples ? *exported->examples : context.examples()).shapes();
+    const auto accepts = accepted_sizes(context.model(), context.entry_point(), shapes);
+    const auto has_dimensions = [](const InputShape& input) { return !input.shape.empty(); };
+    auto metadata = options.metadata;
+    if (std::ssize(accepts) > std::ranges::count_if(shapes, has_dimensions))
+      metadata.emplace(accepts_property, join(accepts, "\n"));
+    exported->write(path, metadata);
   }
 
   std::unique_ptr<Artifact> reopen(Context& context, const SaveOptions& /*options*/,
@@ -185,7 +195,13 @@ class OnnxFormat final : public Format {
                       .operators = model->operators};
     for (const auto& [domain, version] : model->opsets)
       contents.entries.emplace_back(child_name("opset", domain), Literal{version});
-    for (const auto& [key, text] : model->metadata) contents.entries.emplace_back(key, Literal{text});
+    for (const auto& [key, text] : model->metadata) {
+      if (key == accepts_property) {
+        contents.methods.front().accepts = split(text, '\n');
+      } else {
+        contents.entries.emplace_back(key, Literal{text});
+      }
+    }
     return contents;
   }
 };

@@ -98,7 +98,8 @@ class Save final : public Stage, public StagedElsewhere {
     if (format_->runs() && !is_mode_chosen_ && context.model().mode() == Mode::Train) {
       context.warn("the model is saved in train mode, as its file has it: add a `set-mode` stage to choose");
     }
-    if (verify_ && format_->runs()) context.examples();  // Bad inputs fail before anything is written.
+    // Bad inputs fail before anything is written, and the model runs before the file takes memory beside it.
+    if (verify_ && format_->runs()) context.examples().extremes();
 
     if (is_versioned_) require_room_above(staged_as(path_));
     Staging staging(staged_as(path_));
@@ -197,6 +198,7 @@ class Save final : public Stage, public StagedElsewhere {
         context.warn(
             "the model is random, so only the shapes, types and finiteness of the file's outputs were verified");
       }
+      result.accepts = accepted_sizes(context.model(), context.entry_point(), examples_for(context, artifact).shapes());
       drift = verdict.drift;
       warn_of_odd_outputs(context);
     } else {

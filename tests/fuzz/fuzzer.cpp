@@ -10,6 +10,7 @@
 #include "files/readers.hpp"
 #include "json_mutator.hpp"
 #include "pt2/exported.hpp"
+#include "pt2/reasoning.hpp"
 
 namespace kiln::fuzz {
 namespace {
@@ -75,6 +76,7 @@ void exported_program(std::string_view input) {
 void size_expression(std::string_view input) {
   const auto size = pt2::affine_size({{"as_expr", {{"expr_str", input}}}});
   if (size && size->scale == 0) std::abort();  // Its users divide by it.
+  pt2::left_to_check(pt2::parse_formula(std::string(input)), {{"s0", {.least = 2}}, {"s1", {.least = 2}}});
 }
 
 /// The pipeline, and after each zero byte a `--set`.

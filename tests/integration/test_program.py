@@ -80,6 +80,7 @@ def test_report(kiln, net):
         "bytes": len(content),
         "sha256": hashlib.sha256(content).hexdigest(),
         "verified": "outputs",
+        "accepts": ["x: [batch, 3, 6, 6]"],
         "error": 0,
         "drift": 0,
     }

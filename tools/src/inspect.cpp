@@ -30,8 +30,10 @@ Json sparsity_of(const at::Tensor& tensor) {
 Json contents_json(const std::filesystem::path& file, const Contents& contents) {
   Json json{{"path", display(file)}, {"format", contents.format}, {"elements", 0}, {"weight_bytes", 0}};
   for (const auto* key : {"methods", "layers", "weights"}) json[key] = Json::array();
-  for (const auto& [name, inputs, outputs] : contents.methods)
-    json["methods"].push_back({{"name", name}, {"inputs", ports_json(inputs)}, {"outputs", ports_json(outputs)}});
+  for (const auto& [name, inputs, outputs, accepts] : contents.methods) {
+    json["methods"].push_back(
+        {{"name", name}, {"inputs", ports_json(inputs)}, {"outputs", ports_json(outputs)}, {"accepts", accepts}});
+  }
   for (const auto& [name, type] : contents.layers) json["layers"].push_back({{"name", name}, {"type", type}});
 
   std::map<TensorIdentity, std::string> first_names;

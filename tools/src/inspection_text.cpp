@@ -49,6 +49,9 @@ std::string methods_text(const Json& methods) {
         rows.push_back({side, port["name"], typed(port["type"], port["shape"])});
     }
     text += section("method " + plain(method["name"]), rows.empty() ? Rows{{"no inputs"}} : rows);
+    Rows sizes;
+    for (const auto& line : method["accepts"]) sizes.push_back({line});
+    text += section(std::format("sizes that {} accepts", plain(method["name"])), sizes);
   }
   return text;
 }

@@ -13,6 +13,7 @@
 namespace kiln {
 
 class Examples;
+struct InputShape;
 
 /// What a file holds, whatever its format. `kiln inspect` shows it, and `compatible` compares it.
 struct Contents {
@@ -28,6 +29,7 @@ struct Contents {
     std::string name;
     std::vector<Port> inputs;
     std::vector<Port> outputs;  ///< Empty where the file does not say.
+    Names accepts;              ///< Its `accepted_sizes`, likewise.
   };
 
   std::string format;
@@ -40,6 +42,10 @@ struct Contents {
 
 /// Reads any file that kiln reads, or that a `Format` can inspect.
 Contents contents_of(const std::filesystem::path& path);
+
+/// The sizes that an entry point accepts, as lines for people: these shapes of its inputs, and then its guards in the
+/// names of their axes, as in "x: [batch, length, 4]" and "length <= 16 (model.py:12)".
+Names accepted_sizes(const Model& model, const EntryPoint& entry, const std::vector<InputShape>& shapes);
 
 /// The extra file in which TorchScript and .pt2 artifacts keep the ports that they were verified with.
 inline constexpr const char* signature_file = "kiln-signature.json";

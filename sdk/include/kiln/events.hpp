@@ -77,7 +77,8 @@ struct ArtifactPublished {
   std::string verified_on;
   std::vector<std::pair<std::string, double>> measures;  ///< Such as "error" and "drift".
   std::vector<std::string> side_files;
-  std::string hash;  ///< The main file's `content_hash`, if that is known.
+  std::string hash;                  ///< The main file's `content_hash`, if that is known.
+  std::vector<std::string> accepts;  ///< Its `accepted_sizes`, if it runs and has examples.
 };
 
 /// Ends the running stage, if there is one.

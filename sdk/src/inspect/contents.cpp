@@ -78,6 +78,7 @@ Contents::Method describe_method(const Model& model, const std::string& name) {
     }
     if (method.inputs.size() == before) method.inputs.push_back({argument.name(), argument.type()->annotation_str()});
   }
+  method.accepts = accepted_sizes(model, {.method = name}, shapes_of(recorded));
   return method;
 }
 
@@ -87,7 +88,9 @@ void add_extra_files(const ZipArchive& archive, Contents& contents) {
       if (!is_part_of_record(name)) contents.entries.emplace_back(name, abridged(bytes.view));
       continue;
     }
-    const auto verified = parse_signature(bytes.view);
+    auto verified = parse_signature(bytes.view);
+    const auto own = std::ranges::find(contents.methods, verified.name, &Contents::Method::name);
+    if (verified.accepts.empty() && own != contents.methods.end()) verified.accepts = own->accepts;
     std::erase_if(contents.methods, [&](const auto& method) { return method.name == verified.name; });
     contents.methods.insert(contents.methods.begin(), verified);
   }

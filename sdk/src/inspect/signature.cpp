@@ -79,12 +79,14 @@ std::string signature_text(const std::string& method, const Model& model, const 
               all.front().arguments[i].first, all, json["inputs"]);
   }
   add_ports(in_each([&](const Example& example) { return model.run(example); }), "output", all, json["outputs"]);
+  json["accepts"] = accepted_sizes(model, all.front().entry, examples.shapes());
   return dump(json);
 }
 
 Contents::Method parse_signature(std::string_view text) {
   const auto json = parse_json(text);
-  return {json.at("method"), parse_ports(json.at("inputs")), parse_ports(json.at("outputs"))};
+  return {json.at("method"), parse_ports(json.at("inputs")), parse_ports(json.at("outputs")),
+          json.value("accepts", Names())};
 }
 
 }  // namespace kiln

@@ -56,6 +56,10 @@ std::vector<RecordedInput> Architecture::recorded_inputs(const std::string& laye
   return is_recorded ? record_->inputs.at(name) : std::vector<RecordedInput>();
 }
 
+SizeLimits Architecture::size_limits(const std::string& layer, const std::string& name) const {
+  return layer.empty() && record_ && record_->size_limits.contains(name) ? record_->size_limits.at(name) : SizeLimits();
+}
+
 std::vector<Weight> Architecture::weights() const {
   std::vector<Weight> found;
   std::map<TensorIdentity, std::string> first_names;

@@ -39,6 +39,8 @@ class Architecture {
   /// The same, simplified, and with each layer reading a tied weight by its own name. It is worked out only once.
   graph::Method tidy_method(const std::string& layer, const std::string& name) const;
   virtual std::vector<RecordedInput> recorded_inputs(const std::string& layer, const std::string& name) const;
+  /// What its guards ask of dynamic sizes, where the file says.
+  virtual SizeLimits size_limits(const std::string& layer, const std::string& name) const;
 
   /// Whether the tree's own methods are the architecture's, so that LibTorch can run and save it untouched.
   virtual bool is_native() const { return true; }

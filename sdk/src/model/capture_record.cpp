@@ -40,6 +40,13 @@ CaptureRecord parse_record(const Json& json, const Datum& samples) {
     auto& inputs = record.inputs[record.methods.emplace_back(method)];
     for (const auto& entry : entries) inputs.push_back(read_recorded_input(entry, samples.find(method)));
   }
+  const auto guards = json.value("guards", Json::object());
+  for (const auto& method : record.methods) {
+    for (const auto& guard : guards.value(method, Json::array())) {
+      record.size_limits[method].push_back({by_dimension(guard.at("condition"), shapes_of(record.inputs[method])),
+                                            guard.value("source", Json()).is_null() ? "" : guard.at("source")});
+    }
+  }
   return record;
 }
 

@@ -9,6 +9,7 @@
 #include <kiln/model.hpp>
 
 #include "files/zip.hpp"
+#include "model/size_limits.hpp"
 
 namespace kiln {
 
@@ -18,6 +19,7 @@ struct CaptureRecord {
   std::set<std::string> non_persistent_buffers;
   Names methods;
   std::map<std::string, std::vector<RecordedInput>> inputs;  ///< By method.
+  std::map<std::string, SizeLimits> size_limits;             ///< By method.
 };
 
 /// The files that were saved along with a TorchScript module or an exported program.

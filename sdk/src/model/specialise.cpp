@@ -46,6 +46,10 @@ class Specialised final : public Architecture {
                              : Architecture::method(layer, name);
   }
 
+  SizeLimits size_limits(const std::string& layer, const std::string& name) const override {
+    return layer.empty() && name == "forward" ? owner_->size_limits(entry_.layer, entry_.method) : SizeLimits();
+  }
+
   bool is_native() const override { return false; }
   const EntryPoint* specialised_to() const override { return &entry_; }
   bool has_folded_values() const override { return has_folded_values_; }

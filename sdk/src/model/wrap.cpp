@@ -106,6 +106,17 @@ class Wrapped final : public Architecture {
     return method;
   }
 
+  /// The model's limits are on what the wrapper gives it, so they keep the names of its own axes.
+  SizeLimits size_limits(const std::string& layer, const std::string& name) const override {
+    const Architecture& inner = inner_.architecture();
+    if (is_within(layer, slot_)) return inner.size_limits(relative_name(layer, slot_), name);
+    auto limits = Architecture::size_limits(layer, name);
+    const auto shapes = shapes_of((inner.origin() ? *inner.origin() : inner).recorded_inputs("", "forward"));
+    for (const auto& [condition, source] : by_axis(inner.size_limits("", "forward"), shapes))
+      limits.push_back({std::format("in `{}`, {}", slot_, condition), source});
+    return limits;
+  }
+
   bool is_native() const override { return false; }
 
  private:

@@ -121,10 +121,8 @@ void add_leaves(const Tree& tree, const std::string& name, const std::string& py
   for (std::size_t i = 0; i < tree.members.size(); ++i) {
     const json& key = tree.members[i].key;
     const auto text = key.is_string() ? key.get<std::string>() : key.dump();
-    const auto access = !tree.fields.empty() ? "." + tree.fields.at(i)
-                        : key.is_string()    ? "['" + text + "']"
-                                             : "[" + text + "]";
-    add_leaves(tree.members[i], child_name(name, text), python + access, leaves);
+    add_leaves(tree.members[i], child_name(name, text),
+               child_name(python, tree.fields.empty() ? text : tree.fields.at(i)), leaves);
   }
 }
 
@@ -168,7 +166,7 @@ CallSpec find_call(const Program& program, const std::string& layer) {
 
 std::vector<Leaf> leaves_of(const std::vector<Tree>& arguments) {
   std::vector<Leaf> leaves;
-  add_leaves({.kind = Kind::Dict, .members = arguments}, "", "L", leaves);
+  add_leaves({.kind = Kind::Dict, .members = arguments}, "", "", leaves);
   return leaves;
 }
 

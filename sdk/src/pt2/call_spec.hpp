@@ -29,7 +29,7 @@ CallSpec find_call(const Program& program, const std::string& layer);
 
 struct Leaf {
   std::string name;    ///< As a pipeline names it: "batch.ids".
-  std::string python;  ///< As a guard names it: "L['batch']['ids']".
+  std::string python;  ///< The same, with a named tuple's members under their fields, as in a guard.
   json argument;
 };
 std::vector<Leaf> leaves_of(const std::vector<Tree>& arguments);

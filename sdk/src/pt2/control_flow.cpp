@@ -117,21 +117,19 @@ void insert_assertion(Graph& graph, Value* condition, const std::string& message
   });
 }
 
-Value* insert_size_operator(Graph& graph, const std::string& target, const Values& operands) {
+Value* insert_size_operator(Graph& graph, const std::string& operation, const Values& operands) {
   static const std::map<std::string, std::string> renamed{
-      {"mod", "aten::remainder"},     {"truediv", "aten::div"},  {"and_", "aten::__and__"},
-      {"or_", "aten::__or__"},        {"xor", "aten::__xor__"},  {"lshift", "aten::__lshift__"},
-      {"rshift", "aten::__rshift__"}, {"not_", "aten::__not__"}, {"not", "aten::__not__"},
-      {"trunc", "aten::Int"},         {"int", "aten::Int"},      {"float", "aten::Float"},
-      {"max", "prim::max"},           {"min", "prim::min"},      {"abs", "prim::abs"}};
-  // "_operator.mul", "math.trunc", "torch.sym_max", "torch._sym_sqrt" or "torch.ops.aten.sym_size.int"
-  auto name = leaf_name(target.starts_with("torch.ops.") ? parent_name(target) : target);
-  if (const auto prefix = name.find("sym_"); prefix != std::string::npos) name.erase(0, prefix + 4);
-  if (name == "pos") return operands.at(0);
-  if (name == "ite")
+      {"mod", "aten::remainder"},     {"truediv", "aten::div"}, {"and", "aten::__and__"},
+      {"or", "aten::__or__"},         {"xor", "aten::__xor__"}, {"lshift", "aten::__lshift__"},
+      {"rshift", "aten::__rshift__"}, {"not", "aten::__not__"}, {"trunc", "aten::Int"},
+      {"int", "aten::Int"},           {"float", "aten::Float"}, {"max", "prim::max"},
+      {"min", "prim::min"},           {"abs", "prim::abs"}};
+  if (operation == "pos") return operands.at(0);
+  if (operation == "ite")
     return insert_if(graph, operands.at(0), [&](bool taken) { return Values{operands.at(taken ? 1 : 2)}; }).front();
-  const auto symbol = c10::Symbol::fromQualString(renamed.contains(name) ? renamed.at(name) : "aten::" + name);
-  return graph.insert(symbol, std::vector<jit::NamedValue>(operands.begin(), operands.end()));
+  const auto name = renamed.contains(operation) ? renamed.at(operation) : "aten::" + operation;
+  return graph.insert(c10::Symbol::fromQualString(name),
+                      std::vector<jit::NamedValue>(operands.begin(), operands.end()));
 }
 
 Values insert_higher_order(Importer& importer, const std::string& name, const json& node) {

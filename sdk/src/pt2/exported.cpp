@@ -6,6 +6,7 @@
 #include <kiln/tensors.hpp>
 
 #include "files/readers.hpp"
+#include "graph/library_operators.hpp"
 #include "pt2/guards.hpp"
 
 namespace kiln::pt2 {
@@ -74,11 +75,15 @@ class MethodImporter {
     graph::Graph& graph = *method_.graph;
     const jit::WithCurrentScope in_layer(graph, graph::layer_scope(layer_));
     for (const auto& argument : call_.arguments) add_argument(argument);
-    insert_guards(graph, program_, leaves_, leaf_values_, layer_.empty());
-    for (const json* node : call_.nodes) importer_.import_node(*node);
+    const Guards guards(program_, call_, layer_.empty());
+    guards.insert(graph, leaf_values_);
+    for (const json* node : call_.nodes) {
+      if (!guards.replace(node)) importer_.import_node(*node);
+    }
     Value* result = pack(importer_, call_.result);
     if (layer_.empty()) write_back_mutations();
     graph.registerOutput(result);
+    graph::expand_library_operators(graph);
     return method_;
   }
 
@@ -180,6 +185,7 @@ RecordedInput describe_tensor(const std::string& name, const json& meta) {
 Exported::Exported(Program program)
     : Architecture(build_tree(program), Capture::Exported, std::nullopt, read_capture_record(program.archive)),
       program_(std::move(program)) {
+  graph::declare_library_operators();
   imported("");
 }
 
@@ -233,6 +239,18 @@ std::vector<RecordedInput> Exported::recorded_inputs(const std::string& layer, c
     if (own != inputs.end()) own->spec.shape = named.spec.shape;
   }
   return inputs;
+}
+
+SizeLimits Exported::size_limits(const std::string& layer, const std::string& /*name*/) const {
+  auto limits = Architecture::size_limits(layer, methods(layer).front());
+  // The record has the guards that `kiln capture` wrote into the graph, with their sources.
+  const bool has_record = !limits.empty();
+  const Guards guards(program_, find_call(program_, layer), layer.empty());
+  for (const auto& guard : guards.all()) {
+    if (guard.kind == Guard::Kind::Size || (guard.kind == Guard::Kind::Written && !has_record))
+      limits.push_back({guard.condition.text()});
+  }
+  return limits;
 }
 
 std::vector<Weight> Exported::weights() const {

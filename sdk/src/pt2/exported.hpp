@@ -19,6 +19,7 @@ class Exported final : public Architecture {
   std::vector<c10::Argument> signature(const std::string& layer, const std::string& name) const override;
   graph::Method method(const std::string& layer, const std::string& name) const override;
   std::vector<RecordedInput> recorded_inputs(const std::string& layer, const std::string& name) const override;
+  SizeLimits size_limits(const std::string& layer, const std::string& name) const override;
   std::vector<Weight> weights() const override;
   bool is_native() const override { return false; }
 

@@ -9,6 +9,7 @@
 #include "core/pattern.hpp"
 #include "model/architecture.hpp"
 #include "model/values.hpp"
+#include "pt2/formula.hpp"
 
 namespace kiln::pt2 {
 namespace {
@@ -34,8 +35,7 @@ jit::SourceRange source_range(const json& node) {
 
 /// Checks that export leaves in for its own use. The types and devices in them need not hold here.
 bool is_bookkeeping(std::string_view target) {
-  return target.starts_with("torch.ops.aten._assert_tensor_metadata") ||
-         target.starts_with("torch.ops.aten.sym_constrain_range") || target.starts_with("torch.ops.profiler.");
+  return target.starts_with("torch.ops.aten._assert_tensor_metadata") || target.starts_with("torch.ops.profiler.");
 }
 
 const c10::FunctionSchema& find_schema(c10::Symbol name, const std::string& overload) {
@@ -154,13 +154,34 @@ Values Importer::call(const json& node) {
     insert_assertion(graph_, value(inputs.at(0).at("arg")), content_of(inputs.at(1).at("arg")));
     return {};
   }
+  if (target.starts_with("torch.ops.aten.sym_constrain_range")) {
+    insert_range_check(inputs, target.find("_for_size") != std::string::npos);
+    return {};
+  }
   if (target.starts_with("torch.ops.") && !target.starts_with("torch.ops.aten.sym_")) {
     Value* result = call_operator(node, relative_name(target, "torch.ops"));
     return result->type()->cast<c10::TupleType>() ? jit::createTupleUnpack(result).vec() : Values{result};
   }
   Values operands;
   for (const auto& input : inputs) operands.push_back(value(input.at("arg")));
-  return {insert_size_operator(graph_, target, operands)};
+  const auto function = target.starts_with("torch.ops.") ? parent_name(target) : target;  // Without the overload.
+  return {insert_size_operator(graph_, operation_of(function), operands)};
+}
+
+/// TorchScript would drop the operator itself as dead code.
+void Importer::insert_range_check(const json& inputs, bool is_size) {
+  Value* number = value(inputs.at(0).at("arg"));
+  const auto require = [&](const char* comparison, const char* words, std::int64_t limit) {
+    insert_assertion(graph_, insert(graph_, comparison, {number, limit}),
+                     std::format("the model was exported only for inputs where `{}` is {} {}",
+                                 value_name(inputs.at(0).at("arg")).value_or("a number"), words, limit));
+  };
+  if (is_size) require("aten::ge", "at least", 0);
+  for (const auto& input : inputs) {
+    const auto limit = literal_value(input.at("arg")).value_or(c10::IValue());
+    if (limit.isInt() && input.at("name") == "min") require("aten::ge", "at least", limit.toInt());
+    if (limit.isInt() && input.at("name") == "max") require("aten::le", "at most", limit.toInt());
+  }
 }
 
 Value* Importer::call_operator(const json& node, const std::string& target) {

@@ -37,6 +37,7 @@ class Importer {
   Values call(const json& node);
   void define_outputs(const json& outputs, Values results);
   Value* as_declared(const json& output, Value* result);
+  void insert_range_check(const json& inputs, bool is_size);
   Value* call_operator(const json& node, const std::string& target);
 
   graph::Graph& graph_;
@@ -45,8 +46,8 @@ class Importer {
   std::map<std::string, Value*> values_;
 };
 
-/// Python's arithmetic on sizes, such as `_operator.floordiv`.
-Value* insert_size_operator(graph::Graph& graph, const std::string& target, const Values& operands);
+/// Python's arithmetic on sizes, such as "floordiv".
+Value* insert_size_operator(graph::Graph& graph, const std::string& operation, const Values& operands);
 
 /// `cond`, `while_loop`, `map`, `scan`, and the wrappers for grad mode and autocast.
 Values insert_higher_order(Importer& importer, const std::string& name, const json& node);
