@@ -1,6 +1,8 @@
 // The calls at size 1 and at large sizes. There are two at most, since every export pays for them.
 #include <algorithm>
 
+#include <kiln/outputs.hpp>
+
 #include "run/input_source.hpp"
 
 namespace kiln {
@@ -16,6 +18,12 @@ double affordable_elements(const Model& model) {
   double weights = 1;
   for (const auto& weight : model.weights()) weights += static_cast<double>(weight.value.numel());
   return std::clamp(0x1p31 / weights, 0x1p5, 0x1p18);
+}
+
+std::ptrdiff_t empty_outputs(const Model& model, const Example& example) {
+  return std::ranges::count_if(flatten(model.run(example)), [](const auto& leaf) {
+    return leaf.second.isTensor() && leaf.second.toTensor().numel() == 0;
+  });
 }
 
 }  // namespace
@@ -57,7 +65,9 @@ std::optional<Example> Examples::extreme(const Names& ones, const Names& grown, 
       if (std::ranges::count(examples_, sizes, &Example::axes) > 0) continue;
       const auto is_possible = [&](const Source& input) { return input.can_have(sizes); };
       if (!std::ranges::all_of(inputs_, is_possible)) continue;
-      if (auto example = accepted(sizes, Fill::Varied)) return example;
+      auto example = accepted(sizes, Fill::Varied);
+      // A size that leaves nothing of an output is below those that the model is meant for.
+      if (example && empty_outputs(source_, *example) <= empty_outputs(source_, examples_.front())) return example;
     }
   }
   return std::nullopt;

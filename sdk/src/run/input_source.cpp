@@ -24,13 +24,13 @@ at::Tensor read_input(const InputSpec& spec, const std::filesystem::path& path, 
               "name a tensor with `key`, such as \"batch.0\", or give text with `value`");
 }
 
-/// Values of the same distribution as `data`, picked from it at random. Fractions move a little towards another pick,
-/// since repeats would make ties, which `topk` may break either way.
+/// Values of the same distribution as `data`, picked from it at random. Fractions move a little towards the mean, each
+/// by its own amount, since repeats would make ties, which `topk` may break either way.
 at::Tensor resampled(const at::Tensor& data, at::IntArrayRef sizes, const at::Generator& generator) {
-  const auto pick = [&] { return data.flatten().index({at::randint(data.numel(), sizes, generator, at::kLong)}); };
-  const auto picked = pick();
-  const auto other = pick();
-  return at::where(picked.frac().abs().gt(0) & other.isfinite(), picked.lerp(other, 0.01), picked);
+  const auto picked = data.flatten().index({at::randint(data.numel(), sizes, generator, at::kLong)});
+  const auto mean = data.nan_to_num(0, 0, 0).mean(at::kDouble).to(data.scalar_type());
+  const auto steps = (0.02 * at::rand(sizes, generator)).to(data.scalar_type());
+  return at::where(picked.frac().abs().gt(0), picked.lerp(mean, steps), picked);
 }
 
 at::Tensor resized(at::Tensor data, at::IntArrayRef sizes, const at::Generator& generator, bool adds_rows_first) {

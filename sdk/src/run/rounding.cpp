@@ -93,8 +93,12 @@ class Judge {
     if (output.numel() < elements_that_show_rounding) {
       for (const auto& other : others_) rounding = std::max(rounding, rounding_of(other, index));
     }
-    const auto allowed = std::min(most_rounding, rounding_margin * rounding / root_mean_square(exact.toTensor()));
-    return measure(output, exact).within(std::max(tolerance, allowed));
+    // An output that is all but zero, as a norm of one element is, has only rounding in it.
+    const auto size = root_mean_square(exact.toTensor());
+    const auto usual_size = root_mean_square(flatten(model_.run(others_.front())).at(index).second.toTensor());
+    const auto allowed = std::min(rounding_margin * rounding, most_rounding * std::max(size, usual_size));
+    return measure(output, exact).mismatch.empty() &&
+           root_mean_square(output - exact.toTensor()) <= std::max(tolerance * size, allowed);
   }
 
   bool differs_only_at_ties(const at::Tensor& output, std::size_t index) {
