@@ -7,7 +7,7 @@ from harness import TEST_PLUGINS, Function, assert_agrees, capture, load, save, 
 from onnx_harness import assert_serves, export
 from torch import nn
 
-MISCHIEF = {"flags": ["--plugin-path", TEST_PLUGINS]}
+MISCHIEF = {"plugins": [TEST_PLUGINS / "mischief.so"]}
 STEPS = [tensor_input("x", "batch", "length", 4)]
 
 
