@@ -3,6 +3,9 @@
 import re
 from dataclasses import dataclass
 
+import sympy
+from torch.utils._sympy.printers import PythonPrinter
+
 from torchkiln._lines import Line
 
 # The engine knows the checks that it must never relax by these words.
@@ -23,6 +26,11 @@ class Guard:
 
 class Rejected(Exception):
     """A guard has turned an input away. The message says which."""
+
+
+def spelled(condition: sympy.Basic) -> str:
+    """As Python would write it."""
+    return str(PythonPrinter().doprint(condition))
 
 
 def rejection_in(error: BaseException) -> Rejected | None:

@@ -10,11 +10,10 @@ from unittest.mock import patch
 import sympy
 import torch
 from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from torchkiln._axes import Axes
-from torchkiln._guards import Guard
+from torchkiln._guards import Guard, spelled
 from torchkiln._lines import Line, model_line
 
 
@@ -97,4 +96,4 @@ class Assertions:
 
     def _spelled(self, condition: sympy.Basic) -> str:
         names = {symbol: sympy.Symbol(axis, integer=True) for symbol, (_, _, axis) in self._places.items()}
-        return str(PythonPrinter().doprint(condition.xreplace(names)))
+        return spelled(condition.xreplace(names))

@@ -8,6 +8,7 @@ from torchkiln._calls import Call
 from torchkiln._errors import CaptureError, summary
 from torchkiln._tracing.choices import Entangled
 from torchkiln._tracing.doubts import are_compatible, doubts_about
+from torchkiln._tracing.formulas import formula_of
 from torchkiln._tracing.origins import Origin
 from torchkiln._tracing.program import Program
 from torchkiln._tracing.steps import Answers, Decision, Ending, Operation, Pin, Run, Step
@@ -238,6 +239,8 @@ class Explorer:
     def _is_dynamic(self, decision: Decision) -> bool:
         if all(self._needing_other_sizes & run.answers.items() for run in self._runs if decision in run.answers):
             return False
+        if (formula := formula_of(decision, self._runs, self._axes)) is not None:
+            return bool(formula.free_symbols)
         axes = sizes_of(self._call, self._axes)
         return self._origin_of(decision).values or any(self._moves_with(decision, axis) for axis in axes)
 

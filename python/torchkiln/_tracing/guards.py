@@ -1,24 +1,17 @@
 """Places a guard wherever a program would have to guess, and says in words what it asks for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from torchkiln._axes import Axes, sizes_of
-from torchkiln._guards import Guard
+import sympy
+
+from torchkiln._axes import Axes
+from torchkiln._guards import Guard, spelled
 from torchkiln._tracing.choices import Path
 from torchkiln._tracing.explorer import Findings
+from torchkiln._tracing.formulas import formula_of
 from torchkiln._tracing.program import Program, Statement
-from torchkiln._tracing.steps import Answers, Decision, Fixed, Operand, Operation, Pin, Result, Run, Step, Wire
-
-_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "floor_divide": "//", "remainder": "%"}
-_COMPARISONS = {
-    "eq": ("==", "!="),
-    "ne": ("!=", "=="),
-    "lt": ("<", ">="),
-    "le": ("<=", ">"),
-    "gt": (">", "<="),
-    "ge": (">=", "<"),
-}
+from torchkiln._tracing.steps import Answers, Decision, Pin, Step
 
 
 @dataclass(eq=False)
@@ -38,7 +31,7 @@ def guarded_statements(findings: Findings, axes: Axes) -> list[Statement]:
     for answers in untraced:
         decisions = sorted(answers, key=order.__getitem__)
         last = decisions[-1]
-        wanted = " or ".join(_Wording(program, axes).of(decision, not answers[decision]) for decision in decisions)
+        wanted = " or ".join(_wording(decision, not answers[decision], program, axes) for decision in decisions)
         limits_inputs = last.is_models_own and last not in program.leaders and bool(findings.dynamic & answers.keys())
         refusal = Refusal(last.place, last.layers, Guard(wanted, last.line), limits_inputs)
         refusals.setdefault(last, []).append(Statement(refusal, _path_with(program, decisions, answers), ()))
@@ -63,64 +56,12 @@ def _path_with(program: Program, decisions: Sequence[Decision], answers: Answers
     return tuple(dict.fromkeys([*literals, *((decision, answers[decision]) for decision in decisions)]))
 
 
-class _Wording:
-    """Writes a condition on sizes with the names of the axes, where a size was that of one axis in every run."""
-
-    def __init__(self, program: Program, axes: Axes) -> None:
-        self._runs, self._axes = program.runs, axes
-
-    def of(self, decision: Decision, answer: bool) -> str:
-        run = next(run for run in self._runs if decision in run.answers)
-        [operand] = run.operands[decision]
-        if isinstance(decision, Pin):
-            if decision.reading == "rank":
-                return f"`squeeze` leaves {decision.expected} dimensions"
-            number = self._formula(run, operand) if decision.reading == "value" else None
-            return f"{number or 'the ' + decision.reading + ' that Python reads'} is {_brief(decision.expected)}"
-        name, operands = _instruction_of(run, operand)
-        terms = [self._formula(run, each) for each in operands]
-        if name in _COMPARISONS and all(terms):
-            return f"{terms[0]} {_COMPARISONS[name][not answer]} {terms[1]}"
-        if number := self._formula(run, operand):
-            return f"{number} {'!=' if answer else '=='} 0"
-        return f"the condition at {decision.line.place if decision.line else 'a check of PyTorch'} is {str(answer).lower()}"
-
-    def _formula(self, run: Run, operand: Operand, *, is_inner: bool = False) -> str | None:
-        if isinstance(operand, Fixed):
-            constant = None if operand.value.node().kind() == "prim::TracedAttr" else operand.value.toIValue()
-            return str(constant) if isinstance(constant, int | float) else None
-        if operand in run.sizes:
-            return self._name_of(operand)
-        name, operands = _instruction_of(run, operand)
-        terms = [self._formula(run, each, is_inner=True) for each in operands[:2]]
-        if name not in _OPERATORS or not all(terms):
-            return None
-        text = f"{terms[0]} {_OPERATORS[name]} {terms[1]}"
-        return f"({text})" if is_inner else text
-
-    def _name_of(self, size: Operand) -> str:
-        seen: list[tuple[int, Mapping[str, int]]] = [
-            (run.sizes[size], sizes_of(run.call, self._axes)) for run in self._runs if size in run.sizes
-        ]
-        axes = [axis for axis in seen[0][1] if all(value == sizes[axis] for value, sizes in seen)]
-        return (
-            axes[0] if axes else str(seen[0][0]) if len({value for value, _ in seen}) == 1 < len(seen) else "the size"
-        )
-
-
-def _instruction_of(run: Run, operand: Operand) -> tuple[str, list[Operand]]:
-    """The operator that gave an operand, and what it read."""
-    if not isinstance(operand, Result) or not isinstance(step := operand.step, Operation):
-        return "", []
-    instruction = [each for each in step.instructions for _ in range(each.outputs)][operand.index]
-
-    def source(wire: Fixed | Wire) -> Operand:
-        if isinstance(wire, Fixed):
-            return wire
-        return run.operands[step][wire.index] if wire.to == "operand" else Result(step, wire.index)
-
-    return instruction.name.removeprefix("aten::"), list(map(source, instruction.inputs))
-
-
-def _brief(value: object) -> str:
-    return str(value) if isinstance(value, int | float) else "as it was"
+def _wording(decision: Decision, answer: bool, program: Program, axes: Axes) -> str:
+    formula = formula_of(decision, program.runs, axes)
+    if formula is not None and formula.free_symbols:
+        return spelled(formula if answer else sympy.Not(formula))
+    place = f" at {decision.line.place}" if decision.line else ""
+    if not isinstance(decision, Pin):
+        return f"the condition{place} is {str(answer).lower()}"
+    expected = decision.expected if isinstance(decision.expected, int | float) else "as it was"
+    return f"the {decision.reading} that Python reads{place} is {expected}"
