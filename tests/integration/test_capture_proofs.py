@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torchkiln
-from harness import Function, assert_agrees, load, shell, stage
+from harness import Function, assert_agrees, capture, load, shell, stage
 from onnx_harness import Served, error_of
 from test_decisions import LENGTH, centres, guards_of, rescales, small
 from torch import nn
@@ -297,3 +297,11 @@ def test_an_export_keeps_the_length_of_any_recurrent_layer(layer, batch_first):
     model = Function(lambda m, x: m.rnn(x), rnn=layer(3, 4, 2, batch_first=batch_first, bidirectional=True, **options))
     torchkiln.capture(model, torch.randn(2, 5, 3), "m.pt2", dynamic={"inputs_0": {0: "first", 1: "second"}})
     assert_agrees(torch.export.load("m.pt2").module(), model, torch.randn(4, 9, 3))
+
+
+def test_a_member_that_was_none_in_a_program_made_by_hand_stays_none(kiln):
+    model = Masked()
+    artifact = kiln.export(load(capture(model, ({"x": X, "mask": None},), "pt2")))
+    assert_agrees(artifact, model, {"x": X, "mask": None})
+    with pytest.raises(torch.jit.Error, match="`batch.mask` was fixed to None"):
+        artifact({"x": X, "mask": X})

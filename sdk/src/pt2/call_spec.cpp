@@ -141,6 +141,16 @@ Value* insert_key(graph::Graph& graph, const json& key) {
   return graph.insertConstant(key.is_string() ? c10::IValue(key.get<std::string>()) : key.get<std::int64_t>());
 }
 
+/// A further member, such as one that was None and so left out, would be accepted and ignored.
+void refuse_other_keys(graph::Graph& graph, const Tree& tree, Value* dictionary) {
+  Names keys;
+  for (const auto& member : tree.members)
+    keys.push_back(member.key.is_string() ? std::format("'{}'", member.key.get<std::string>()) : member.key.dump());
+  Value* length = graph::insert(graph, "aten::len", {dictionary});
+  insert_assertion(graph, graph::insert(graph, "aten::eq", {length, static_cast<std::int64_t>(keys.size())}),
+                   "the model was exported only for inputs where a dictionary has just the keys " + join(keys, ", "));
+}
+
 }  // namespace
 
 CallSpec find_call(const Program& program, const std::string& layer) {
@@ -199,6 +209,7 @@ void unpack(graph::Graph& graph, const Tree& tree, Value* value,
   }
   Values members;
   if (tree.kind == Kind::Dict) {
+    refuse_other_keys(graph, tree, value);
     for (const auto& member : tree.members)
       members.push_back(graph::insert(graph, "aten::__getitem__", {value, insert_key(graph, member.key)}));
   } else if (!tree.members.empty()) {

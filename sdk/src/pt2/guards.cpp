@@ -223,9 +223,9 @@ Value* Guards::insert(graph::Graph& graph, const Formula& formula, const Values&
 void Guards::insert(graph::Graph& graph, const Values& values) const {
   for (std::size_t i = 0; i < leaves_.size(); ++i) {
     const auto baked = literal_value(leaves_[i].argument);
-    if (!baked || baked->isNone()) continue;
+    if (!baked || values[i]->mustBeNone()) continue;
     insert_assertion(
-        graph, graph::insert(graph, "aten::eq", {values[i], *baked}),
+        graph, graph::insert(graph, baked->isNone() ? "aten::__is__" : "aten::eq", {values[i], *baked}),
         std::format("`{}` was fixed to {} when the model was exported", leaves_[i].name, c10::str(*baked)));
   }
   for (const auto& [kind, condition, message] : guards_) {
