@@ -1,4 +1,4 @@
-"""Sizes and values at which PyTorch takes another path than on the example, or at which a runtime's kernel is inexact."""
+"""Sizes and values at which PyTorch takes another path than on the example, or a runtime's kernel is inexact."""
 
 import itertools
 import math
@@ -108,7 +108,7 @@ def chosen_mask(x):
 
 def chosen_twice(x):
     extra: torch.Tensor | None = None
-    if x.size(0) > 1:
+    if x.size(0) > 1:  # noqa: SIM102
         if x.size(1) > 1:
             extra = x[1:, 1:].cos()
     y = x * 2

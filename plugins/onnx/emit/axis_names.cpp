@@ -31,6 +31,12 @@ std::optional<Formula> product_of(const std::vector<Formula>& factors) {
   return product;
 }
 
+/// The one of some sizes that broadcasting lines up with an axis of the result.
+Formula size_along(const std::vector<Formula>& sizes, const Value& result, std::int64_t axis) {
+  const auto place = axis - result.rank() + std::ssize(sizes);
+  return place < 0 ? Formula(1) : sizes[place];
+}
+
 /// What a convolution or a pooling adds to the size of a spatial axis, if it takes every step.
 std::optional<std::int64_t> window_growth(const Operation& operation, std::size_t axis) {
   const auto kernel = attribute<Ints>(operation, "kernel_shape");
@@ -176,42 +182,44 @@ std::optional<AxisNames::Formulas> AxisNames::computed_elements(const Operation&
 std::optional<Formula> AxisNames::computed_size(const Operation& operation, const Value& result,
                                                 std::int64_t axis) const {
   const auto& inputs = operation.inputs;
-  const auto aligned = [&](const Formulas& sizes) {
-    const auto place = axis - result.rank() + std::ssize(sizes);
-    return place < 0 ? Formula(1) : sizes[place];
-  };
+  const auto size_in = [&](const Value& input) { return size_along(sizes_of(input), result, axis); };
   if (is_one_of(operation, {"Add", "And", "Div", "Equal", "Less", "LessOrEqual", "MatMul", "Max", "Min", "Mod", "Mul",
                             "Or", "Pow", "Sub", "Where", "Xor"})) {
     if (operation.name == "MatMul" && (axis >= result.rank() - 2 || inputs[0].rank() < 2 || inputs[1].rank() < 2))
       return std::nullopt;
     std::optional<Formula> size = 1;
-    for (const auto& input : inputs) size = size ? broadcast(*size, aligned(sizes_of(input))) : std::nullopt;
+    for (const auto& input : inputs) size = size ? broadcast(*size, size_in(input)) : std::nullopt;
     return size;
   }
   if (operation.name == "Concat" && attribute<std::int64_t>(operation, "axis") == axis) {
-    const auto add = [&](const Formula& sum, const Value& part) { return sum + aligned(sizes_of(part)); };
+    const auto add = [&](const Formula& sum, const Value& part) { return sum + size_in(part); };
     return if_short(std::accumulate(inputs.begin(), inputs.end(), Formula(), add));
   }
   if (is_one_of(operation, {"AveragePool", "Conv", "MaxPool"}) && axis >= 2) {
     const auto growth = window_growth(operation, axis - 2);
-    return growth ? if_short(aligned(sizes_of(inputs[0])) + *growth) : std::nullopt;
+    return growth ? if_short(size_in(inputs[0]) + *growth) : std::nullopt;
   }
   if (operation.name == "Flatten" && attribute<std::int64_t>(operation, "axis") == 1) {
     const auto sizes = sizes_of(inputs[0]);
     return axis == 0 ? sizes.at(0) : product_of({sizes.begin() + 1, sizes.end()});
   }
-  if (operation.name == "Reshape") return reshaped_size(operation, axis);
+  return operation.name == "Reshape" ? reshaped_size(operation, axis) : requested_size(operation, result, axis);
+}
 
+std::optional<Formula> AxisNames::requested_size(const Operation& operation, const Value& result,
+                                                 std::int64_t axis) const {
+  const auto& inputs = operation.inputs;
   const auto given =
       inputs.size() < 2 ? std::nullopt : elements_of(operation.name == "Resize" ? inputs.back() : inputs[1]);
-  if (!given) return std::nullopt;
+  if (!given || !inputs[0].exists()) return std::nullopt;
+  const auto before = size_along(sizes_of(inputs[0]), result, axis);
   if (operation.name == "Range" && inputs[0].is_constant(0) && inputs[2].is_constant(1))
     return given->front().is_never_negative() ? std::optional(given->front()) : std::nullopt;
   if (operation.name == "Resize") return given->at(axis);
-  if (operation.name == "Expand") return broadcast(aligned(sizes_of(inputs[0])), aligned(*given));
-  if (operation.name == "Tile") return product_of({aligned(sizes_of(inputs[0])), aligned(*given)});
+  if (operation.name == "Expand") return broadcast(before, size_along(*given, result, axis));
+  if (operation.name == "Tile") return product_of({before, given->at(axis)});
   if (operation.name == "Pad" && inputs.size() < 4)
-    return if_short(aligned(sizes_of(inputs[0])) + given->at(axis) + given->at(axis + result.rank()));
+    return if_short(before + given->at(axis) + given->at(axis + result.rank()));
   return std::nullopt;
 }
 

@@ -37,6 +37,8 @@ class AxisNames {
   std::optional<Formulas> elements_of(const Value& value) const;
   std::optional<Formulas> computed_elements(const Operation& operation) const;
   std::optional<Formula> computed_size(const Operation& operation, const Value& result, std::int64_t axis) const;
+  /// For an operator that takes sizes or amounts as an operand.
+  std::optional<Formula> requested_size(const Operation& operation, const Value& result, std::int64_t axis) const;
   std::optional<Formula> reshaped_size(const Operation& operation, std::int64_t axis) const;
   void follow_slice(const Operation& slice, std::int64_t axis, const std::string& symbol);
   std::optional<Formula> broadcast(const Formula& a, const Formula& b) const;
