@@ -53,8 +53,11 @@ def traced_samples(op, dtype, most):
             if not inputs or any(x.layout != torch.strided or x.is_complex() for x in inputs):
                 continue
             traced = torch.jit.trace(model, tuple(x.clone() for x in inputs), check_trace=False)
-            expected, first, second = (run(*(x.clone() for x in inputs)) for run in (model, traced, traced))
-            if leaves(expected) and error_of(first, expected) == error_of(second, expected) == 0:
+            expected, state = model(*(x.clone() for x in inputs)), torch.get_rng_state()
+            runs = [traced(*(x.clone() for x in inputs)) for _ in range(2)]
+            if not torch.equal(state, torch.get_rng_state()):  # A small random result may repeat by chance.
+                runs += [traced(*(x.clone() for x in inputs)) for _ in range(60)]
+            if leaves(expected) and all(error_of(run, expected) == 0 for run in runs):
                 yield model, traced, inputs, expected
 
 

@@ -144,7 +144,8 @@ Argument lower_histc(const Call& call) {
   const bool finds_range = call.constant<double>("min") == call.constant<double>("max");
   auto low = finds_range ? extreme(false, x, {0}, false) : as_tensor(cast(call.tensor("min"), x.type()));
   auto high = finds_range ? extreme(true, x, {0}, false) : as_tensor(cast(call.tensor("max"), x.type()));
-  low = checked(low, !is_infinite(low) && !is_infinite(high) && !is_nan(low), "the range of a histogram is not finite");
+  const auto is_finite = !is_infinite(low) && !is_infinite(high) && !is_nan(low);
+  low = checked(low, x.size(0) == 0 || is_finite, "the range of a histogram is not finite");
   const auto margin = cast(low == high, x.type());
   low = low - margin;
   high = high + margin;
