@@ -24,7 +24,8 @@ std::vector<std::span<const State>> stretches(const std::vector<State>& history)
 /// A tolerance below the default asks for more than rounding allows, so it gets no second opinion.
 bool is_rounding(const Context& context, const c10::IValue& outputs, const Model& model, const Example& example,
                  const Examples& examples, double tolerance) {
-  if (tolerance < default_tolerance || !differs_only_by_rounding(outputs, model, example, examples.all(), tolerance))
+  if (tolerance < default_tolerance ||
+      !differs_only_by_rounding(outputs, model, example, examples.all().front(), tolerance))
     return false;
   context.info(std::format("{}, {}; that is no more than the model's own rounding", example.where(),
                            measure(outputs, model.run(example)).describe(tolerance)));

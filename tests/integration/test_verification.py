@@ -109,6 +109,26 @@ def test_rounding_alone_is_not_refused_but_a_small_fault_is(kiln):
     assert_serves(export(kiln, load()), model, torch.randn(5, 256), tolerance=2e-3)
 
 
+def test_an_output_of_zero_is_not_judged_by_its_own_size(kiln):
+    model = Function(lambda _, x: torch.instance_norm(x, None, None, None, None, True, 0.1, 0.1, False))
+    capture(model, torch.randn(2, 4, 5), "traced")
+    served = export(kiln, load(), input=[tensor_input("x", "batch", 4, "length")])
+    assert_serves(served, model, torch.randn(3, 4, 7))
+
+
+def test_integers_may_differ_at_a_tie_but_not_elsewhere(kiln):
+    def near_tie(m, x):
+        return (x * m.gain[0]).floor().long()
+
+    rows = torch.rand(1, 400) * 0.8 + 0.1
+    rows[0, 0] = 1 - 2**-23
+    capture(Function(near_tie, gain=nn.Parameter(torch.ones(1))), rows, "pt2", dynamic=())
+    kiln.run(load(), stage("scale-secretly", weight="gain", by=1 + 2**-22), save(), **MISCHIEF)
+    rows[0, 0] = 0.999
+    capture(Function(near_tie, gain=nn.Parameter(torch.ones(1))), rows, "pt2", dynamic=())
+    kiln.refuse(load(), stage("scale-secretly", weight="gain", by=1.002), save(), status=3, **MISCHIEF)
+
+
 def test_a_model_that_rounds_little_gets_no_allowance(kiln):
     capture(nn.Linear(4, 4), torch.randn(2, 2, 4), "pt2")
     kiln.refuse(load(), skew(by=1.0003), save(), status=3, saying="skew-secretly", **MISCHIEF)

@@ -79,7 +79,7 @@ class RandomFormulas {
     return below(2) == 0 ? Formula::of(below(9) - 3) : Formula::variable(one_of({"a", "b"}));
   }
 
-  std::mt19937 random_{0};  // NOLINT(cert-msc32-c, cert-msc51-cpp): a failure must repeat
+  std::mt19937 random_{0};  // NOLINT(bugprone-random-generator-seed): a failure must repeat
 };
 
 std::vector<Sizes> points_in(const Ranges& ranges) {

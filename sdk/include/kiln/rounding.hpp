@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include <kiln/model.hpp>
 
 namespace kiln {
@@ -9,9 +7,9 @@ namespace kiln {
 /// Whether outputs that are not within `tolerance` of a float32 model's are as right as the model's own.
 ///
 /// Numbers are if they are about as close to what the model gives in float64. Integers are if they differ in few
-/// places, and only by what a change in the last bits of the model's weights and inputs gives too. `others`, at least
-/// one, show how the model rounds an output that has too few elements to tell. This costs several slow runs.
+/// places, and only by what a change in the last bits of the model's weights and inputs gives too. `typical` shows how
+/// large each output usually is. This costs several slow runs.
 bool differs_only_by_rounding(const c10::IValue& outputs, const Model& model, const Example& example,
-                              const std::vector<Example>& others, double tolerance);
+                              const Example& typical, double tolerance);
 
 }  // namespace kiln

@@ -13,11 +13,13 @@
 namespace kiln {
 namespace {
 
-/// Runtimes sum in other orders, so one may round a few times worse than another.
-constexpr double rounding_margin = 3;
+/// Runtimes sum in other orders, so one may round worse than another.
+constexpr double rounding_margin = 2;
 /// Past this, rounding would hide a fault.
 constexpr double most_rounding = 0.01;
-constexpr std::int64_t elements_that_show_rounding = 64;
+/// Where a few elements have most of the error, one run may round ten times better than the next.
+constexpr std::uint64_t rounding_draws = 4;
+constexpr double last_bit = 0x1p-23;
 constexpr double last_bits = 0x1p-18;
 
 Model with_weights(Model model, const TensorMap& change) {
@@ -69,10 +71,12 @@ Leaves exact_outputs(const Model& model, const Example& example) {
   return exact;
 }
 
-Leaves nudged_outputs(const Model& model, const Example& example, double amount) {
-  const auto generator = at::detail::createCPUGenerator(0);
+/// The outputs when each weight and input moves at random, by about this share of itself.
+Leaves nudged_outputs(const Model& model, const Example& example, double amount, std::uint64_t seed = 0) {
+  const auto generator = at::detail::createCPUGenerator(seed);
   const auto nudge = [&](const at::Tensor& tensor) {
-    return tensor.scalar_type() == at::kFloat ? tensor * (1 + amount * at::randn(tensor.sizes(), generator)) : tensor;
+    return tensor.scalar_type() == at::kFloat ? tensor + tensor * amount * at::randn(tensor.sizes(), generator)
+                                              : tensor;
   };
   return run_on(with_weights(model, nudge), example, nudge);
 }
@@ -84,54 +88,51 @@ double root_mean_square(const at::Tensor& tensor) {
 /// Judges each output of one example, and makes each slow run only when an output needs it.
 class Judge {
  public:
-  Judge(const Model& model, const Example& example, const std::vector<Example>& others)
-      : model_(model), example_(example), others_(others) {}
+  Judge(const Model& model, const Example& example, const Example& typical)
+      : model_(model), example_(example), own_(flatten(model.run(example))), typical_(flatten(model.run(typical))) {}
 
   bool is_as_exact(const at::Tensor& output, std::size_t index, double tolerance) {
-    const auto& exact = exact_of(example_).at(index).second;
-    auto rounding = rounding_of(example_, index);
-    if (output.numel() < elements_that_show_rounding) {
-      for (const auto& other : others_) rounding = std::max(rounding, rounding_of(other, index));
+    if (exact_.empty()) {
+      exact_ = exact_outputs(model_, example_);
+      rounded_ = {own_};
+      for (std::uint64_t seed = 0; seed < rounding_draws; ++seed)
+        rounded_.push_back(nudged_outputs(model_, example_, last_bit, seed));
     }
+    const auto& exact = exact_.at(index).second.toTensor();
+    double rounding = 0;
+    for (const auto& run : rounded_)
+      rounding = std::max(rounding, root_mean_square(run.at(index).second.toTensor() - exact));
     // An output that is all but zero, as a norm of one element is, has only rounding in it.
-    const auto size = root_mean_square(exact.toTensor());
-    const auto usual_size = root_mean_square(flatten(model_.run(others_.front())).at(index).second.toTensor());
+    const auto size = root_mean_square(exact);
+    const auto usual_size = root_mean_square(typical_.at(index).second.toTensor());
     const auto allowed = std::min(rounding_margin * rounding, most_rounding * std::max(size, usual_size));
     return measure(output, exact).mismatch.empty() &&
-           root_mean_square(output - exact.toTensor()) <= std::max(tolerance * size, allowed);
+           root_mean_square(output - exact) <= std::max(tolerance * size, allowed);
   }
 
   bool differs_only_at_ties(const at::Tensor& output, std::size_t index) {
-    auto is_explained = output == flatten(model_.run(example_)).at(index).second.toTensor();
+    auto is_explained = output == own_.at(index).second.toTensor();
     if (is_explained.to(at::kDouble).mean().item<double>() < 1 - most_rounding) return false;
-    if (nudged_.empty())
-      nudged_ = {nudged_outputs(model_, example_, last_bits), nudged_outputs(model_, example_, -last_bits)};
-    for (const auto& run : nudged_) is_explained |= output == run.at(index).second.toTensor();
+    if (tipped_.empty())
+      tipped_ = {nudged_outputs(model_, example_, last_bits), nudged_outputs(model_, example_, -last_bits)};
+    for (const auto& run : tipped_) is_explained |= output == run.at(index).second.toTensor();
     return is_explained.all().item<bool>();
   }
 
  private:
-  const Leaves& exact_of(const Example& example) {
-    if (!exact_.contains(example.id)) exact_[example.id] = exact_outputs(model_, example);
-    return exact_[example.id];
-  }
-
-  double rounding_of(const Example& example, std::size_t index) {
-    return root_mean_square(flatten(model_.run(example)).at(index).second.toTensor() -
-                            exact_of(example).at(index).second.toTensor());
-  }
-
   const Model& model_;
   const Example& example_;
-  const std::vector<Example>& others_;
-  std::map<std::uint64_t, Leaves> exact_;
-  std::vector<Leaves> nudged_;
+  Leaves own_;
+  Leaves typical_;
+  Leaves exact_;
+  std::vector<Leaves> rounded_;
+  std::vector<Leaves> tipped_;
 };
 
 }  // namespace
 
 bool differs_only_by_rounding(const c10::IValue& outputs, const Model& model, const Example& example,
-                              const std::vector<Example>& others, double tolerance) {
+                              const Example& typical, double tolerance) {
   const auto is_reduced = [](const Weight& weight) {
     return weight.quantized || at::isReducedFloatingType(weight.value.scalar_type());
   };
@@ -140,7 +141,7 @@ bool differs_only_by_rounding(const c10::IValue& outputs, const Model& model, co
     return false;
   const auto given = flatten(outputs);
   const auto own = flatten(model.run(example));
-  Judge judge(model, example, others);
+  Judge judge(model, example, typical);
   try {
     for (std::size_t i = 0; i < given.size(); ++i) {
       if (measure(given[i].second, own[i].second).within(tolerance)) continue;
