@@ -14,7 +14,9 @@ from torchkiln._calls import Call
 from torchkiln._errors import KilnError, summary, usage_error
 from torchkiln._values import leaves, tensors
 
-_FEW_ELEMENTS = 1 << 16
+# The elements of the inputs times those of the weights. BERT-base on two sentences is near it.
+_CHEAP_WORK = 1 << 33
+_MOST_ELEMENTS = 1 << 22
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Subject:
         self._loan, self.call, self.axes = loan, call, axes
         self._trials: dict[frozenset[tuple[str, int]], Trial | str] = {}  # Or how the model failed.
         self.sizes = sizes_of(call, self.axes)
+        self._is_cheap = _elements(call) * sum(weight.numel() for weight in loan.model.parameters()) < _CHEAP_WORK
         self.in_a_row = self._calls_in_a_row()
         self.at_second_sizes = [self._at_second_size(axis, size) for axis, size in self.sizes.items()]
 
@@ -69,17 +72,22 @@ class Subject:
         return list(filter(None, map(self.at, choices)))
 
     def at_large_sizes(self, others: Mapping[str, int] | None = None) -> list[Trial]:
-        factors = (8, 4, 2) if _elements(self.call) < _FEW_ELEMENTS else (4, 2)
+        factors = (8, 4, 2) if self._is_cheap else (4, 2)
         axes = [axis for axis in self.sizes if axis not in (others or {})]
         trials = (self._first_that_runs(axis, (self.sizes[axis] * by for by in factors), others) for axis in axes)
         return list(filter(None, trials))
 
     def extreme_calls(self) -> list[Call]:
-        """The smallest and the largest size that was tried for each axis."""
-        trials = [*self.at_size_one(), *self.at_large_sizes(), *self.at_second_sizes]
-        alone = [[each for each in trials if each.sizes.keys() == {axis}] for axis in self.sizes]
-        ends = [end(own, key=lambda each: max(each.sizes.values())) for own in alone for end in (min, max)]
-        return [trial.call for trial in {id(each): each for each in ends}.values()]
+        """For each axis, a size as small and a size as large as the model takes at a fair cost."""
+        trials = [*self.at_size_one(), *self.at_second_sizes, *self.at_large_sizes()]
+        calls = []
+        for axis, size in self.sizes.items():
+            taken = [trial.sizes[axis] for trial in trials if trial.sizes.keys() == {axis}]
+            largest = max(taken) if self._is_cheap else min(max(taken), 2 * size)
+            calls += [
+                resized(self.call, self.axes, {axis: each}) for each in sorted({min(*taken, size), largest} - {size})
+            ]
+        return calls
 
     def _calls_in_a_row(self) -> list[Trial]:
         """The example, other values, and the example again, with whatever the model keeps between them."""
@@ -130,7 +138,7 @@ def sizes_near(call: Call, sizes: Mapping[str, int], axis: str, numbers: Collect
     found |= {1 << power for power in range(9)}
     for number in (number for number in numbers if number > 1):
         found |= {number - 1, number, number + 1, 2 * number, (size // number + 1) * number}
-    most = max(8 * size, min(1 << 14, size * 64 * _FEW_ELEMENTS // _elements(call)))
+    most = max(8 * size, min(1 << 14, size * _MOST_ELEMENTS // _elements(call)))
     return sorted(each for each in found if 0 < each <= most and each != size)
 
 

@@ -141,14 +141,24 @@ Value* insert_key(graph::Graph& graph, const json& key) {
   return graph.insertConstant(key.is_string() ? c10::IValue(key.get<std::string>()) : key.get<std::int64_t>());
 }
 
-/// A further member, such as one that was None and so left out, would be accepted and ignored.
-void refuse_other_keys(graph::Graph& graph, const Tree& tree, Value* dictionary) {
+/// A member that was None may be left out. A further one would be accepted and ignored, so it is refused.
+Values members_of_dictionary(graph::Graph& graph, const Tree& tree, Value* dictionary) {
   Names keys;
-  for (const auto& member : tree.members)
+  Values members;
+  Value* expected = graph.insertConstant(std::ssize(tree.members));
+  for (const auto& member : tree.members) {
     keys.push_back(member.key.is_string() ? std::format("'{}'", member.key.get<std::string>()) : member.key.dump());
-  Value* length = graph::insert(graph, "aten::len", {dictionary});
-  insert_assertion(graph, graph::insert(graph, "aten::eq", {length, static_cast<std::int64_t>(keys.size())}),
+    Value* key = insert_key(graph, member.key);
+    const bool was_none = type_of(member)->kind() == c10::TypeKind::NoneType;
+    members.push_back(graph::insert(graph, was_none ? "aten::get" : "aten::__getitem__", {dictionary, key}));
+    if (!was_none) continue;
+    Value* is_absent =
+        graph::insert(graph, "aten::__not__", {graph::insert(graph, "aten::__contains__", {dictionary, key})});
+    expected = graph::insert(graph, "aten::sub", {expected, graph::insert(graph, "aten::Int", {is_absent})});
+  }
+  insert_assertion(graph, graph::insert(graph, "aten::eq", {graph::insert(graph, "aten::len", {dictionary}), expected}),
                    "the model was exported only for inputs where a dictionary has just the keys " + join(keys, ", "));
+  return members;
 }
 
 }  // namespace
@@ -209,9 +219,7 @@ void unpack(graph::Graph& graph, const Tree& tree, Value* value,
   }
   Values members;
   if (tree.kind == Kind::Dict) {
-    refuse_other_keys(graph, tree, value);
-    for (const auto& member : tree.members)
-      members.push_back(graph::insert(graph, "aten::__getitem__", {value, insert_key(graph, member.key)}));
+    members = members_of_dictionary(graph, tree, value);
   } else if (!tree.members.empty()) {
     const bool is_list = type->kind() == c10::TypeKind::ListType;
     members =
