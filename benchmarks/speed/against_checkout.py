@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 import torch
@@ -28,7 +29,7 @@ target = [
 """
 
 
-def capture_here(name: str, kind: str) -> None:
+def capture_here(name: str, kind: Any) -> None:
     """Prints the seconds of one capture, by whichever `torchkiln` is on the path."""
     from torchkiln import capture
 
@@ -36,7 +37,7 @@ def capture_here(name: str, kind: str) -> None:
     subject = SUBJECTS[name]()
     model, batch = subject.build(), subject.batch(*subject.sizes[0])
     start = time.perf_counter()
-    capture(model, batch, "model", kind=kind, dynamic=dict.fromkeys(batch, dict(enumerate(subject.axes))))
+    capture(model, batch, "model", kind=kind, dynamic={key: dict(enumerate(subject.axes)) for key in batch})
     print(time.perf_counter() - start)
 
 

@@ -38,7 +38,9 @@ def unsaved_attributes(model: nn.Module) -> list[Attribute]:
 
 
 def are_equal(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
-    return len(first) == len(second) and all(a.device == b.device and a.equal(b) for a, b in zip(first, second))
+    return len(first) == len(second) and all(
+        a.device == b.device and a.equal(b) for a, b in zip(first, second, strict=True)
+    )
 
 
 def empty_caches(loan: Loan, calls: Sequence[Call]) -> None:

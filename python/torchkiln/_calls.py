@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from torchkiln._errors import usage_error
-from torchkiln._values import map_tensors, members_of, tensors
+from torchkiln._values import map_tensors, only_tensors, tensors
 
 Key = str | int
 InputKey = Key | Sequence[Key] | None
@@ -28,7 +28,7 @@ class Call:
     @property
     def inputs(self) -> dict[str, Any]:
         """The arguments that hold tensors, without a batch's other entries. A trace or an export fixes the rest."""
-        return {name: _only_tensors(value) for name, value in self.arguments.items() if tensors(value)}
+        return {name: only_tensors(value) for name, value in self.arguments.items() if tensors(value)}
 
     def with_inputs(self, inputs: Iterable[Any]) -> "Call":
         given = tensors(dict(zip(self.inputs, inputs, strict=True)))
@@ -129,16 +129,6 @@ def _first(loader: Iterable[Any]) -> Any:
     for batch in loader:
         return batch
     raise usage_error("the data loader is empty", "give a batch itself")
-
-
-def _only_tensors(value: Any) -> Any:
-    """An object, such as a dataclass, becomes a dictionary of its fields."""
-    if (members := members_of(value)) is None:
-        return value
-    if isinstance(value, list | tuple):
-        items = list(map(_only_tensors, value))
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return {key: _only_tensors(item) for key, item in members.items() if tensors(item)}
 
 
 class _Recorder:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import IO, Any, Literal, cast
 
 import torch
 from torch import nn
@@ -14,10 +14,10 @@ from torchkiln._axes import Axes, batch_axes, checked_axes, resized, sizes_of
 from torchkiln._borrow import Loan, borrowed
 from torchkiln._caches import empty_caches
 from torchkiln._calls import Call, InputKey, PredictFn, find_calls
-from torchkiln._errors import KilnError, usage_error
+from torchkiln._errors import KilnError, summary, usage_error
 from torchkiln._fallback import KINDS, Attempts
 from torchkiln._files import batch_writer, record, write_all
-from torchkiln._kinds import Kind
+from torchkiln._kinds import Capture, Kind
 from torchkiln._run import StrPath
 from torchkiln._trials import Subject
 from torchkiln._values import tensors
@@ -99,10 +99,19 @@ def fulfil(request: Request, model: nn.Module, batch: Any, path: Path) -> Captur
             {
                 batch_path: write_batch,
                 expect_path: lambda file: torch.save(expect, file),
-                path: lambda file: made.save(file, text),
+                path: lambda file: _save(made, file, text),
             }
         )
     return Captured(path, batch_path, expect_path, kind)
+
+
+def _save(made: Capture, file: IO[bytes], record: str) -> None:
+    try:
+        made.save(file, record)
+    except OSError:
+        raise
+    except Exception as error:
+        raise KilnError(f"PyTorch cannot write the capture: {summary(error)}", "name another `kind`") from error
 
 
 def _kinds_for(path: Path, kind: Kind | Sequence[Kind] | None) -> Sequence[Kind]:

@@ -40,20 +40,20 @@ class Attempts:
         raise self._refusal(failures)
 
     def _checked(self, kind: Kind) -> tuple[Capture, bool]:
-        self.loan.rewind()
         try:
+            self.loan.rewind()
             capture = KINDS[kind](self.loan, self.subjects)
+            is_whole = [check(capture, self.loan, subject) for subject in self.subjects]
+            for subject in self.subjects if kind != "script" else ():  # A script keeps its attributes.
+                check_counters(self.loan, subject)
+            if self.takes_checkpoints:
+                check_other_weights(capture, self.loan, self.subjects)
         except CaptureError:
             raise
         except Exception as error:
             line = line_of_error(error)
             raise CaptureError(f"at {line}: {summary(error)}" if line else summary(error)) from error
-        is_whole = all([check(capture, self.loan, subject) for subject in self.subjects])
-        for subject in self.subjects if kind != "script" else ():  # A script keeps its attributes.
-            check_counters(self.loan, subject)
-        if self.takes_checkpoints:
-            check_other_weights(capture, self.loan, self.subjects)
-        return capture, is_whole
+        return capture, all(is_whole)
 
     def _refusal(self, failures: dict[Kind, CaptureError]) -> CaptureError:
         """It recommends another kind only after seeing that work."""

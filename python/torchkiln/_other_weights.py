@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,17 +17,17 @@ from torchkiln._kinds import Capture
 from torchkiln._trials import Subject
 
 _NOISE_LENGTH = 4099  # A prime, so that no two rows of a weight move alike.
-_LIVE_WEIGHTS = "or load the trained weights into the model, and publish it with `torchkiln.export`"
+_SPREADS = 0.2, 0.01
+_LIVE_WEIGHTS = "load the trained weights into the model, and publish it with `torchkiln.export`"
 
 
 def check_other_weights(capture: Capture, loan: Loan, subjects: Sequence[Subject]) -> None:
     calls = [subject.call for subject in subjects]
     try:
-        _train_further(loan, calls)
-        expected = [loan.outputs(call) for call in calls]
+        spread, expected = _expected_outputs(loan, calls)
         # The engine gives a capture the checkpoint's tensors as they are, and runs no Python.
         loan.as_captured.restore()
-        _set_other_weights(loan)
+        _set_other_weights(loan, spread)
         runner = capture.open()
         torch.manual_seed(0)
         for call, wanted in zip(calls, expected, strict=True):
@@ -35,16 +36,30 @@ def check_other_weights(capture: Capture, loan: Loan, subjects: Sequence[Subject
             except Exception as error:
                 how = summary(error)
             if how:
-                raise _not_following(loan, calls, how)
+                raise _not_following(loan, calls, spread, how)
     finally:
         loan.as_captured.restore()
 
 
-def _train_further(loan: Loan, calls: Sequence[Call]) -> None:
+def _expected_outputs(loan: Loan, calls: Sequence[Call]) -> tuple[float, list[Any]]:
+    """A model may need its weights to be just so, as for a factorisation. It then gets a smaller change."""
+    for spread in _SPREADS:
+        _train_further(loan, calls, spread)
+        try:
+            return spread, [loan.outputs(call) for call in calls]
+        except Exception as error:
+            cause = summary(error)
+    raise CaptureError(
+        f"nothing shows that the capture follows a checkpoint, since the model fails with other weights: {cause}",
+        _LIVE_WEIGHTS,
+    )
+
+
+def _train_further(loan: Loan, calls: Sequence[Call], spread: float) -> None:
     """Takes the model through what training would: other weights in train mode, a step, and back."""
     loan.as_captured.restore()
     loan.model.train(True)
-    _set_other_weights(loan)
+    _set_other_weights(loan, spread)
     if unsaved_attributes(loan.model):
         buffers = [(buffer, buffer.clone()) for buffer in loan.model.buffers()]
         for call in calls:
@@ -58,14 +73,16 @@ def _train_further(loan: Loan, calls: Sequence[Call]) -> None:
     torch.manual_seed(0)
 
 
-def _set_other_weights(loan: Loan) -> None:
+def _set_other_weights(loan: Loan, spread: float) -> None:
     """The same each time. Signs and zeros stay, since a buffer may be a mask or a variance."""
     noise = torch.rand(_NOISE_LENGTH, generator=torch.Generator().manual_seed(0))
     state = loan.model.state_dict(keep_vars=True).values()
     for weight in {id(each): each for each in state if _may_change(each)}.values():
         values = loan.as_trained.values_of(weight).to(weight.device)
         change = noise.to(values).repeat(values.numel() // _NOISE_LENGTH + 1)[: values.numel()].view(values.shape)
-        weight.data.copy_(change.mul_(0.2).add_(0.9).mul_(values) if values.any() else change.mul_(0.02))
+        weight.data.copy_(
+            change.sub_(0.5).mul_(spread).add_(1).mul_(values) if values.any() else change.mul_(spread / 10)
+        )
         noise = noise.roll(1)
 
 
@@ -78,12 +95,12 @@ def _may_change(weight: object) -> bool:
     return not is_flag
 
 
-def _not_following(loan: Loan, calls: Sequence[Call], how: str) -> CaptureError:
+def _not_following(loan: Loan, calls: Sequence[Call], spread: float, how: str) -> CaptureError:
     loan.as_captured.restore()
-    _set_other_weights(loan)
+    _set_other_weights(loan, spread)
     loaded = {name: each.clone() for name, each in loan.model.state_dict().items() if _may_change(each)}
     constants = {each.name: [tensor.clone() for tensor in each.floats()] for each in unsaved_attributes(loan.model)}
-    _train_further(loan, calls)
+    _train_further(loan, calls, spread)
     state, attributes = loan.model.state_dict(), {each.name: each.floats() for each in unsaved_attributes(loan.model)}
     changed = [name for name, values in loaded.items() if not are_equal([values], [state.get(name, values)])]
     stale = [name for name, values in constants.items() if not are_equal(values, attributes.get(name, values))]
@@ -95,6 +112,6 @@ def _not_following(loan: Loan, calls: Sequence[Call], how: str) -> CaptureError:
         cause, hint = "a constant in it comes from the weights", "compute with the weights themselves, in `forward`"
     return CaptureError(
         f"the capture would not follow a checkpoint, because {cause}; with other weights {how}",
-        f"{hint}, {_LIVE_WEIGHTS}",
+        f"{hint}, or {_LIVE_WEIGHTS}",
         status=3,
     )

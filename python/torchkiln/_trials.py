@@ -12,6 +12,7 @@ from torchkiln._axes import Axes, resized, sizes_of
 from torchkiln._borrow import Loan
 from torchkiln._calls import Call
 from torchkiln._errors import KilnError, summary, usage_error
+from torchkiln._hush import hushed
 from torchkiln._values import leaves, tensors
 
 # The elements of the inputs times those of the weights. BERT-base on two sentences is near it.
@@ -89,6 +90,12 @@ class Subject:
             ]
         return calls
 
+    def fails_on(self, call: Call) -> bool:
+        with suppress(Exception), hushed():
+            self._loan.first_outputs(call)
+            return False
+        return True
+
     def _calls_in_a_row(self) -> list[Trial]:
         """The example, other values, and the example again, with whatever the model keeps between them."""
         loan, call = self._loan, self.call
@@ -127,7 +134,10 @@ def other_values(call: Call) -> list[Call]:
     def scaled(factor: float) -> Call:
         return call.mapped(lambda _, tensor: tensor * factor if tensor.is_floating_point() else tensor)
 
-    filled = [call.mapped(lambda _, tensor: fill(tensor)) for fill in (torch.zeros_like, torch.ones_like)]
+    filled = (
+        call.mapped(lambda _, tensor: torch.zeros_like(tensor)),
+        call.mapped(lambda _, tensor: torch.ones_like(tensor)),
+    )
     return [_varied(call, {}), scaled(256), scaled(-256), scaled(1 / 256), *filled]
 
 

@@ -303,5 +303,5 @@ def test_a_member_that_was_none_in_a_program_made_by_hand_stays_none(kiln):
     model = Masked()
     artifact = kiln.export(load(capture(model, ({"x": X, "mask": None},), "pt2")))
     assert_agrees(artifact, model, {"x": X, "mask": None})
-    with pytest.raises(torch.jit.Error, match="`batch.mask` was fixed to None"):
+    with pytest.raises(torch.jit.Error, match=r"`batch\.mask` was fixed to None"):
         artifact({"x": X, "mask": X})

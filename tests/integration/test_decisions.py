@@ -49,6 +49,7 @@ def sequences():
         torch.randn(1, 1, 4) * 99,
         torch.randn(2, 200, 4),
         torch.rand(2, 8, 4),
+        torch.tensor([[[1.0, -1.0, 1.0, 0.0]]]),
     ]
 
 
@@ -107,6 +108,16 @@ def needs_both_flags(m, x):
     return m.layer(x) * 2 if is_long and is_loud else m.layer(x)
 
 
+def needs_three_flags(m, x):
+    first, second, third = (bool(x[0, 0, index] > 0) for index in range(3))
+    return -x if first and not second and third else m.layer(x)
+
+
+def needs_all_flags(m, x):
+    flags = [bool(x.flatten()[index % 4] > -index / 99) for index in range(12)]
+    return -x if all(flags) else m.layer(x)
+
+
 def multiplies_factors(m, x):
     factor = 1
     for is_true, prime in [(x.size(0) == 1, 2), (x.min() >= 0, 3), (x.size(1) > 12, 5)]:
@@ -153,6 +164,8 @@ KEPT = {
             routes_by_count,
             leaves_early,
             needs_both_flags,
+            needs_three_flags,
+            needs_all_flags,
             multiplies_factors,
             attends,
             asks_twice,
@@ -295,7 +308,9 @@ def says_it_twice(m, x):
 @pytest.mark.parametrize("dynamic", [LENGTH, {}])
 def test_a_decision_that_changes_nothing_costs_nothing(function, dynamic, capsys):
     module = traced(small(function), torch.randn(2, 6, 4), dynamic=dynamic)
-    assert [node.kind() for node in module.inlined_graph.nodes() if node.kind().startswith("aten")][0] == "aten::linear"
+    assert (
+        next(node.kind() for node in module.inlined_graph.nodes() if node.kind().startswith("aten")) == "aten::linear"
+    )
     assert branches_in(module) == 0
     assert capsys.readouterr().err == ""
 
@@ -316,7 +331,7 @@ def test_a_side_that_raises_stays_as_a_check():
     for artifact in (module, Served("out.onnx")):
         with pytest.raises(Exception, match=r"length <= 40, because of `if x.size\(1\) > 40:` \(test_decisions.py:\d+"):
             artifact(torch.randn(2, 41, 4))
-        with pytest.raises(Exception, match="because of `assert not x.isnan"):
+        with pytest.raises(Exception, match=r"because of `assert not x\.isnan"):
             artifact(torch.full((2, 6, 4), math.nan))
 
 
@@ -374,7 +389,8 @@ def test_a_guard_on_values_is_a_failure(name):
 
 
 def test_the_way_out_for_a_loop_works():
-    model = Function(lambda _, x, loop=torch.jit.script_if_tracing(halves): loop(x))
+    loop = torch.jit.script_if_tracing(halves)
+    model = Function(lambda _, x: loop(x))
     assert_agrees(traced(model, torch.randn(3, 4)), model, torch.randn(5, 4) * 1000)
 
 

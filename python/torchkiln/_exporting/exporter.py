@@ -37,7 +37,7 @@ def export(loan: Loan, subjects: Sequence[Subject]) -> Capture:
             program = torch.export.export(adapter, tuple(inputs.values()), dynamic_shapes=shapes, strict=False)
     except GuardOnDataDependentSymNode as error:
         raise CaptureError(
-            f"the model decides on its inputs' values at {line_of_error(error)}, which a .pt2 holds only as `torch.cond`"
+            f"the model decides on its inputs' values at {line_of_error(error)}, and a .pt2 needs `torch.cond` there"
         ) from error
 
     assertions = Assertions(program, list(tensors(inputs)), subject.axes)

@@ -1,7 +1,7 @@
 """Finds the answers for which a program is still a guess, since no run has had them together."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import combinations, islice
 from typing import Any
 
 from torchkiln._tracing.choices import Choice, Entangled, Path, Test
@@ -9,6 +9,7 @@ from torchkiln._tracing.program import Program
 from torchkiln._tracing.steps import Answers, Decision, Step
 
 MOST_WAYS = 256
+MOST_DECISIONS_IN_THREES = 8
 
 
 def doubts_about(program: Program) -> list[Answers]:
@@ -18,27 +19,29 @@ def doubts_about(program: Program) -> list[Answers]:
     """
     order = {step: position for position, step in enumerate(program.statements)}
     ways = _Ways(program)
-    sides = [
-        (order[decision], way)
-        for decision in program.explainer.tests
-        if isinstance(decision, Decision)
-        for answer in (True, False)
-        for way in _few(ways.to(decision, answer, {}))
-    ]
-    rules = {frozenset(way.items()): position for position, way in sides}
-    for position, step in enumerate(program.statements):
-        rules.update({frozenset(way.items()): position for way in ways.through(step)})
+    decisions = [test for test in program.explainer.tests if isinstance(test, Decision)]
+    sides = [(each, way) for each in decisions for answer in (True, False) for way in _few(ways.to(each, answer, {}))]
 
-    others = [(position, way, program.runs_with(way)) for position, way in sides]
-    doubts: dict[frozenset[tuple[Decision, bool]], Answers] = {}
+    rules = {frozenset(way.items()): order[decision] for decision, way in sides}
+    rules |= {frozenset(way.items()): position for step, position in order.items() for way in ways.through(step)}
+    doubts = list(_among_flags(sides))
+    others = [(order[decision], way, program.runs_with(way)) for decision, way in sides]
     for items, position in rules.items():
         rule = dict(sorted(items, key=lambda item: order[item[0]]))
         runs = program.runs_with(rule)
-        pairs = (
-            rule | way for at, way, seen in others if at < position and not runs & seen and are_compatible(rule, way)
-        )
-        doubts.update({frozenset(each.items()): each for each in (pairs if runs else [rule])})
-    return list(doubts.values())
+        unseen = [way for at, way, seen in others if at < position and not runs & seen and are_compatible(rule, way)]
+        doubts += [rule | way for way in unseen] if runs else [rule]
+    distinct = {frozenset(doubt.items()): doubt for doubt in sorted(doubts, key=len)}
+    return [doubt for doubt in distinct.values() if not program.runs_with(doubt)]
+
+
+def _among_flags(sides: Sequence[tuple[Decision, Answers]]) -> Iterator[Answers]:
+    """Answers that Python keeps for later may have no effect until three of them agree, or all."""
+    for three in combinations([way for _, way in sides], 3) if len(sides) <= 2 * MOST_DECISIONS_IN_THREES else ():
+        if all(are_compatible(*pair) for pair in combinations(three, 2)):
+            yield three[0] | three[1] | three[2]
+    for answer in (True, False):
+        yield {decision: answer for _, way in sides if set(way.values()) == {answer} for decision in way}
 
 
 def are_compatible(first: Answers, second: Answers) -> bool:

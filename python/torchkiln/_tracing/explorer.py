@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from torchkiln._axes import Axes, resized, sizes_of
+from torchkiln._axes import resized, sizes_of
 from torchkiln._calls import Call
 from torchkiln._errors import CaptureError, summary
 from torchkiln._tracing.choices import Entangled
@@ -12,7 +12,7 @@ from torchkiln._tracing.formulas import formula_of
 from torchkiln._tracing.origins import Origin
 from torchkiln._tracing.program import Program
 from torchkiln._tracing.steps import Answers, Decision, Ending, Operation, Pin, Run, Step
-from torchkiln._trials import other_values, sizes_near
+from torchkiln._trials import Subject, other_values, sizes_near
 
 # A `while` has ever another side. And ONNX files, being protocol buffers, cannot nest much deeper.
 DEEPEST = 28
@@ -34,13 +34,14 @@ class Findings:
 
 
 class Explorer:
-    def __init__(self, trace: Trace, call: Call, axes: Axes, other_sizes: Sequence[Call]) -> None:
-        """`other_sizes` are calls that the model takes, with a smaller and a larger size for each axis."""
-        self._trace, self._call, self._axes = trace, call, axes
-        self._other_sizes, self._other_values = list(other_sizes), other_values(call)
+    def __init__(self, trace: Trace, subject: Subject) -> None:
+        self._trace, self._subject = trace, subject
+        self._call, self._axes = subject.call, subject.axes
+        self._other_sizes, self._other_values = subject.extreme_calls(), other_values(subject.call)
         self._runs: list[Run] = []
         self._tried: set[frozenset[tuple[Decision, bool]]] = set()
         self._rejected: list[Answers] = []  # The model itself raises on these.
+        self._failed_wishes: list[Answers] = []
         self._failures: dict[Decision, str] = {}
         self._needing_other_sizes: set[tuple[Decision, bool]] = set()
         self._twins: dict[Step, Step] = {}
@@ -70,7 +71,7 @@ class Explorer:
         for _ in range(MOST_ROUNDS):
             self._see_other_sides()
             program = Program(self._runs)
-            wishes = [wish for wish in doubts_about(program) if self._is_new(wish)]
+            wishes = list(filter(self._is_open, doubts_about(program)))
             if not wishes:
                 return program
             while wishes:
@@ -134,7 +135,7 @@ class Explorer:
                 together |= wish
                 packed.append(wish)
         self._grant(program, packed)
-        return [wish for wish in wishes if self._is_new(wish) and not self._has_run_with(wish)]
+        return list(filter(self._is_open, wishes))
 
     def _grant(self, program: Program, wishes: Sequence[Answers]) -> None:
         together = {decision: answer for wish in wishes for decision, answer in wish.items()}
@@ -146,14 +147,14 @@ class Explorer:
             self._tried.update(frozenset(wish.items()) for wish in granted or wishes[:1])
         elif len(wishes) > 1:
             for half in (wishes[: len(wishes) // 2], wishes[len(wishes) // 2 :]):
-                if still_open := [wish for wish in half if not self._has_run_with(wish)]:
+                if still_open := list(filter(self._is_open, half)):
                     self._grant(program, still_open)
-        else:
-            self._tried.add(frozenset(together.items()))
-            if run.ending is Ending.RAISED:
-                self._rejected.append(together)
-            elif not self._find_inputs(together):
-                self._failures.update(dict.fromkeys(together, _failure_of(run)))
+        elif run.ending in (Ending.RAISED, Ending.CRASHED):  # Each answer alone was traced, so they do not go together.
+            self._failed_wishes.append(together)
+            self._rejected.append(together)
+        elif not self._find_inputs(together):
+            self._failed_wishes.append(together)
+            self._failures.update(dict.fromkeys(together, _failure_of(run)))
 
     def _force(self, call: Call, forced: Answers) -> Run:
         """A later decision may notice that the inputs do not belong on this path. It then gets the other answer too."""
@@ -163,7 +164,7 @@ class Explorer:
             if not run.error or not asked or asked[-1] in run.forced:
                 return run
             retry = self._trace(call, run.forced | {asked[-1]: not run.answers[asked[-1]]}, {})
-            if run.ending is Ending.FAILED and retry.error:
+            if run.ending is not Ending.RAISED and retry.error:
                 return run
             run = retry
         return run
@@ -172,7 +173,7 @@ class Explorer:
         """Looks for inputs that really take these answers, since forcing them on the example has failed."""
         if any(self._origin_of(decision).values for decision in wish):
             for run in self._admit_all(self._other_values):
-                if run.error:
+                if run.error and self._subject.fails_on(run.call):
                     self._rejected.append(dict([*run.answers.items()][-1:]))
         for call in self._resized_for(wish):
             if self._has_run_with(wish) or self._searched >= MOST_SEARCHED_SIZES:
@@ -215,7 +216,9 @@ class Explorer:
 
     def _findings(self, program: Program) -> Findings:
         untraced = [{decision: answer} for _, decision, answer in self._one_sided()]
-        untraced += doubts_about(program)
+        for doubt in doubts_about(program):
+            if not any(each.items() <= doubt.items() for each in untraced):
+                untraced.append(doubt)
         for answers in untraced:
             is_check = any(each and each.items() <= answers.items() for each in self._rejected)
             for decision in () if is_check else answers:
@@ -227,8 +230,9 @@ class Explorer:
                     )
         return Findings(program, untraced, set(filter(self._is_dynamic, program.answers)))
 
-    def _is_new(self, wish: Answers) -> bool:
-        return frozenset(wish.items()) not in self._tried
+    def _is_open(self, wish: Answers) -> bool:
+        is_hopeless = any(each.items() <= wish.items() for each in self._failed_wishes)
+        return frozenset(wish.items()) not in self._tried and not is_hopeless and not self._has_run_with(wish)
 
     def _has_run_with(self, wish: Answers) -> bool:
         return any(wish.items() <= run.answers.items() for run in self._runs)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchkiln._lines import Line, model_line
 from torchkiln._tracing.origins import Origin, Origins
-from torchkiln._tracing.places import LayerCall, Place, Places, instruction_of
+from torchkiln._tracing.places import Places, instruction_of
 from torchkiln._tracing.steps import (
     Decision,
     Fixed,
@@ -114,7 +114,7 @@ class Recorder:
                 results[value.unique()] = Wire("result", len(results))
         has_effect, writes_weights = map(any, zip(*effects, strict=True))
         code = tuple(instructions)
-        step = self._add(code, operands, lambda *at: Operation(*at, code, has_effect, writes_weights, self._graph))
+        step = self._add(code, operands, Operation, code, has_effect, writes_weights, self._graph)
         self._operands.update({unique: Result(step, each.index) for unique, each in results.items()})
         return read
 
@@ -147,7 +147,7 @@ class Recorder:
         value = self.value_of(condition)
         if not (origin := self._origins.content_of(value)).varies:
             return truth
-        decision = self._add("decision", [self._operand(value)], lambda *at: Decision(*at, *self._asker()))
+        decision = self._add("decision", [self._operand(value)], Decision, *self._asker())
         first = self._questions.setdefault(self._origins.identity_of(value), decision)
         if first is not decision:
             self._run.repeats[decision], truth = first, self._run.answers[first]
@@ -191,12 +191,12 @@ class Recorder:
             return
         self._pinned.add(question)
         key = reading, dimension, self._catalogue.content_of(expected)
-        pin = self._add(key, [self._operand(value)], lambda *at: Pin(*at, *self._asker(), reading, dimension, expected))
+        pin = self._add(key, [self._operand(value)], Pin, *self._asker(), reading, dimension, expected)
         self._run.origins[pin], self._run.answers[pin] = origin, True
 
-    def _add(self, key: Hashable, operands: list[Operand], make: Callable[[Place, tuple[LayerCall, ...]], S]) -> S:
+    def _add(self, key: Hashable, operands: list[Operand], kind: Callable[..., S], *fields: Any) -> S:
         place, layers = self._places.advance()
-        step = self._catalogue.step((place, key), lambda: make(place, layers))
+        step = self._catalogue.step((place, key), lambda: kind(place, layers, *fields))
         self._run.operands[step] = tuple(operands)
         return step
 

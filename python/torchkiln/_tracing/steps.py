@@ -95,7 +95,8 @@ Answers = dict[Decision, bool]
 
 class Ending(Enum):
     RETURNED = auto()
-    RAISED = auto()  # In Python, as it will on any input that takes this path.
+    RAISED = auto()  # By `raise` or `assert`, as it will on any input that takes this path.
+    CRASHED = auto()  # Elsewhere in Python, as on a variable that this path never set.
     FAILED = auto()  # In an operator, perhaps only because these inputs do not belong on this path.
 
 

@@ -1,6 +1,8 @@
 """Runs PyTorch's tracer: many times to record what the model does, and once to write the merged program."""
 
+import dis
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,6 +16,7 @@ from torchkiln._guards import Guard
 from torchkiln._hush import hushed
 from torchkiln._kinds import Capture, adapter_for, torchscript_writer
 from torchkiln._lengths import len_as_size
+from torchkiln._lines import is_ours
 from torchkiln._tracing.branches import close_branches
 from torchkiln._tracing.explorer import Explorer
 from torchkiln._tracing.guards import Refusal, guarded_statements
@@ -31,8 +34,8 @@ def trace(loan: Loan, subjects: Sequence[Subject]) -> Capture:
     module = torch.jit.trace_module(adapter_for(loan.model), {})  # The layers and weights, with no method yet.
     guards: dict[str, list[Guard]] = {}
     for subject in subjects:
-        call, record = subject.call, partial(_record, module, loan, Catalogue())
-        findings = Explorer(record, call, subject.axes, subject.extreme_calls()).explore()
+        call = subject.call
+        findings = Explorer(partial(_record, module, loan, Catalogue()), subject).explore()
         statements = guarded_statements(findings, subject.axes)
         _trace_method(module, call, partial(_write, statements))
         refusals = [each.step for each in statements if isinstance(each.step, Refusal)]
@@ -61,13 +64,20 @@ def _record(module: Any, loan: Loan, catalogue: Catalogue, call: Call, forced: A
             recorder.finish(outputs)
         except (Exception, SystemExit, Abandon) as error:
             run.error = error
-            run.ending = Ending.FAILED if error is watcher.operator_error else Ending.RAISED
+            run.ending = Ending.FAILED if error is watcher.operator_error else _python_ending(error)
         raise Abandon
 
     loan.rewind()
     with suppress(Abandon), hushed():  # A side that the example does not take may report trouble that is not there.
         _trace_method(module, call, function)
     return run
+
+
+def _python_ending(error: BaseException) -> Ending:
+    *_, last = traceback.walk_tb(error.__traceback__)
+    code, offset = last[0].f_code, last[0].f_lasti
+    is_deliberate = isinstance(error, SystemExit) or dis.opname[code.co_code[offset]] in ("RAISE_VARARGS", "RERAISE")
+    return Ending.RAISED if is_deliberate and not is_ours(code.co_filename) else Ending.CRASHED
 
 
 def _write(statements: Sequence[Statement], traced: Call) -> Any:

@@ -25,11 +25,15 @@ _SIZES = {"size", "shape", "numel", "nelement"}
 _RANKS = {"dim", "ndim", "ndimension"}
 _TYPE_DONORS = {"to", "type_as", "result_type"}
 # A size is a tensor here, but `n += 1` must still leave other names for the old number alone.
-_AUGMENTED = {
-    name: getattr(operator, plain)
-    for plain, method in [("add", "add_"), ("sub", "sub_"), ("mul", "mul_"), ("truediv", "div_"), ("pow", "pow_")]
-    + [("floordiv", "floor_divide_"), ("mod", "remainder_")]
-    for name in (f"__i{plain}__", method)
+_AUGMENTED: dict[str, Function] = {
+    "add_": operator.add,
+    "sub_": operator.sub,
+    "mul_": operator.mul,
+    "div_": operator.truediv,
+    "pow_": operator.pow,
+    "floor_divide_": operator.floordiv,
+    "remainder_": operator.mod,
+    **{f"__i{name}__": getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "pow", "floordiv", "mod")},
 }
 
 
