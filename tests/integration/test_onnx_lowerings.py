@@ -76,6 +76,8 @@ def scripted(tmp_path_factory):
 
 # torch.export cannot capture the first three, and gives the last an input that only Python can supply.
 NOT_CORE = ["packed sequences", "sizes", "fake quantization", "square matrices"]
+# It takes grouped products only in bfloat16, and decomposes complex writes into operators with no complex lowering.
+NOT_CORE += ["grouped products", "complex products and writes"]
 
 
 @pytest.fixture(scope="module")
