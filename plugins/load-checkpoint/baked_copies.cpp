@@ -44,7 +44,7 @@ bool is_distinctive(const at::Tensor& constant) {
 
 }  // namespace
 
-void refuse_baked_copies(const Model& original, const Model& loaded, const Context& context) {
+void refuse_baked_copies(const Model& original, const Model& loaded, const Context& context, bool will_be_proven) {
   if (original.capture() == Capture::Scripted) return;
   const auto methods = graph::methods_of(original, context.entry_point());
   std::vector<Constant> constants;
@@ -70,11 +70,12 @@ void refuse_baked_copies(const Model& original, const Model& loaded, const Conte
       if (stands_in_its_place) suspects.insert(weight.name);
     }
   }
-  if (suspects.empty()) return;
-  context.warn(
-      std::format("the graph never reads {}, but has constants in the same layer; if those were computed from the "
-                  "weight, they are out of date, which `expect` would show",
-                  list_names({suspects.begin(), suspects.end()})));
+  if (suspects.empty() || will_be_proven) return;
+  throw Error(std::format("the graph never reads {}, but has constants in the same layer, which are out of date if "
+                          "they were computed from the weight",
+                          list_names({suspects.begin(), suspects.end()})),
+              "capture a new instance of the model before it has run and cached anything, or prove the outputs with "
+              "`expect`");
 }
 
 }  // namespace kiln::load_checkpoint

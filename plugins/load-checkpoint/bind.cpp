@@ -6,16 +6,24 @@
 
 #include <kiln/parallel.hpp>
 
+#include "lost_state.hpp"
+
 namespace kiln::load_checkpoint {
 namespace {
 
-std::string hint_for(const Reading& reading) {
+std::string hint_for(const Reading& reading, const Names& attached) {
   if (reading.has_placeholders)
     return "empty tensors are placeholders, as in a ZeRO-3 shard: gather the weights with zero_to_fp32.py";
   if (!reading.mis_shaped.empty()) return "capture the architecture that this checkpoint was trained with";
   if (std::ranges::any_of(reading.unexpected,
                           [](const auto& key) { return key.find("parametrizations.") != std::string::npos; })) {
     return "a parametrization is Python code: remove it before saving the checkpoint, or capture the model with it";
+  }
+  if (!attached.empty()) {
+    return std::format(
+        "a layer that is loaded would lose {}: merge any adapter or scale into the weights before saving them, or "
+        "capture the matching architecture; list in `ignore` only what the outputs do not depend on",
+        list_names(attached, 3));
   }
   return "map keys with `rename`, capture the matching architecture, or allow the difference with `strict = false`";
 }
@@ -34,12 +42,13 @@ at::Tensor converted(const at::Tensor& stored, const Weight& weight) {
 
 }  // namespace
 
-void judge(const Reading& reading, bool is_strict, const Context& context) {
+void judge(const Model& model, const Reading& reading, bool is_strict, const Context& context) {
+  const auto attached = attached_keys(model, reading);
   Names problems;
   if (!reading.missing.empty()) problems.push_back("missing from the checkpoint: " + list_names(reading.missing));
   if (!reading.unexpected.empty())
     problems.push_back("unexpected in the checkpoint: " + list_names(reading.unexpected));
-  if (!is_strict && reading.mis_shaped.empty()) {
+  if (!is_strict && reading.mis_shaped.empty() && attached.empty()) {
     for (const auto& problem : std::exchange(problems, {})) context.warn(problem);
   }
   constexpr std::size_t most_shown = 8;
@@ -48,8 +57,9 @@ void judge(const Reading& reading, bool is_strict, const Context& context) {
   if (reading.mis_shaped.size() > most_shown)
     problems.push_back(std::format("wrong shape: {} more", reading.mis_shaped.size() - most_shown));
   if (!problems.empty())
-    throw Error("the checkpoint does not fit the model:\n    " + join(problems, "\n    "), hint_for(reading));
-  if (!reading.ignored.empty()) context.info("ignored, as outside the prefix: " + list_names(reading.ignored));
+    throw Error("the checkpoint does not fit the model:\n    " + join(problems, "\n    "), hint_for(reading, attached));
+  if (!reading.ignored.empty())
+    context.info("ignored, as outside the prefix or in `ignore`: " + list_names(reading.ignored));
 }
 
 void bind_weights(Model& model, const Reading& reading) {
@@ -73,13 +83,11 @@ void bind_weights(Model& model, const Reading& reading) {
 }
 
 Names mark_absent_buffers(Model& model, const Reading& reading) {
-  std::set<std::string> bound;
-  for (const auto& [name, recipe] : reading.recipes) bound.insert(model.weight(name).tie);
-  Names absent;
+  auto absent = binding::missing_buffers(model, reading);
+  const std::set<std::string> is_absent(absent.begin(), absent.end());
   auto weights = model.weights();
   for (auto& weight : weights) {
-    if (binding::is_required(weight) || !weight.is_persistent || bound.contains(weight.tie)) continue;
-    absent.push_back(weight.name);
+    if (!is_absent.contains(weight.name)) continue;
     // Old checkpoints lack the batch counter, though it is persistent.
     weight.is_persistent = model.knows_persistence() || weight.name.ends_with("num_batches_tracked");
   }

@@ -8,7 +8,7 @@ namespace kiln::load_checkpoint {
 using binding::Reading;
 
 /// Throws, with every problem, unless the reading may be loaded. Otherwise says what it leaves out.
-void judge(const Reading& reading, bool is_strict, const Context& context);
+void judge(const Model& model, const Reading& reading, bool is_strict, const Context& context);
 
 /// Gives the model the weights of a reading.
 void bind_weights(Model& model, const Reading& reading);

@@ -6,6 +6,7 @@
 #include "baked_copies.hpp"
 #include "bind.hpp"
 #include "expect.hpp"
+#include "lost_state.hpp"
 #include "training_run.hpp"
 
 namespace kiln::load_checkpoint {
@@ -14,10 +15,10 @@ namespace {
 namespace fs = std::filesystem;
 
 /// TOML reads an unquoted `a.b = "c"` as nested tables.
-void add_renames(const Literal::Table& table, const std::string& prefix, Literal::Table& flat) {
+void add_dotted(const Literal::Table& table, const std::string& prefix, Literal::Table& flat) {
   for (const auto& [from, to] : table) {
     const auto* nested = to.as<Literal::Table>();
-    nested ? add_renames(*nested, child_name(prefix, from), flat) : flat.push_back({child_name(prefix, from), to});
+    nested ? add_dotted(*nested, child_name(prefix, from), flat) : flat.push_back({child_name(prefix, from), to});
   }
 }
 
@@ -49,7 +50,12 @@ class LoadCheckpoint final : public Stage {
     stage.option(
         "rename", rename_,
         "Parts of the checkpoint's keys, and what the model calls them. The first that matches a key applies.");
-    stage.option("strict", strict_, "Whether a missing or unexpected weight is an error.");
+    stage.option("strict", strict_, "Whether a missing weight, or one of a layer that the model lacks, is an error.");
+    stage.option("ignore", unwanted_, "Keys of the checkpoint that the outputs do not depend on, as globs.");
+    stage.option("weight_norm", forms_.weight_norm,
+                 "The layers whose `original0` and `original1` in the checkpoint are those of weight norm, as globs.");
+    stage.option("spectral_norm_dim", forms_.spectral_norm_dim,
+                 "The `dim` of spectral norm by the layer or a glob, where the checkpoint does not show it.");
     stage.option("expect", expect_,
                  "A file, or a key of the checkpoint, with `inputs` and the `outputs` that the training code computed "
                  "in eval mode.");
@@ -71,11 +77,11 @@ class LoadCheckpoint final : public Stage {
       checkpoint_ = found.checkpoint;
       ranking_ = found.ranking;
     }
-    for (const auto* option : {"key", "prefix", "overlay", "rename"}) {
+    for (const auto* option : {"key", "prefix", "overlay", "rename", "ignore", "weight_norm", "spectral_norm_dim"}) {
       if (review.is_set(option) && !checkpoint_ && !logdir_)
         review.error(option, std::format("`{}` needs a `checkpoint`", option), "add it");
     }
-    add_renames(std::exchange(rename_, {}), "", rename_);
+    add_dotted(std::exchange(rename_, {}), "", rename_);
     for (const auto& [option, table] :
          {std::pair{"rename", rename_}, {"overlay", overlay_.value_or(Literal::Table())}}) {
       if (std::ranges::all_of(table,
@@ -83,6 +89,12 @@ class LoadCheckpoint final : public Stage {
         continue;
       review.error(option, std::format("the values of `{}` must be strings", option), "put them in quotes");
     }
+    add_dotted(std::exchange(forms_.spectral_norm_dim, {}), "", forms_.spectral_norm_dim);
+    for (const auto& [layer, axis] : forms_.spectral_norm_dim) {
+      if (!axis.as<std::int64_t>())
+        review.error("spectral_norm_dim", std::format("`{}` must have an integer", layer), "write 0 or 1");
+    }
+    if (expect_) forms_.weight_norm = {"*"};  // Which it will prove.
     if (max_age_ && !parse_duration(*max_age_))
       review.error("max_age", std::format("`{}` is no duration", *max_age_), "write \"36h\", with s, m, h, d or w");
     if (expect_) locate_expectation(*expect_, review);
@@ -96,18 +108,29 @@ class LoadCheckpoint final : public Stage {
     if (max_age_) require_recent(checkpoint_.value_or(model_.value()), context);
     context.progress("reading " + display(model_.value()));
     const auto original = Model::load(model_.value(), context.files());
-    context.put(source_extra_files, users_extra_files(context.files()(*model_)));
+    const auto model_file = context.files()(*model_);
+    const auto rules = binding::read_loading_rules(model_file);
     auto model = original;
     model.set_device(c10::Device(device_));
+    // A script follows this flag. A later `set-mode` may choose otherwise.
+    if (model.capture() == Capture::Scripted) model.set_mode(Mode::Eval);
+    context.put(captured_model, model);
+    context.put(source_extra_files, users_extra_files(model_file));
+    context.put(layer_state, state_of_layers(nullptr, rules));
+    context.put(drift_is_bounded, false);
     auto checkpoint = std::make_shared<Datum>();
     if (checkpoint_) {
       context.progress("reading " + display(*checkpoint_));
       *checkpoint = read_data(*checkpoint_, context.files());
       if (const auto step = training_step(*checkpoint)) context.metric("training_step", {*step});
-      load_weights(model, *checkpoint, context);
-      refuse_baked_copies(original, model, context);
+      const auto converted =
+          rename_.empty() ? binding::in_module_layout(*checkpoint, *checkpoint_, model, rules) : std::nullopt;
+      if (converted) context.info("converted the checkpoint from the layout in which the model's library saves it");
+      load_weights(model, converted ? *converted : *checkpoint, rules, context);
+      refuse_baked_copies(original, model, context, /*will_be_proven=*/expect_.has_value());
     }
     require_usable(model, original);
+    refuse_untrained(model, original, rules);
     context.put(source_checkpoint, std::shared_ptr<const Datum>(checkpoint));
 
     if (expect_) {
@@ -147,7 +170,7 @@ class LoadCheckpoint final : public Stage {
     }
   }
 
-  void load_weights(Model& model, const Datum& checkpoint, Context& context) const {
+  void load_weights(Model& model, const Datum& checkpoint, const binding::LoadingRules& rules, Context& context) const {
     if (model.weights().empty()) {
       throw Error(display(model_.value()) + " has no weights for a checkpoint to replace, as a frozen model has none",
                   "capture the model without freezing it");
@@ -157,13 +180,26 @@ class LoadCheckpoint final : public Stage {
       const auto text = [&](std::string_view name) {
         return find(*overlay_, name) ? std::optional(to_text(*find(*overlay_, name))) : std::nullopt;
       };
-      overlay = binding::find_reading(
-          checkpoint, model, {.key = text("key"), .prefix = text("prefix"), .renames = rename_, .is_partial = true});
+      overlay = binding::find_reading(checkpoint, model,
+                                      {.key = text("key"),
+                                       .prefix = text("prefix"),
+                                       .renames = rename_,
+                                       .is_partial = true,
+                                       .unwanted = unwanted_,
+                                       .forms = forms_});
       overlay->missing.clear();
     }
-    const auto reading =
-        binding::find_reading(checkpoint, model, {key_, prefix_, rename_, overlay ? &*overlay : nullptr, !strict_});
-    judge(reading, strict_, context);
+    auto reading = binding::find_reading(
+        checkpoint, model, {key_, prefix_, rename_, overlay ? &*overlay : nullptr, !strict_, unwanted_, forms_});
+    binding::apply_rules(model, rules, reading);
+    if (!key_ && !prefix_ && !overlay_) refuse_passed_over_average(checkpoint, model, reading, unwanted_);
+    judge(model, reading, strict_, context);
+    refuse_lost_scales(checkpoint, model, reading, unwanted_);
+    if (!expect_) {  // Otherwise the outputs themselves will show whether these matter.
+      require_same_extra_state(reading, rules, unwanted_);
+      require_plain_versions(reading, rules);
+    }
+    context.put(layer_state, state_of_layers(&reading, rules));
     bind_weights(model, reading);
     context.metric("weights_loaded", {std::ssize(reading.recipes)});
     context.info(std::format("{} from {}{}", count_of(reading.recipes.size(), "weight"), display(checkpoint_.value()),
@@ -172,7 +208,7 @@ class LoadCheckpoint final : public Stage {
       context.info("buffers that the checkpoint lacks keep the model file's values: " + list_names(absent));
     }
     if (!overlay) return;
-    judge(*overlay, strict_, context);
+    judge(model, *overlay, strict_, context);
     bind_weights(model, *overlay);
     context.info(std::format("{} overlaid ({})", count_of(overlay->recipes.size(), "weight"), overlay->options()));
   }
@@ -187,6 +223,8 @@ class LoadCheckpoint final : public Stage {
   std::optional<Literal::Table> overlay_;
   Literal::Table rename_;
   bool strict_ = true;
+  Names unwanted_;
+  binding::StatedForms forms_;
   std::optional<std::string> expect_;
   std::optional<fs::path> expect_file_;
   std::optional<std::string> max_age_;

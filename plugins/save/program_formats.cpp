@@ -58,7 +58,9 @@ class TorchScript final : public Format {
   Names options() const override { return {"freeze", "pack", "metadata"}; }
 
   void write(Context& context, const SaveOptions& options, const fs::path& path) const override {
-    auto module = graph::to_module(context.model(), context.entry_point());
+    auto model = context.model();
+    if (!model.chosen_mode()) model.set_mode(Mode::Eval);
+    auto module = graph::to_module(model, context.entry_point());
     if (options.pack) {
       module = module.deepcopy();  // `_pack` may write into the weights, which the model shares.
       if (!call_on_each_layer(module, "_pack")) context.warn("`pack` did nothing: no layer has a `_pack` method");
@@ -77,8 +79,8 @@ class TorchScript final : public Format {
 
  private:
   static jit::Module frozen(const jit::Module& module, const Context& context) {
-    if (context.model().mode() == Mode::Train)
-      throw Error("only a model in eval mode can be frozen", "add a `set-mode` stage before `save`");
+    if (context.model().chosen_mode() == Mode::Train)
+      throw Error("only a model in eval mode can be frozen", R"(set mode = "eval" in `set-mode`)");
     const auto entry = context.model().locate(context.entry_point());
     const auto method = child_name(entry.layer, entry.method);
     // Folding batch norm changes the rounding, which an approximated model would amplify past the tolerance.

@@ -5,6 +5,7 @@
 
 #include <c10/util/ScopeExit.h>
 
+#include <kiln/mode.hpp>
 #include <kiln/provenance.hpp>
 #include <kiln/staged_elsewhere.hpp>
 #include <kiln/staging.hpp>
@@ -95,9 +96,7 @@ class Save final : public Stage, public StagedElsewhere {
   }
 
   void run(Context& context) override {
-    if (format_->runs() && !is_mode_chosen_ && context.model().mode() == Mode::Train) {
-      context.warn("the model is saved in train mode, as its file has it: add a `set-mode` stage to choose");
-    }
+    if (format_->runs() && !is_mode_chosen_) refuse_training_behaviour(context);
     // Bad inputs fail before anything is written, and the model runs before the file takes memory beside it.
     if (verify_ && format_->runs()) context.examples().extremes();
 
@@ -133,6 +132,13 @@ class Save final : public Stage, public StagedElsewhere {
 
  private:
   fs::path file_in(const Staging& staging) const { return staging.folder() / path_.filename(); }
+
+  static void refuse_training_behaviour(const Context& context) {
+    if (const auto evidence = training_behaviour(context.model(), context.entry_point())) {
+      throw Error(std::format("the model was captured in train mode ({}), and would be published so", *evidence),
+                  "capture it again after `model.eval()`, or choose the mode with a `set-mode` stage");
+    }
+  }
 
   std::future<Digests> write(Context& context, const Staging& staging) const {
     if (!context.wants_sha256()) {

@@ -3,6 +3,8 @@
 #include <format>
 
 #include <kiln/kiln.hpp>
+#include <kiln/provenance.hpp>
+#include <kiln/state_dict.hpp>
 
 namespace kiln::save {
 namespace {
@@ -11,7 +13,10 @@ namespace fs = std::filesystem;
 
 class StoredWeights final : public Artifact {
  public:
-  explicit StoredWeights(const Datum& weights) : weights_(tensors_in(weights)) {}
+  explicit StoredWeights(const Datum& weights) : weights_(tensors_in(weights)) {
+    std::erase_if(weights_,
+                  [](const auto& entry) { return std::ranges::any_of(split(entry.first, '.'), is_extra_state); });
+  }
 
   std::string runtime() const override { return "kiln's reader"; }
   c10::IValue run(const std::vector<c10::IValue>& /*arguments*/) const override {
@@ -53,6 +58,7 @@ class Checkpoint final : public WeightFormat {
     Datum::Mapping weights;
     for (const auto& [name, tensor] : state_dict(context.model()))
       weights.entries.emplace_back(Datum{name}, Datum{tensor});
+    add_layer_state(context, weights);
     if (options.key.empty()) {
       if (!options.keep.empty() || !options.extra.empty())
         throw Error("an empty `key` gives a bare state_dict, which has no room for `keep` or `extra`");
@@ -71,6 +77,22 @@ class Checkpoint final : public WeightFormat {
   }
 
  private:
+  /// Without it `load_state_dict` would miss the extra state, and take every layer for its earliest version.
+  static void add_layer_state(const Context& context, Datum::Mapping& weights) {
+    const auto* state = context.find(layer_state);
+    if (!state) return;
+    const auto root = context.model().is_specialised() ? context.entry_point().layer : "";
+    for (const auto& [key, value] : state->entries) {
+      const auto* name = key.as<std::string>();
+      if (name && is_within(*name, root)) weights.entries.emplace_back(Datum{relative_name(*name, root)}, value);
+    }
+    LayerVersions versions;
+    for (const auto& [layer, version] : versions_in(*state)) {
+      if (is_within(layer, root)) versions[relative_name(layer, root)] = version;
+    }
+    if (!versions.empty()) add_versions(weights, versions);
+  }
+
   static Datum::Mapping kept_entries(const Context& context, const SaveOptions& options) {
     const auto* source = context.find(source_checkpoint);
     Datum::Mapping kept;

@@ -37,6 +37,11 @@ class SetMode final : public Stage {
                                 "norm, recurrent and attention flags",
                                 mode_));
       }
+      if (const auto random = mode == Mode::Eval ? unflagged_randomness(model, context.entry_point()) : std::nullopt) {
+        throw Error(
+            std::format("the model was captured in train mode, and {} has no flag that `rewrite` could flip", *random),
+            "capture it again after `model.eval()`");
+      }
       context.info(std::format(
           "rewriting the flags of {} mode; any other branch on `self.training` stays as it was captured", other));
       rewrite_mode(model, mode);

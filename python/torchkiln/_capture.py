@@ -18,6 +18,7 @@ from torchkiln._errors import KilnError, summary, usage_error
 from torchkiln._fallback import KINDS, Attempts
 from torchkiln._files import batch_writer, record, write_all
 from torchkiln._kinds import Capture, Kind
+from torchkiln._replacing import require_replaceable
 from torchkiln._run import StrPath
 from torchkiln._trials import Subject
 from torchkiln._values import tensors
@@ -95,6 +96,7 @@ def fulfil(request: Request, model: nn.Module, batch: Any, path: Path) -> Captur
         text = record(loan.model, calls, axes, made.guards, keeps_arguments=is_script)
         expect = {"inputs": first.arguments if is_script else first.inputs, "outputs": _in_eval_mode(loan, subjects[0])}
         loan.as_captured.restore()
+        require_replaceable(path, batch_path, tensors(first.inputs))
         write_all(
             {
                 batch_path: write_batch,

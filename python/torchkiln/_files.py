@@ -2,9 +2,10 @@
 
 import json
 import os
+import stat
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,6 +16,7 @@ from torchkiln._axes import Axes
 from torchkiln._calls import Call
 from torchkiln._errors import usage_error
 from torchkiln._guards import Guard
+from torchkiln._loading import loading_rules
 from torchkiln._values import leaves, tensors
 
 RECORD_VERSION = 1
@@ -40,6 +42,7 @@ def record(
             "non_persistent_buffers": [
                 name for name, _ in model.named_buffers(remove_duplicate=False) if name not in persistent
             ],
+            "loading": loading_rules(model),
             "methods": {
                 call.method: _inputs(call.arguments if keeps_arguments else call.inputs, own)
                 for call, own in zip(calls, axes, strict=True)
@@ -81,12 +84,25 @@ def write_all(writers: Mapping[Path, Writer]) -> None:
             with staged[path].open("wb") as file:
                 write(file)
         for path, written in staged.items():
+            if path.exists():
+                _copy_permissions(path, written)
             os.replace(written, path)
 
 
 def _guards(guards: Sequence[Guard]) -> list[dict[str, str]]:
     places = {guard.condition: guard.line.place if guard.line else "" for guard in guards}
     return [{"condition": condition, "source": place} for condition, place in places.items()]
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    status = old.stat()
+    mode = stat.S_IMODE(status.st_mode)
+    try:
+        os.chown(new, -1, status.st_gid)
+    except OSError:
+        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3  # Another group gets no more than others do.
+    with suppress(OSError):  # Some file systems have no modes.
+        new.chmod(mode)
 
 
 def _inputs(arguments: Mapping[str, Any], axes: Axes) -> list[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import importlib.util
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from torchkiln._axes import Axes
 from torchkiln._errors import KilnError, summary, usage_error
+from torchkiln._loading import mark_untrained
 
 # Of different lengths, so that the batch has padding.
 SENTENCES = ["A kiln turns soft clay into something that lasts.", "It was good."]
@@ -79,6 +80,10 @@ def _from_timm(name: str, arguments: Mapping[str, Any]) -> Source:
     import timm
 
     model = timm.create_model(name, **{"pretrained": True, **arguments})
+    config = model.pretrained_cfg
+    if arguments.get("pretrained", True) and arguments.get("num_classes") not in (None, config["num_classes"]):
+        heads = [config["classifier"]] if isinstance(config["classifier"], str) else config["classifier"]
+        _note_random(model, name, [key for key in model.state_dict() if key.rpartition(".")[0] in heads])
     channels, height, width = timm.data.resolve_model_data_config(model)["input_size"]
     size = arguments.get("img_size", (height, width))
     sides = (size, size) if isinstance(size, int) else size
@@ -91,14 +96,21 @@ def _from_transformers(name: str, arguments: Mapping[str, Any]) -> Source:
     config = transformers.AutoConfig.from_pretrained(name)
     saved_as = getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
     model, loading = saved_as.from_pretrained(name, **{"dtype": torch.float32, **arguments}, output_loading_info=True)
-    if loading["missing_keys"]:
-        print(f"warning: {name} lacks {sorted(loading['missing_keys'])}, which stay random", file=sys.stderr)
-        for key in loading["missing_keys"]:
-            model.state_dict()[key].nan_to_num_()  # Some are left as whatever the memory held.
+    _note_random(model, name, [*loading["missing_keys"], *(key for key, *_ in loading["mismatched_keys"])])
     batch = _transformers_batch(model, name)
     if config.is_encoder_decoder and "decoder_input_ids" in inspect.signature(model.forward).parameters:
         batch["decoder_input_ids"] = torch.randint(config.get_text_config(decoder=True).vocab_size, (2, 5))
     return Source(model, without_cache(model, batch), transformers_axes(batch))
+
+
+def _note_random(model: nn.Module, name: str, keys: Sequence[str]) -> None:
+    if not keys:
+        return
+    print(f"warning: {name} lacks {sorted(keys)}, so an export needs a checkpoint that has them", file=sys.stderr)
+    state = model.state_dict()
+    for key in keys:
+        state[key].nan_to_num_()  # Some are left as whatever the memory held.
+    mark_untrained(model, keys)
 
 
 def _transformers_batch(model: nn.Module, name: str) -> dict[str, Tensor]:

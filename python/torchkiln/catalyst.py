@@ -1,12 +1,13 @@
 """Catalyst's `TracingCallback`, with verification."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from catalyst.callbacks.checkpoint import CheckpointCallback
-from catalyst.core import Callback, CallbackOrder, IRunner
+from catalyst.core import Callback, IRunner
 
 from torchkiln._export import as_tables, completed, export
 from torchkiln._run import Report, StrPath, program
@@ -34,7 +35,7 @@ class TracingCallback(Callback):
         method_name: str = "forward",
         **options: Any,
     ) -> None:
-        super().__init__(order=CallbackOrder.External)
+        super().__init__(order=sys.maxsize)  # After any callback that loads the best weights or an average.
         program()  # Better to fail now than after the training.
         self.path = Path(logdir or "", filename)
         self.input_key, self.method_name, self.options = input_key, method_name, options
@@ -59,7 +60,11 @@ class TracingCallback(Callback):
         folder = self.path.parent
         text = ""
         for name, checkpoint in _checkpoints(runner).items():
-            source = {"model": os.path.relpath(architecture, folder), "checkpoint": os.path.relpath(checkpoint, folder)}
+            # The engine finds Catalyst 22's best by its ranking, and not in the file of that name.
+            option, place = (
+                ("logdir", checkpoint.parent) if name == "best" and not IS_STAGED else ("checkpoint", checkpoint)
+            )
+            source = {"model": os.path.relpath(architecture, folder), option: os.path.relpath(place, folder)}
             path = Path(f"{self.path.stem}.{name}{self.path.suffix}")
             stages = as_tables(self.options.get("stages", ()))
             text += table("target", {"name": name})

@@ -28,8 +28,9 @@ class ExportCallback(Callback):
         if self._first_batch is None:
             self._first_batch = batch
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.is_global_zero:
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """The last hook of a fit, by which any other callback has put in its average or its best weights."""
+        if stage == "fit" and trainer.is_global_zero:
             given = pl_module.example_input_array if self.batch is None else self.batch
             # As a loader's, so that its labels are left out.
             batch = iter([self._first_batch]) if given is None else given

@@ -1,15 +1,31 @@
 """A callback for the Hugging Face `Trainer` that exports the model."""
 
+import inspect
+import traceback
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers.trainer_callback import CallbackHandler
 from transformers.utils import find_labels
 
 from torchkiln._borrow import unwrapped
 from torchkiln._export import export
 from torchkiln._run import Report, StrPath, program
 from torchkiln._sources import transformers_axes, without_cache
+
+
+class _Last(TrainerCallback):
+    """Added to the callbacks while they are being called, to act once after them all."""
+
+    def __init__(self, handler: CallbackHandler, act: Callable[[], None]) -> None:
+        self.handler, self.act = handler, act
+
+    def on_train_end(self, *_args: Any, **_kwargs: Any) -> None:
+        # A new list, since the old one is being walked.
+        self.handler.callbacks = [each for each in self.handler.callbacks if not isinstance(each, _Last)]
+        self.act()
 
 
 class ExportCallback(TrainerCallback):
@@ -26,6 +42,14 @@ class ExportCallback(TrainerCallback):
     def on_train_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
+        # A later callback may yet put in an average. No event follows this one, so the export goes to the back of it.
+        callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        if handler := next((caller for caller in callers if isinstance(caller, CallbackHandler)), None):
+            handler.callbacks.append(_Last(handler, lambda: self._export(args, state, kwargs)))
+        else:
+            self._export(args, state, kwargs)
+
+    def _export(self, args: TrainingArguments, state: TrainerState, kwargs: Mapping[str, Any]) -> None:
         model, batch, options = unwrapped(kwargs["model"]), self.batch, self.options
         if batch is None:
             # Every rank draws it, since a distributed loader may wait for the others.

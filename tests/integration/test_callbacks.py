@@ -1,5 +1,6 @@
 """The callbacks, each in a real training run of its framework."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -41,11 +42,15 @@ def test_catalyst(kiln, release):
     assert_agrees(torch.jit.load("logs/traced_model.pth"), with_weights(f"logs/checkpoints/{prefix}last.pth"), x)
 
     shutil.move("logs", "moved")
-    torch.save(mlp().state_dict(), f"moved/checkpoints/{prefix}best.pth")  # Unlike the last, whatever training did.
+    files = {name: f"moved/checkpoints/{prefix}{name}.pth" for name in ("best", "last")}
+    if release == 22:
+        ranking = json.loads(Path("moved/checkpoints/model.storage.json").read_text())
+        files["best"] = f"moved/checkpoints/{Path(ranking['storage'][0]['logpath']).name}"
+    torch.save(mlp().state_dict(), files["best"])  # Unlike the last, whatever training did.
     result = kiln.call("run", "moved")
     assert result.status == 0, result.stderr
     for name in ("best", "last"):
-        trained = with_weights(f"moved/checkpoints/{prefix}{name}.pth")
+        trained = with_weights(files[name])
         assert_agrees(torch.jit.load(f"moved/traced_model.{name}.pth"), trained, x)
         assert_agrees(kiln.export(stage("load-checkpoint", logdir="moved", checkpoint_name=name)), trained, x)
 
@@ -58,12 +63,13 @@ def test_only_the_first_of_two_ranks_exports(framework):
 
 
 def test_lightning(kiln):
+    from lightning.pytorch.callbacks import WeightAveraging
     from torchkiln.lightning import ExportCallback
     from training_runs import fit_with_lightning
 
     pipeline = kiln.write(load("${model}"), stage("onnx"), save("served.onnx"), vars={"model": ""})
     callbacks = [ExportCallback("out/model.pt"), ExportCallback(pipeline=pipeline)]
-    model, x = fit_with_lightning([*callbacks]).eval(), torch.randn(7, 4)
+    model, x = fit_with_lightning([*callbacks, WeightAveraging()]).eval(), torch.randn(7, 4)
     assert_agrees(torch.jit.load("out/model.pt"), model, x)
     assert error_of(Served("served.onnx")(x), model(x)) < 1e-5
     assert [callback.report["status"] for callback in callbacks] == ["ok", "ok"]
@@ -72,8 +78,13 @@ def test_lightning(kiln):
 def test_transformers():
     from torchkiln.transformers import ExportCallback
     from training_runs import fit_with_transformers
+    from transformers import TrainerCallback
 
-    model = fit_with_transformers([ExportCallback(), ExportCallback("model.onnx")]).eval()
+    class Swap(TrainerCallback):
+        def on_train_end(self, *_, model, **__):
+            torch.nn.init.normal_(next(model.parameters()))
+
+    model = fit_with_transformers([ExportCallback(), ExportCallback("model.onnx"), Swap()]).eval()
     ids, mask = torch.randint(50, (3, 11)), (torch.arange(11) < torch.tensor([[11], [4], [8]])).long()
     expected = model(ids, attention_mask=mask).logits
     assert error_of(torch.jit.load("trainer/model.pt")(ids, mask)["logits"], expected) < 1e-5

@@ -209,7 +209,8 @@ def test_reparametrised_checkpoint_for_a_plain_model(kiln, layer, reparametrise)
             parameter.add_(torch.randn_like(parameter))
         trained(x)
     torch.save(trained.eval().state_dict(), "c.pth")
-    assert_agrees(kiln.export(load(checkpoint="c.pth")), trained, x)
+    stated = {"weight_norm": ["0"]} if reparametrise is parametrizations.weight_norm else {}
+    assert_agrees(kiln.export(load(checkpoint="c.pth", **stated)), trained, x)
 
 
 def test_old_weight_norm_names_for_a_parametrized_model(kiln):
@@ -245,8 +246,7 @@ def test_a_table_that_a_layer_cached_before_the_capture(kiln, kind, table):
     capture(make(table(3), lambda biases: biases[[0, 1, 1, 2]]), torch.randn(2, 4), kind)
     refused(kiln, trained, "baked `biases` in")
     capture(make(table(3), lambda biases: biases.exp()), torch.randn(2, 3), kind)
-    bound(kiln, trained)
-    assert "never reads `biases`" in kiln.last.stderr
+    refused(kiln, trained, "never reads `biases`")
 
 
 def test_a_frozen_model_takes_no_checkpoint(kiln, net):

@@ -5,6 +5,7 @@ import os
 import zipfile
 from pathlib import Path
 
+import numpy
 import pytest
 import torch
 import torchkiln
@@ -75,6 +76,18 @@ def test_reports_spare_sources_and_artifacts(kiln, folders):
     spares(kiln, "sharded/part.safetensors", *stages, flags=["--report", "sharded/part.safetensors"])  # Up to date.
     spares(kiln, "best.pth", load(checkpoint="best.pth", amuont=1), flags=["--report", "best.pth"])
     assert kiln.call("report", "merge", "notes.json", "-o", "notes.json").status == 2
+
+
+def test_a_capture_replaces_only_a_capture(net):
+    numpy.savez("data.npz", x=images(9).numpy())
+    for path, options in [("best.pth", {}), ("model", {}), ("new.pt", {"batch_out": "data.npz"})]:
+        with pytest.raises(torchkiln.KilnError, match="exists, and is no"):
+            torchkiln.capture(net, images(2), path, **options)
+    assert len(numpy.load("data.npz")["x"]) == 9
+    torchkiln.capture(net, images(2), "new.pt", batch_out="batch.npz")
+    os.chmod("new.pt", 0o600)
+    torchkiln.capture(net, images(3), "new.pt", batch_out="batch.npz")
+    assert (len(numpy.load("batch.npz")["x"]), os.stat("new.pt").st_mode & 0o777) == (3, 0o600)
 
 
 def test_extra_files_survive(kiln):

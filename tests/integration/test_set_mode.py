@@ -73,6 +73,33 @@ def test_a_trace_may_have_lost_a_branch_that_no_flag_shows(kiln):
     kiln.refuse(load(), stage("set-mode"), saying="captured in train mode")
 
 
+class DropsRows(nn.Linear):
+    def forward(self, x):
+        return super().forward(x * torch.empty_like(x[:, :1]).bernoulli_(0.5) if self.training else x)
+
+
+def test_randomness_without_a_flag_is_never_passed_off_as_eval(kiln):
+    capture(nn.Sequential(nn.Dropout(), DropsRows(4, 4)).train(), torch.randn(2, 4), "traced")
+    kiln.refuse(load(), stage("set-mode", rewrite=True), saying="aten::bernoulli_")
+    refusal = kiln.call("init", "model")
+    assert refusal.status != 0 and "captured in train mode" in refusal.stderr
+    capture(nn.Sequential(DropsRows(4, 4)).train(), torch.randn(2, 4), "traced")
+    kiln.refuse(load(), save(), saying="draws random numbers")
+
+
+def test_without_the_stage_a_model_is_saved_in_eval_mode(kiln, net, kind):
+    capture(Net().train(), images(2), kind)
+    if kind == "scripted":
+        artifact = kiln.export(load(checkpoint="best.pth"), stage("trace"), input=IMAGE)
+        assert_agrees(artifact, net, images(3))
+    else:
+        kiln.refuse(load(), save(), saying="captured in train mode")
+        capture(net.head.train(), torch.randn(2, 4), kind)
+        artifact = kiln.export(load())
+        assert_agrees(artifact, net.head, torch.randn(2, 4))
+    assert not any(layer.training for layer in artifact.modules())
+
+
 class MonteCarlo(Net):
     def forward(self, x):
         return functional.dropout(self.norm(self.conv(x)), 0.5, training=True)

@@ -37,6 +37,11 @@ class PipelineText {
         model_(Model::load(request.model)),
         methods_(exported_methods()) {
     if (request.checkpoint) read_data(*request.checkpoint);
+    if (const auto evidence = format_->runs() ? training_evidence() : std::nullopt) {
+      throw Error(
+          std::format("the model was captured in train mode ({}), and has lost the branches of eval mode", *evidence),
+          "capture it again after `model.eval()`");
+    }
     if (request.int8 && (!format_->runs() || format_->obstacles().contains("quantized weights")))
       throw Error(std::format("the format `{}` cannot hold int8 weights", request.format), "use onnx or torchscript");
   }
@@ -66,6 +71,10 @@ class PipelineText {
     if (!recorded.empty() && (model_.capture() == Capture::Exported || !format_->runs())) return {recorded.front()};
     if (!recorded.empty()) return recorded;
     return {all.empty() || std::ranges::count(all, "forward") > 0 ? "forward" : all.front()};
+  }
+
+  std::optional<std::string> training_evidence() const {
+    return other_mode_evidence(model_, {.method = methods_.front()}, Mode::Eval);
   }
 
   std::string variables() const {
@@ -139,15 +148,13 @@ class PipelineText {
     std::string text = "\n[[stage]]\nuse = \"load-checkpoint\"\nmodel = \"${model}\"\n";
     text += request_.checkpoint ? "checkpoint = \"${checkpoint}\"\n"
                                 : "# checkpoint = \"best.pth\"  # without one, the model file's own weights\n";
-    const bool was_training = other_mode_evidence(model_, {.method = methods_.front()}, Mode::Eval).has_value();
+    const bool was_training = training_evidence().has_value();
     const fs::path expect = request_.model.string() + ".expect.pt";
     if (!request_.checkpoint && !was_training && fs::exists(expect) && is_for_first_method()) {
       text += std::format("expect = {}  # what the eager model computed with those weights; remove it for others\n",
                           quoted_path(expect));
     }
-    text += "\n[[stage]]\nuse = \"set-mode\"\nmode = \"eval\"\n";
-    return text +
-           (was_training ? "rewrite = true  # it was captured in train mode; a capture in eval mode is safer\n" : "");
+    return was_training ? text : text + "\n[[stage]]\nuse = \"set-mode\"\nmode = \"eval\"\n";
   }
 
   /// A file of weights has no `trace`, and so no call but `forward`.

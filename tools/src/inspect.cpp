@@ -57,9 +57,13 @@ Json contents_json(const std::filesystem::path& file, const Contents& contents) 
   return json;
 }
 
-Json binding_json(const Model& model, const std::filesystem::path& checkpoint) {
-  const auto stored = read_data(checkpoint);
-  const auto reading = binding::find_reading(stored, model, {});
+Json binding_json(const std::filesystem::path& model_file, const std::filesystem::path& checkpoint) {
+  const auto model = Model::load(model_file);
+  const auto rules = binding::read_loading_rules(map_file(model_file));
+  auto stored = read_data(checkpoint);
+  if (auto converted = binding::in_module_layout(stored, checkpoint, model, rules)) stored = std::move(*converted);
+  auto reading = binding::find_reading(stored, model, {});
+  binding::apply_rules(model, rules, reading);
   Json bound = Json::object();
   std::set<std::string> bound_ties;
   for (const auto& weight : model.weights()) {
@@ -70,7 +74,8 @@ Json binding_json(const Model& model, const std::filesystem::path& checkpoint) {
   }
   Names kept;
   for (const auto& weight : model.weights()) {
-    if (!bound_ties.contains(weight.tie) && !binding::is_required(weight)) kept.push_back(weight.name);
+    if (!bound_ties.contains(weight.tie) && std::ranges::count(reading.missing, weight.name) == 0)
+      kept.push_back(weight.name);
   }
   return {{"checkpoint", display(checkpoint)},
           {"fits", reading.missing.empty() && reading.unexpected.empty() && reading.mis_shaped.empty()},
@@ -90,7 +95,7 @@ std::string inspection(const std::filesystem::path& file, const std::optional<st
                        bool as_json) {
   if (file.extension() == ".toml") throw Error(display(file) + " is a pipeline", "`kiln check` shows its plan");
   auto json = contents_json(file, contents_of(file));
-  if (checkpoint) json["binding"] = binding_json(Model::load(file), *checkpoint);
+  if (checkpoint) json["binding"] = binding_json(file, *checkpoint);
   return as_json ? dump(json, 2) + "\n" : printable(inspection_text(json));
 }
 

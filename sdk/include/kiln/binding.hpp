@@ -9,7 +9,9 @@
 #include <vector>
 
 #include <kiln/datum.hpp>
+#include <kiln/loading_rules.hpp>
 #include <kiln/model.hpp>
+#include <kiln/state_dict.hpp>
 
 namespace kiln::binding {
 
@@ -38,9 +40,18 @@ struct Reading {
   Names mis_shaped;               ///< Sentences, with both shapes.
   Names ignored;                  ///< Entries outside the prefix.
   bool has_placeholders = false;  ///< Whether a tensor of the wrong shape is empty.
+  StoredWeights extra_state;
+  /// By the model's names. Nothing for a whole module, whose layers are all of the present version.
+  std::optional<LayerVersions> versions;
 
   /// As a pipeline would choose it: `key = "state_dict", prefix = "model."`
   std::string options() const;
+};
+
+/// What a pipeline says of the reparametrizations that a checkpoint's keys leave open. Layers are given as globs.
+struct StatedForms {
+  Names weight_norm;
+  Literal::Table spectral_norm_dim;
 };
 
 struct Search {
@@ -49,6 +60,8 @@ struct Search {
   Literal::Table renames;
   const Reading* taken = nullptr;  ///< A reading not to find again.
   bool is_partial = false;         ///< Whether a part of the weights will do.
+  Names unwanted;                  ///< Globs of the keys to pass over.
+  StatedForms forms;
 };
 
 /// The one reading that fits or, failing that, the closest. Throws if several fit, or none has any weight.
@@ -56,5 +69,11 @@ Reading find_reading(const Datum& checkpoint, const Model& model, const Search& 
 
 /// Whether a checkpoint must have the weight. TorchScript forgets which buffers were not persistent.
 bool is_required(const Weight& weight);
+
+/// The other buffers that a reading lacks, less those that the model file says are not persistent.
+Names missing_buffers(const Model& model, const Reading& reading);
+
+/// Makes `missing` what the model's own code would miss, as far as the model file tells.
+void apply_rules(const Model& model, const LoadingRules& rules, Reading& reading);
 
 }  // namespace kiln::binding

@@ -15,6 +15,10 @@ namespace {
 struct Place {
   std::string key;
   std::vector<std::pair<std::string, const Datum*>> entries;
+  std::vector<std::pair<std::string, const Datum*>> extra_state;
+  /// By a key that would lie in the layer, so that prefixes and renames apply as they do to its weights.
+  std::optional<std::vector<std::pair<std::string, std::int64_t>>> versions;
+  Names unwanted;
 };
 
 bool is_weight_like(const Datum& datum) {
@@ -22,14 +26,28 @@ bool is_weight_like(const Datum& datum) {
   return datum.as<at::Tensor>() || (opaque && opaque->is_tensor);
 }
 
-void add_places(const Datum& datum, const std::string& key, std::vector<Place>& places) {
-  Place place{key, datum.members()};
-  std::erase_if(place.entries, [&](const auto& entry) { return key.size() + entry.first.size() > limits::name_bytes; });
-  for (const auto& [name, member] : place.entries) add_places(*member, child_name(key, name), places);
-  std::erase_if(place.entries, [](const auto& entry) {
-    return !is_weight_like(*entry.second) || entry.first.ends_with("_extra_state");
-  });
-  if (datum.as<Datum::Mapping>() && !place.entries.empty()) places.push_back(std::move(place));
+void add_places(const Datum& datum, const std::string& key, const Names& unwanted, std::vector<Place>& places) {
+  Place place{key};
+  for (const auto& [name, member] : datum.members()) {
+    if (key.size() + name.size() > limits::name_bytes) continue;
+    if (std::ranges::any_of(unwanted, [&](const auto& glob) { return matches_glob(glob, name); })) {
+      place.unwanted.push_back(name);
+    } else if (is_extra_state(name)) {
+      place.extra_state.emplace_back(name, member);
+    } else if (is_weight_like(*member)) {
+      place.entries.emplace_back(name, member);
+    } else {
+      add_places(*member, child_name(key, name), unwanted, places);
+    }
+  }
+  const auto* mapping = datum.as<Datum::Mapping>();
+  if (!mapping || place.entries.empty()) return;
+  if (mapping->kind != Datum::Mapping::Kind::Object) {
+    auto& versions = place.versions.emplace();
+    for (const auto& [layer, version] : versions_in(*mapping))
+      versions.emplace_back(child_name(layer, "_version"), version);
+  }
+  places.push_back(std::move(place));
 }
 
 /// Replaces whole parts of names: "head" matches in "head.weight" and "net.head.bias", but not in "heads.0".
@@ -41,8 +59,8 @@ Names apply_renames(std::vector<Place>& places, const Literal::Table& renames) {
     return parts.empty() ? "." : "." + join(parts, ".") + ".";
   };
   std::set<std::string> used;
-  for (auto& place : places) {
-    for (auto& [name, member] : place.entries) {
+  const auto rename = [&](auto& entries) {
+    for (auto& [name, member] : entries) {
       auto text = dotted(name);
       const auto rule = std::ranges::find_if(
           renames, [&](const auto& each) { return text.find(dotted(each.first)) != std::string::npos; });
@@ -51,6 +69,11 @@ Names apply_renames(std::vector<Place>& places, const Literal::Table& renames) {
       name = text.substr(1, text.size() - 2);
       used.insert(rule->first);
     }
+  };
+  for (auto& place : places) {
+    rename(place.entries);
+    rename(place.extra_state);
+    if (place.versions) rename(*place.versions);
   }
   Names unused;
   for (const auto& [from, to] : renames) {
@@ -63,8 +86,9 @@ Names apply_renames(std::vector<Place>& places, const Literal::Table& renames) {
 class Finder {
  public:
   /// `module` is DataParallel's wrapper, but can also be a real layer's name.
-  Finder(const Model& model, bool drops_module) : model_(model), drops_module_(drops_module) {
-    for (const auto& layer : model.layers()) layer_types_[layer.name] = layer.type;
+  Finder(const Model& model, bool drops_module, const StatedForms& forms)
+      : model_(model), drops_module_(drops_module), forms_(forms) {
+    for (const auto& layer : model.layers()) layers_[unwrapped(layer.name)] = layer.name;
     for (const auto& weight : model.weights()) {
       names_.push_back(unwrapped(weight.name));
       stems_.insert(stem_of(weight.name));
@@ -137,6 +161,28 @@ class Finder {
     return prefixes;
   }
 
+  void add_layer_state(const Place& place, Reading& reading) const {
+    const auto own_name = [&](const std::string& stored) {
+      const auto name = unwrapped(stored);
+      if (!name.starts_with(reading.prefix)) return std::optional<std::string>();
+      const auto own = reading.model_prefix + name.substr(reading.prefix.size());
+      const auto layer = layers_.find(parent_name(own));
+      return std::optional(layer == layers_.end() ? own : child_name(layer->second, leaf_name(own)));
+    };
+    std::ranges::copy(place.unwanted, std::back_inserter(reading.ignored));
+    for (const auto& [key, state] : place.extra_state) {
+      if (const auto name = own_name(key)) reading.extra_state[*name] = state;
+    }
+    if (!place.versions) return;
+    reading.versions.emplace();
+    // A wrapper has a version too, and gives way to the layer inside it, whose key is longer.
+    auto versions = *place.versions;
+    std::ranges::stable_sort(versions, {}, [](const auto& entry) { return entry.first.size(); });
+    for (const auto& [key, version] : versions) {
+      if (const auto name = own_name(key)) (*reading.versions)[parent_name(*name)] = version;
+    }
+  }
+
   Reading read(const Place& place, const std::string& prefix, const std::string& model_prefix) const {
     Reading reading{place.key, prefix, model_prefix};
     std::map<std::string, std::string> unused;
@@ -153,11 +199,12 @@ class Finder {
     }
 
     reading.spellings = unused;
+    add_layer_state(place, reading);
 
     std::set<std::string> bound_ties;
     for (std::size_t i = 0; i < names_.size(); ++i) {
       const Weight& weight = model_.weights()[i];
-      auto recipe = find_recipe(names_[i], reading.stored, layer_types_.at(parent_name(weight.name)));
+      auto recipe = find_recipe(names_[i], reading.stored, parent_name(weight.name), forms_);
       // An old `gamma` stands for `weight` only if the model has no `gamma` of its own.
       if (!recipe || (recipe->keys.front() != names_[i] && std::ranges::count(names_, recipe->keys.front()) > 0))
         continue;
@@ -182,10 +229,11 @@ class Finder {
 
   const Model& model_;
   bool drops_module_;
+  const StatedForms& forms_;
   Names names_;
   Names model_prefixes_;
+  std::map<std::string, std::string> layers_;  ///< By their unwrapped names.
   std::set<std::string> stems_{"weight", "gamma", "beta", "original", "original0"};
-  std::map<std::string, std::string> layer_types_;
 };
 
 /// The memory that a reading takes its weights from. Two readings of the same memory are one.
@@ -208,7 +256,7 @@ std::pair<bool, std::size_t> fit_of(const Reading& reading) {
 std::vector<Reading> best_readings(const std::vector<Place>& places, const Model& model, const Search& search) {
   std::vector<Reading> readings;
   for (const bool drops_module : {false, true}) {
-    const Finder finder(model, drops_module);
+    const Finder finder(model, drops_module, search.forms);
     for (const auto& place : places) finder.add_readings(place, search.prefix, readings);
   }
   if (search.taken)
@@ -247,10 +295,30 @@ bool is_required(const Weight& weight) {
          (weight.is_persistent && (weight.name.ends_with("running_mean") || weight.name.ends_with("running_var")));
 }
 
+Names missing_buffers(const Model& model, const Reading& reading) {
+  std::set<std::string> bound_ties;
+  for (const auto& [name, recipe] : reading.recipes) bound_ties.insert(model.weight(name).tie);
+  Names missing;
+  for (const auto& weight : model.weights()) {
+    if (!is_required(weight) && weight.is_persistent && !bound_ties.contains(weight.tie))
+      missing.push_back(weight.name);
+  }
+  return missing;
+}
+
+void apply_rules(const Model& model, const LoadingRules& rules, Reading& reading) {
+  if (model.knows_persistence()) {
+    // Old checkpoints lack the batch counter, which only training uses.
+    std::ranges::copy_if(missing_buffers(model, reading), std::back_inserter(reading.missing),
+                         [](const std::string& name) { return leaf_name(name) != "num_batches_tracked"; });
+  }
+  std::erase_if(reading.missing, [&](const std::string& name) { return rules.unsaved.contains(name); });
+}
+
 Reading find_reading(const Datum& checkpoint, const Model& model, const Search& search) {
   std::vector<Place> places;
   const auto key = search.key.value_or("");
-  add_places(checkpoint.at(key, "the checkpoint"), key, places);
+  add_places(checkpoint.at(key, "the checkpoint"), key, search.unwanted, places);
   if (places.empty())
     throw Error(std::format("{} holds no dictionary of tensors", key.empty() ? "the checkpoint" : "`" + key + "`"));
   if (search.key && places.back().key == key) places.erase(places.begin(), places.end() - 1);

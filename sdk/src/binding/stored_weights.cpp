@@ -6,6 +6,8 @@
 #include <kiln/error.hpp>
 #include <kiln/reparametrization.hpp>
 
+#include "binding/folds.hpp"
+
 namespace kiln::binding {
 namespace {
 
@@ -33,13 +35,13 @@ Names respellings(const std::string& name) {
 
 }  // namespace
 
-std::optional<Recipe> find_recipe(const std::string& name, const StoredWeights& stored, std::string_view layer_type) {
+std::optional<Recipe> find_recipe(const std::string& name, const StoredWeights& stored, const std::string& layer,
+                                  const StatedForms& forms) {
   if (stored.contains(name)) return Recipe{{name}, {}};
   const auto is_stored = [&](const std::string& key) { return stored.contains(key); };
   if (const auto computed = find_reparametrization(name, is_stored)) {
-    return Recipe{computed->parts, [form = *computed, type = std::string(layer_type)](const Tensors& parts) {
-                    return form.compute(parts, type);
-                  }};
+    return Recipe{computed->parts,
+                  [form = *computed, layer, forms](const Tensors& parts) { return folded(form, parts, layer, forms); }};
   }
   const auto others = respellings(name);
   const auto other = std::ranges::find_if(others, is_stored);

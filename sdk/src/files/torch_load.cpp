@@ -3,6 +3,8 @@
 #include <map>
 #include <set>
 
+#include <kiln/state_dict.hpp>
+
 #include "files/dtypes.hpp"
 #include "files/pickled_tensors.hpp"
 #include "files/readers.hpp"
@@ -87,11 +89,8 @@ class Interpreter {
       return {Datum::Builtin{std::string(callee), sequence(arguments).items}};
     }
     if (callee == "collections.Counter") return {mapping(object.argument(0), {.kind = Mapping::Kind::Counter})};
-    if (callee == "collections.OrderedDict" && !arguments.empty())
-      return {mapping(object, from_pairs(object.argument(0)))};
-    if (callee == "collections.OrderedDict" || callee == "collections.defaultdict" || !object.entries.empty()) {
-      return {mapping(object)};
-    }
+    if (callee == "collections.OrderedDict") return {ordered_dictionary(object)};
+    if (callee == "collections.defaultdict" || !object.entries.empty()) return {mapping(object)};
     if (callee == "collections.deque" || !object.items.empty()) return {sequence(object.items)};
     if (callee == "torch.torch_version.TorchVersion" || callee.starts_with("torch.jit._pickle."))
       return convert(object.argument(0));
@@ -104,6 +103,14 @@ class Interpreter {
       return {path.string()};
     }
     return instance(object, callee.empty() ? "unknown class" : std::string(callee));
+  }
+
+  Mapping ordered_dictionary(const Object& object) {
+    auto result = mapping(object, object.arguments->items.empty() ? Mapping() : from_pairs(object.argument(0)));
+    const bool has_attributes = object.state && object.state->kind == Kind::Dict;
+    if (const Object* metadata = has_attributes ? object.state->entry("_metadata") : nullptr)
+      add_metadata(result, convert(*metadata));
+    return result;
   }
 
   /// Python 2 passed an ordered dictionary its pairs.

@@ -5,6 +5,7 @@
 #include <ATen/ATen.h>
 
 #include <kiln/data_files.hpp>
+#include <kiln/state_dict.hpp>
 #include <kiln/tensors.hpp>
 #include <kiln/text.hpp>
 
@@ -48,6 +49,12 @@ class Pickler {
     emit(Op::Tuple);
   }
 
+  void new_ordered_dictionary() {
+    global("collections.OrderedDict");
+    tuple();
+    emit(Op::Reduce);
+  }
+
   void write(const Datum& datum) {
     std::visit([this](const auto& value) { write(value); }, datum.value);
   }
@@ -88,15 +95,21 @@ class Pickler {
     if (mapping.kind == Datum::Mapping::Kind::Object) write(Datum::Opaque{"an object of " + mapping.type});
     const bool is_counter = mapping.kind == Datum::Mapping::Kind::Counter;
     if (is_counter) global("collections.Counter");
-    emit(Op::EmptyDict);
+    const Datum* metadata = metadata_of(mapping);
+    metadata ? new_ordered_dictionary() : emit(Op::EmptyDict);
     emit(Op::Mark);
     for (const auto& [key, value] : mapping.entries) {
+      if (&value == metadata) continue;
       path_.push_back(key.as<std::string>() ? *key.as<std::string>() : "*");
       write(key);
       write(value);
       path_.pop_back();
     }
     emit(Op::SetItems);
+    if (metadata) {
+      write(Datum::Mapping{.entries = {{Datum{std::string("_metadata")}, *metadata}}});
+      emit(Op::Build);
+    }
     if (!is_counter) return;
     emit(Op::Tuple1);
     emit(Op::Reduce);
@@ -131,9 +144,7 @@ class Pickler {
     write(stored.sizes());
     write(stored.strides());
     write(false);
-    global("collections.OrderedDict");  // Its backward hooks.
-    tuple();
-    emit(Op::Reduce);
+    new_ordered_dictionary();  // Its backward hooks.
     if (!is_typed) global("torch." + dtype_name(stored.scalar_type()));
     emit(Op::Tuple);
     emit(Op::Reduce);

@@ -47,13 +47,28 @@ bool counts_batches(const Node* node) {
   return leaf_name(graph::attribute_name(node->input(0)).value_or("")) == "num_batches_tracked";
 }
 
+using Graphs = std::vector<std::shared_ptr<graph::Graph>>;
+
+Graphs graphs_to_judge(const Model& model, const EntryPoint& entry) {
+  return model.has_entry_point(entry) ? Graphs{graph::of(model, entry)} : graph::methods_of(model, entry);
+}
+
+std::optional<std::string> find_node(const Model& model, const EntryPoint& entry,
+                                     const std::function<bool(const Node*)>& is_wanted) {
+  for (const auto& method : graphs_to_judge(model, entry)) {
+    for (const Node* node : graph::nodes(*method)) {
+      if (is_wanted(node)) return graph::describe(node);
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<std::string> other_mode_evidence(const Model& model, const EntryPoint& entry, Mode mode) {
   if (model.capture() == Capture::Scripted) return std::nullopt;
   const auto recorded = model.architecture().captured_mode();
-  const auto methods =
-      model.has_entry_point(entry) ? std::vector{graph::of(model, entry)} : graph::methods_of(model, entry);
+  const auto methods = graphs_to_judge(model, entry);
   std::vector<Node*> all;
   for (const auto& method : methods) std::ranges::copy(graph::nodes(*method), std::back_inserter(all));
   const Node* doubtful = nullptr;
@@ -76,6 +91,27 @@ std::optional<std::string> other_mode_evidence(const Model& model, const EntryPo
   }
   if (doubtful && !has_agreeing_flag) return graph::describe(doubtful) + " has its flag baked in";
   return std::nullopt;
+}
+
+std::optional<std::string> unflagged_randomness(const Model& model, const EntryPoint& entry) {
+  return find_node(model, entry, [](const Node* node) {
+    const auto takes = [&](const char* name) { return graph::argument(node, name) != nullptr; };
+    return node->kind().is_aten() && node->isNondeterministic() &&
+           std::ranges::none_of(std::array{"train", "training", "dropout_p"}, takes);
+  });
+}
+
+std::optional<std::string> training_behaviour(Model model, const EntryPoint& entry) {
+  model.set_mode(Mode::Eval);
+  if (auto evidence = other_mode_evidence(model, entry, Mode::Eval)) return evidence;
+  if (model.architecture().captured_mode() != Mode::Train) return std::nullopt;
+  const auto trains = [](const Node* node) {
+    const auto flag = mode_flag(node);
+    return flag && flag->mode == Mode::Train;
+  };
+  if (const auto flagged = find_node(model, entry, trains)) return *flagged + " has its flag baked in";
+  const auto random = unflagged_randomness(model, entry);
+  return random ? std::optional(*random + " draws random numbers") : std::nullopt;
 }
 
 void rewrite_mode(Model& model, Mode mode) {

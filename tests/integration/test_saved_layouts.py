@@ -1,0 +1,111 @@
+"""A capture of a transformers model takes any later checkpoint that `save_pretrained` writes."""
+
+import pytest
+import torch
+import torchkiln
+import transformers
+from harness import assert_same_weights, distance, load, save, target
+from safetensors.torch import load_file
+from torchkiln._sources import build
+
+TEXT = {
+    "vocab_size": 60,
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+DECODER = {**TEXT, "num_key_value_heads": 2}
+EXPERTS = {**DECODER, "num_experts_per_tok": 2, "moe_intermediate_size": 8}
+VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+IMAGE = {**VISION, "image_size": 16, "patch_size": 8}
+WINDOWS = {"embed_dim": 8, "depths": [1, 1], "num_heads": [1, 2], "window_size": 2, "image_size": 16, "patch_size": 2}
+STAGES = {"hidden_sizes": [8, 8], "depths": [1, 1]}
+SEQ2SEQ = {
+    "vocab_size": 60,
+    "d_model": 16,
+    **dict.fromkeys(("encoder_layers", "decoder_layers"), 1),
+    **dict.fromkeys(("encoder_attention_heads", "decoder_attention_heads"), 2),
+    **dict.fromkeys(("encoder_ffn_dim", "decoder_ffn_dim"), 16),
+}
+
+ARCHITECTURES = {
+    "ViTForImageClassification": IMAGE,
+    "MixtralForCausalLM": {**DECODER, "num_local_experts": 12},
+    "GPTNeoXForCausalLM": TEXT,
+    "SwinForImageClassification": WINDOWS,
+    "Swinv2ForImageClassification": WINDOWS,
+    "DeiTForImageClassification": IMAGE,
+    "BeitForImageClassification": IMAGE,
+    "IJepaModel": IMAGE,
+    "ViTMSNModel": IMAGE,
+    "Dinov2ForImageClassification": IMAGE,
+    "ConvNextForImageClassification": {**STAGES, "num_stages": 2, "image_size": 16},
+    "ResNetForImageClassification": {**STAGES, "embedding_size": 8},
+    "CLIPVisionModel": IMAGE,
+    "CLIPTextModel": TEXT,
+    "SiglipVisionModel": IMAGE,
+    "BertForMaskedLM": TEXT,
+    "RobertaForSequenceClassification": TEXT,
+    "NomicBertModel": TEXT,
+    "JinaEmbeddingsV3Model": TEXT,
+    "GPT2LMHeadModel": {"vocab_size": 60, "n_embd": 16, "n_layer": 1, "n_head": 2},
+    "LlamaForCausalLM": {**DECODER, "tie_word_embeddings": True},
+    "Qwen2MoeForCausalLM": {**EXPERTS, "num_experts": 4, "shared_expert_intermediate_size": 8},
+    "Qwen3MoeForCausalLM": {**EXPERTS, "num_experts": 4},
+    "OlmoeForCausalLM": {**DECODER, "num_experts": 4, "num_experts_per_tok": 2},
+    "PhimoeForCausalLM": {**DECODER, "num_local_experts": 4},
+    "GraniteMoeForCausalLM": {**DECODER, "num_local_experts": 4},
+    "MiniMaxM2ForCausalLM": {**DECODER, "num_local_experts": 4, "num_experts_per_tok": 2, "head_dim": 8},
+    "T5ForConditionalGeneration": {"vocab_size": 60, "d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1},
+    "BartForConditionalGeneration": SEQ2SEQ,
+    "MarianMTModel": {**SEQ2SEQ, "pad_token_id": 0, "decoder_start_token_id": 0},
+}
+QUICK = ["ViTForImageClassification", "MixtralForCausalLM"]
+
+
+def saved(name, folder, **options):
+    kind = getattr(transformers, name)
+    model = kind(kind.config_class(**ARCHITECTURES[name]))
+    for key, parameter in model.named_parameters():
+        if key not in (model._keys_to_ignore_on_save or ()):
+            parameter.data += 0.1 * torch.randn_like(parameter)
+    model.save_pretrained(folder, **options)
+    return kind.from_pretrained(folder)
+
+
+@pytest.mark.parametrize(
+    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in ARCHITECTURES]
+)
+def test_a_later_checkpoint(kiln, name):
+    saved(name, "first")
+    later = saved(name, "later", max_shard_size="8KB")
+    torch.save(later.state_dict(), "later.pth")
+    source = build("hf:first", {})
+    torchkiln.capture(source.model, source.batch, "model", kind=["export", "trace"], dynamic=source.dynamic)
+    targets = [target(each, load(checkpoint=each), save(f"{each}.ckpt", key="")) for each in ("later", "later.pth")]
+    kiln.run(target=[*targets, target("program", load(checkpoint="later"), save())])
+    for each in ("later", "later.pth"):
+        assert_same_weights(torch.load(f"{each}.ckpt"), later.state_dict())
+    inputs = [value for value in source.batch.values() if isinstance(value, torch.Tensor)]
+    with torch.no_grad():
+        outputs, expected = torch.jit.load("out.pt")(*inputs), later(**source.batch)
+    assert distance(outputs, {key: expected[key] for key in outputs}) <= 1e-4
+
+
+def test_a_head_that_loading_left_random_needs_a_checkpoint(kiln):
+    trained = saved("RobertaForSequenceClassification", "trained")
+    trained.roberta.save_pretrained("body")
+    trained.config.architectures = [type(trained).__name__]
+    trained.config.save_pretrained("body")
+    source = build("hf:body", {})
+    torchkiln.capture(source.model, source.batch, "model")
+    saving = save("out.safetensors")
+    kiln.refuse(load(), saving, saying=["left random", "classifier.dense.weight"])
+    torch.save({key: value for key, value in trained.state_dict().items() if "classifier" not in key}, "body.pth")
+    kiln.refuse(load(checkpoint="body.pth", strict=False), saving, saying="left random")
+    kiln.run(load(checkpoint="trained"), saving)
+    assert_same_weights(load_file("out.safetensors"), trained.state_dict())
