@@ -2,6 +2,7 @@
 #include <format>
 
 #include <kiln/dataset.hpp>
+#include <kiln/drift.hpp>
 #include <kiln/kiln.hpp>
 #include <kiln/metric.hpp>
 
@@ -39,6 +40,7 @@ class Evaluate final : public Stage {
 
   void run(Context& context) override {
     dataset(context, context.examples());  // Bad data fails here, before any later stage has worked for nothing.
+    if (least_ || most_ || largest_drop_) context.put(is_gated_on_data, true);
     context.add_gate({[this](const Context& later, const Artifact* artifact) { return judge(later, artifact); }});
   }
 

@@ -117,7 +117,6 @@ class LoadCheckpoint final : public Stage {
     context.put(captured_model, model);
     context.put(source_extra_files, users_extra_files(model_file));
     context.put(layer_state, state_of_layers(nullptr, rules));
-    context.put(drift_is_bounded, false);
     auto checkpoint = std::make_shared<Datum>();
     if (checkpoint_) {
       context.progress("reading " + display(*checkpoint_));

@@ -10,9 +10,9 @@ namespace {
 
 class BudgetSearch {
  public:
-  BudgetSearch(const Quantizer& quantizer, const std::vector<Usage>& candidates, const std::vector<Example>& examples,
+  BudgetSearch(const Quantizer& quantizer, const std::vector<Usage>& candidates, const DriftSamples& samples,
                const Context& context)
-      : quantizer_(quantizer), candidates_(candidates), examples_(examples), context_(context) {}
+      : quantizer_(quantizer), candidates_(candidates), samples_(samples), context_(context) {}
 
   /// The error that each layer adds when it alone is quantized, most harmful first.
   std::vector<std::pair<std::string, double>> sensitivities() const {
@@ -21,7 +21,7 @@ class BudgetSearch {
     std::vector<std::pair<std::string, double>> errors;
     for (const auto& [layer, usages] : by_layer) {
       context_.progress("measuring sensitivity", errors.size(), by_layer.size());
-      errors.emplace_back(layer, distance(quantizer_.apply(usages), quantizer_.model));
+      errors.emplace_back(layer, drift_between(quantizer_.apply(usages), quantizer_.model, {samples_.examples}).error);
     }
     std::ranges::stable_sort(errors, std::greater(), [](const auto& entry) { return entry.second; });
     return errors;
@@ -34,30 +34,24 @@ class BudgetSearch {
     return rest;
   }
 
-  double drift_without(const Names& layers) const {
+  /// Above the budget, it may be an underestimate.
+  double drift_without(const Names& layers, double budget) const {
     context_.progress(std::format("trying {} in float", count_of(layers.size(), "layer")));
-    return distance(quantizer_.apply(without(layers)), context_.reference());
+    return drift_between(quantizer_.apply(without(layers)), context_.reference(), samples_, budget).error;
   }
 
  private:
-  double distance(const Model& model, const Model& from) const {
-    Distance worst;
-    for (const auto& example : examples_) worst.include(measure(model.run(example), from.run(example)));
-    return worst.error;
-  }
-
   const Quantizer& quantizer_;
   const std::vector<Usage>& candidates_;
-  const std::vector<Example>& examples_;
+  const DriftSamples& samples_;
   const Context& context_;
 };
 
 }  // namespace
 
 std::vector<Usage> within_budget(const Quantizer& quantizer, const std::vector<Usage>& candidates, double budget,
-                                 const std::vector<Example>& examples, const Names& already_excluded,
-                                 const Context& context) {
-  const BudgetSearch search(quantizer, candidates, examples, context);
+                                 const DriftSamples& samples, const Names& already_excluded, const Context& context) {
+  const BudgetSearch search(quantizer, candidates, samples, context);
   const auto ranked = search.sensitivities();
   Literal::Table figures;
   for (const auto& [layer, error] : ranked) figures.emplace_back(layer, Literal{error});
@@ -65,10 +59,10 @@ std::vector<Usage> within_budget(const Quantizer& quantizer, const std::vector<U
 
   // Errors can cancel, so the drift need not fall with each layer, and no bisection would find the shortest list.
   Names left;
-  double drift = search.drift_without(left);
+  double drift = search.drift_without(left, budget);
   while (drift > budget && left.size() + 1 < ranked.size()) {
     left.push_back(ranked[left.size()].first);
-    drift = search.drift_without(left);
+    drift = search.drift_without(left, budget);
   }
   if (drift > budget || search.without(left).empty()) {
     throw VerificationError(std::format("`max_error` is {:g}, but the drift is {:.3g} with only `{}` quantized", budget,
@@ -78,7 +72,7 @@ std::vector<Usage> within_budget(const Quantizer& quantizer, const std::vector<U
   for (const auto& layer : Names(left.rbegin(), left.rend())) {
     auto fewer = left;
     std::erase(fewer, layer);
-    if (search.drift_without(fewer) <= budget) left = fewer;
+    if (search.drift_without(fewer, budget) <= budget) left = fewer;
   }
 
   Literal::List pinned;

@@ -119,8 +119,8 @@ class Quantize final : public Stage {
       if (!reason.empty()) left_in_float[reason].insert(label_of(usage.weight));
     }
     if (budget_ && !chosen.empty()) {
-      const auto candidates = std::exchange(
-          chosen, within_budget(quantizer, chosen, *budget_, budget_examples(context), exclude_, context));
+      const auto candidates =
+          std::exchange(chosen, within_budget(quantizer, chosen, *budget_, budget_samples(context), exclude_, context));
       for (const auto& usage : candidates) {
         if (std::ranges::count(chosen, usage.weight, &Usage::weight) == 0)
           left_in_float["`max_error` needs them"].insert(label_of(usage.weight));
@@ -148,6 +148,7 @@ class Quantize final : public Stage {
       context.info("LibTorch saves float16 kernels' weights as float32; `amp-init` O2 halves a file");
     context.metric("quantized", {std::ssize(names)});
     context.metric("left_in_float", {reasons});
+    if (budget_) context.put(drift_is_bounded, true);
     set_compressed(context, quantizer.apply(chosen), names);
   }
 
@@ -168,13 +169,14 @@ class Quantize final : public Stage {
                    R"(set mode = "static")");
   }
 
-  /// The pipeline's examples, on which drift is reported, and the first of the calibration data.
-  std::vector<Example> budget_examples(const Context& context) const {
-    auto examples = context.examples().all();
+  /// Those on which drift is reported, and the first of the calibration data.
+  DriftSamples budget_samples(const Context& context) const {
+    auto samples = drift_samples(context);
     constexpr std::int64_t rows = 32;
     if (calibration_)
-      examples.push_back(Dataset(*calibration_, context.files(), context.examples(), "labels", rows).batch(0).example);
-    return examples;
+      samples.examples.push_back(
+          Dataset(*calibration_, context.files(), context.examples(), "labels", rows).batch(0).example);
+    return samples;
   }
 
   QuantizationScheme scheme() const {

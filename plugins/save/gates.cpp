@@ -3,86 +3,70 @@
 #include <algorithm>
 #include <format>
 
-#include "verify.hpp"
+#include <kiln/drift.hpp>
+
+#include "worst_layers.hpp"
 
 namespace kiln::save {
 namespace {
 
-constexpr double drift_worth_a_warning = 0.1;
-constexpr double agreement_worth_a_warning = 0.9;
+constexpr double default_min_agreement = 0.9;
 
-/// Whether two runs differ where their outputs overlap, which shows without a third that the inputs matter.
-bool differ_in_overlap(const Leaves& first, const Leaves& second) {
-  for (std::size_t i = 0; i < std::min(first.size(), second.size()); ++i) {
-    if (!first[i].second.isTensor() || !second[i].second.isTensor()) continue;
-    auto a = first[i].second.toTensor();
-    auto b = second[i].second.toTensor();
-    if (a.dim() != b.dim() || a.is_nested() || a.layout() != at::kStrided) continue;
-    for (std::int64_t axis = 0; axis < a.dim(); ++axis) {
-      a = a.slice(axis, 0, b.size(axis));
-      b = b.slice(axis, 0, a.size(axis));
-    }
-    if (!measure(a, b).within(default_tolerance)) return true;
+bool has_integer_outputs(const Context& context) {
+  const auto outputs = context.reference().run(context.examples().all().front());
+  return measure(outputs, outputs).agreement.has_value();
+}
+
+[[noreturn]] void refuse_drift(const Context& context, const std::string& cause, const char* more_ways = "") {
+  const auto layers = worst_layers(context);
+  throw VerificationError(cause + (layers.empty() ? "" : "\n  the layers that add the most are " + list_names(layers)),
+                          std::string("compress less, or leave the most sensitive layers out") + more_ways);
+}
+
+void gate_by_default(const Context& context, const Distance& drift) {
+  constexpr auto ways =
+      ", as `max_error` of `quantize` does; or state what is acceptable, with `max_error` or `min_agreement` of `save` "
+      "or with a threshold in `evaluate`";
+  if (!drift.mismatch.empty()) refuse_drift(context, "the model has left the reference: " + drift.mismatch, ways);
+  if (drift.error > default_max_error) {
+    refuse_drift(context,
+                 std::format("the drift from the reference is {:.3g}, and with no gate stated it may be at most {:g}",
+                             drift.error, default_max_error),
+                 ways);
   }
-  return false;
+  // Near ties tip either way, so integers count only where no floating-point values could be compared.
+  if (drift.error == 0 && drift.agreement.value_or(1) < default_min_agreement) {
+    refuse_drift(
+        context,
+        std::format("only {:.3g}% of the integer outputs agree with the reference", 100 * drift.agreement.value_or(1)),
+        ways);
+  }
 }
 
 }  // namespace
 
+bool is_gate_stated(const Context& context, const Bounds& bounds) {
+  const auto is_set = [&](const Slot<bool>& slot) { return context.find(slot) && *context.find(slot); };
+  return bounds.max_error || bounds.min_agreement || is_set(drift_is_bounded) || is_set(is_gated_on_data);
+}
+
 void gate_drift(const Context& context, const Distance& drift, const Bounds& bounds) {
+  if (bounds.min_agreement && !has_integer_outputs(context))
+    throw Error("`min_agreement` can gate nothing, since no output is an integer or text", "use `max_error`");
   if (bounds.max_error && drift.error > *bounds.max_error) {
-    throw VerificationError(drift.mismatch.empty()
-                                ? std::format("the drift from the reference is {:.3g}, and `max_error` is {:g}",
-                                              drift.error, *bounds.max_error)
-                                : "the drift from the reference is beyond any `max_error`: " + drift.mismatch,
-                            "compress less, or leave the most sensitive layers out");
+    refuse_drift(context, drift.mismatch.empty()
+                              ? std::format("the drift from the reference is {:.3g}, and `max_error` is {:g}",
+                                            drift.error, *bounds.max_error)
+                              : "the drift from the reference is beyond any `max_error`: " + drift.mismatch);
   }
   const auto agreement = drift.mismatch.empty() ? drift.agreement.value_or(1) : 0;
   if (bounds.min_agreement && agreement < *bounds.min_agreement) {
-    throw VerificationError(
+    refuse_drift(
+        context,
         std::format("a share of {:.4g} of the integer outputs agrees with the reference, and `min_agreement` is {:g}",
-                    agreement, *bounds.min_agreement),
-        "compress less, or leave the most sensitive layers out");
+                    agreement, *bounds.min_agreement));
   }
-  if (bounds.min_agreement && context.is_approximate() && !drift.agreement) {
-    context.warn("`min_agreement` gates nothing, since no output is an integer; `max_error` gates the others");
-  }
-  if (!bounds.max_error && drift.error > drift_worth_a_warning) {
-    context.warn(std::format("the drift from the reference is large, {:.3g}, and nothing gates it: set `max_error`",
-                             drift.error));
-  }
-  if (!bounds.min_agreement && drift.agreement.value_or(1) < agreement_worth_a_warning) {
-    context.warn(std::format(
-        "only {:.3g}% of the integer outputs agree with the reference, and nothing gates that: set `min_agreement`",
-        100 * agreement));
-  }
-}
-
-void warn_of_odd_outputs(const Context& context) {
-  const Model& model = intended_model(context);
-  const auto& examples = context.examples().all();
-  const auto outputs = flatten(model.run(examples.front()));
-  if (model.mode() == Mode::Eval && model.is_random(examples.front())) {
-    context.warn("the model is still random in eval mode");
-  }
-  for (const auto& [name, value] : outputs) {
-    if (value.isTensor() && value.toTensor().layout() == at::kStrided && !value.toTensor().is_nested() &&
-        value.toTensor().isnan().any().item<bool>()) {
-      context.warn(name +
-                   " has NaN on the example inputs, which verification can only match by position: give real inputs "
-                   "with `file`");
-    }
-  }
-  if (examples.size() > 1 && differ_in_overlap(outputs, flatten(model.run(examples[1])))) return;
-  try {
-    const auto other = context.examples().with_other_values();
-    if (!other || !measure(flatten(model.run(*other)), outputs).within(0)) return;
-  } catch (const std::exception&) {
-    return;  // The model tells the inputs apart, if only by rejecting one.
-  }
-  context.warn(
-      "the outputs do not depend on the inputs, so verifying them shows little: check the weights and the example "
-      "inputs");
+  if (!is_gate_stated(context, bounds)) gate_by_default(context, drift);
 }
 
 }  // namespace kiln::save

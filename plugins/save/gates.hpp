@@ -14,10 +14,10 @@ struct Bounds {
   std::optional<double> min_agreement;
 };
 
-/// Applies the gates to the drift from the reference.
-void gate_drift(const Context& context, const Distance& drift, const Bounds& bounds);
+/// Whether the pipeline says how far the model may drift, here or in an earlier stage.
+bool is_gate_stated(const Context& context, const Bounds& bounds);
 
-/// Warns of what is consistent but probably not wanted: outputs that are random, constant or not finite.
-void warn_of_odd_outputs(const Context& context);
+/// Applies the stated gates, or else the default, to the drift from the reference.
+void gate_drift(const Context& context, const Distance& drift, const Bounds& bounds);
 
 }  // namespace kiln::save

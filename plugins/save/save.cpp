@@ -12,6 +12,7 @@
 
 #include "compatibility.hpp"
 #include "gates.hpp"
+#include "health.hpp"
 #include "verify.hpp"
 #include "versions.hpp"
 
@@ -30,7 +31,9 @@ class Save final : public Stage, public StagedElsewhere {
     stage.option("verify", verify_, "Whether to reopen the file and check it.");
     stage.option("tolerance", bounds_.tolerance, "The relative L2 error that the file may have against the model.")
         .range(0);
-    stage.option("max_error", bounds_.max_error, "The largest drift from the reference that may be published.")
+    stage
+        .option("max_error", bounds_.max_error,
+                "The largest drift from the reference that may be published. With no gate stated, 0.25.")
         .range(0);
     stage
         .option("min_agreement", bounds_.min_agreement,
@@ -206,7 +209,10 @@ class Save final : public Stage, public StagedElsewhere {
       }
       result.accepts = accepted_sizes(context.model(), context.entry_point(), examples_for(context, artifact).shapes());
       drift = verdict.drift;
-      warn_of_odd_outputs(context);
+      drift.include(context.drift());
+      const Model& model = intended_model(context);
+      if (model.chosen_mode() != Mode::Train && model.is_random(context.examples().all().front()))
+        context.warn("the model is still random in eval mode");
     } else {
       verify_weights(context, artifact);
       result.measures.emplace_back("error", 0);
@@ -214,9 +220,22 @@ class Save final : public Stage, public StagedElsewhere {
       verify_history(context, bounds_.tolerance);
       drift = context.drift();
     }
+    const bool is_judged = format_->runs() || can_run(context);
+    if (is_judged) require_healthy(context, context.reference());
     gate_drift(context, drift, bounds_);
+    if (is_judged && context.is_approximate() && !is_gate_stated(context, bounds_))
+      require_healthy(context, intended_model(context));
     result.measures.emplace_back("drift", drift.error);
     if (drift.agreement) result.measures.emplace_back("agreement", *drift.agreement);
+  }
+
+  /// A file of weights needs no inputs, so it is no error if those of the model file do not work.
+  static bool can_run(const Context& context) {
+    try {
+      return !context.examples().all().empty();
+    } catch (const Error&) {
+      return false;
+    }
   }
 
   /// A second figure of one name, as from the same metric on other data, gets a number.

@@ -40,6 +40,15 @@ def save(path="out.pt", **options):
     return stage("save", path=path, **options)
 
 
+def save_pruned(path="out.pt", **options):
+    """Pruning random weights ruins a model, which only a stated gate lets pass."""
+    return save(path, max_error=100, **options)
+
+
+def save_after(stages, path="out.pt"):
+    return save_pruned(path) if any(each["use"] == "prune" for each in stages) else save(path)
+
+
 def target(name, *stages, **options):
     return {"name": name, "stage": list(stages), **options}
 
@@ -91,12 +100,12 @@ class Kiln:
 
     def export(self, *stages, **top):
         """Runs the stages and a save, and returns what stock PyTorch loads from the artifact."""
-        self.last = self.run(*stages, save(), **top)
+        self.last = self.run(*stages, save_after(stages), **top)
         return torch.jit.load(self.folder / "out.pt")
 
     def export_each(self, first, branches, **top):
         """Like `export` for each branch of stages, but in one run, so that LibTorch starts once."""
-        targets = [target(f"t{n}", *stages, save(f"{n}.pt")) for n, stages in enumerate(branches)]
+        targets = [target(f"t{n}", *stages, save_after(stages, f"{n}.pt")) for n, stages in enumerate(branches)]
         self.last = self.run(first, target=targets, **top)
         return [torch.jit.load(self.folder / f"{n}.pt") for n in range(len(targets))]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import onnx
 import onnxruntime
 import torch
-from harness import load, save, stage, target
+from harness import load, save, save_after, stage, target
 from torch.utils import _pytree as pytree
 
 onnxruntime.set_default_logger_severity(4)
@@ -69,7 +69,7 @@ def serve(path, **options):
 
 def export(kiln, *stages, options=None, **top):
     """Runs the stages, then onnx and save, and opens the artifact."""
-    kiln.last = kiln.run(*stages, stage("onnx", **options or {}), save("out.onnx"), **top)
+    kiln.last = kiln.run(*stages, stage("onnx", **options or {}), save_after(stages, "out.onnx"), **top)
     return serve(kiln.folder / "out.onnx")
 
 

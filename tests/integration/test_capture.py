@@ -314,7 +314,7 @@ def test_the_samples_stay_out_of_torchscript_artifacts(kiln):
 @pytest.mark.parametrize("kind", ["traced", "pt2"])
 @pytest.mark.parametrize("flags", [[], ["--format", "onnx", "--int8"], ["--format", "safetensors"]])
 def test_init_for_a_file_made_by_hand(kiln, kind, flags):
-    capture_by_hand(Net().train(), images(2), kind, "my $model.v2")
+    capture_by_hand(Net(), images(2), kind, "my $model.v2")
     pipeline, [path] = initialise_and_run(kiln, "my $model.v2", *flags)
     assert path.startswith("elsewhere/out/my $model.")
     if kind == "traced":

@@ -20,7 +20,7 @@ def net():
 
 
 def outcomes(kiln, cases, path="out.ckpt"):
-    """Runs each checkpoint, with its options, as a target of one run. Gives the errors, and publishes `NAME-out.ckpt`."""
+    """Runs each checkpoint with its options, as a target. Gives the errors, and publishes `NAME-out.ckpt`."""
     targets = []
     for name, (checkpoint, options) in cases.items():
         torch.save(checkpoint, f"{name}.pth")

@@ -10,7 +10,21 @@ import numpy
 import psutil
 import pytest
 import torch
-from harness import IMAGE, KILN, ROOT, TEST_PLUGINS, Function, capture, images, load, save, stage, target, tensor_input
+from harness import (
+    IMAGE,
+    KILN,
+    ROOT,
+    TEST_PLUGINS,
+    Function,
+    capture,
+    images,
+    load,
+    save,
+    save_pruned,
+    stage,
+    target,
+    tensor_input,
+)
 from onnx_harness import Served
 from sklearn import metrics
 from test_wrap import QUERIES, around, encoder, wrap
@@ -82,7 +96,7 @@ def test_it_scores_the_published_file(kiln, path, rows):
     reference = model(x).detach()
     numpy.savez("data.npz", input=x.double(), labels=reference.argmax(1), ids=numpy.arange(45))
     gates = (evaluate(metric=metric) for metric in ("accuracy", "agreement", "cosine"))
-    stages = load(), *gates, *PRUNE, stage("quantize"), stage("onnx"), save(path)
+    stages = load(), *gates, *PRUNE, stage("quantize"), stage("onnx"), save_pruned(path)
     [artifact] = kiln.run(*stages, input=[tensor_input("input", rows, 6)]).report["artifacts"]
 
     run = torch.jit.load(path) if path == "out.pt" else lambda batch: Served(path)(batch)[0]

@@ -174,7 +174,9 @@ def test_pruning(options):
     theirs, removal = copy.deepcopy(ours), {"keys_to_prune": ["weight"], "layers_to_prune": ["head"]}
     utils.prune_model(theirs, **options)
     utils.remove_reparametrization(theirs, **removal)
-    artifact = exported(ours, stage("prune", **options), stage("remove-reparam", **removal))
+    artifact = exported(
+        ours, stage("prune", **options), stage("remove-reparam", **removal), stage("save", max_error=100)
+    )
     assert_same_weights(artifact.state_dict(), theirs.state_dict())
 
 

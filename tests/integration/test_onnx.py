@@ -6,7 +6,7 @@ from typing import NamedTuple
 import onnx
 import pytest
 import torch
-from harness import IMAGE, Function, Net, capture, images, load, save, stage, target, tensor_input
+from harness import IMAGE, Function, Net, capture, images, load, save, save_pruned, stage, target, tensor_input
 from onnx_harness import assert_serves, error_of, export, serve
 from torch import nn
 from torch.nn.utils import prune
@@ -258,7 +258,7 @@ def test_weights_past_2_gb_go_to_a_data_file_named_by_content(kiln, monkeypatch)
     top = {"input": [tensor_input("ids", "batch", dtype="int64", range=[0, 540_000])]}
 
     def published(*stages):
-        kiln.run(load(), *stages, stage("onnx"), save("out/big.onnx"), **top)
+        kiln.run(load(), *stages, stage("onnx"), save_pruned("out/big.onnx"), **top)
         return sorted(Path("out").glob("big.onnx.*.data"))
 
     (first,) = published()

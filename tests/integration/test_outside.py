@@ -11,7 +11,7 @@ from tempfile import gettempdir
 import numpy
 import pytest
 import torch
-from harness import BUILD, ROOT, Function, assert_agrees, capture, load, save, stage, target
+from harness import BUILD, ROOT, Function, assert_agrees, capture, load, save, save_pruned, stage, target
 from onnx_harness import Served, error_of
 from torch import nn
 
@@ -91,7 +91,7 @@ def test_the_examples_of_the_manual(kiln, prefix):
     rounding = stage("round-weights", weight="layer.weight")
     targets = [
         target("rounded", rounding, save("rounded.pt"), save("rounded.raw")),
-        target("pruned", stage("prune", pruning_fn="outliers_first", amount=3), stage("remove-reparam"), save()),
+        target("pruned", stage("prune", pruning_fn="outliers_first", amount=3), stage("remove-reparam"), save_pruned()),
         target("onnx", stage("onnx"), save("out.onnx")),
     ]
     kiln.run(load(), target=targets, plugins=["built"])

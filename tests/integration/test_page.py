@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
-from harness import IMAGE, load, save, stage, target
+from harness import IMAGE, load, save, save_pruned, stage, target
 
 HOSTILE = '<script>document.write("<p id=injected>")</script><img src=x>&amp;"'
 
@@ -44,7 +44,7 @@ def as_a_browser_sees_it(path):
 def test_the_page(kiln, net, read):
     pruning = stage("prune", pruning_fn="l1_unstructured", amount=0.25, layers_to_prune=["head.0"])
     targets = [
-        target(HOSTILE, pruning, stage("benchmark"), save("<b>.pt")),
+        target(HOSTILE, pruning, stage("benchmark"), save_pruned("<b>.pt")),
         target("stopped", stage("quantize", max_error=1), save("b.pt", max_error=0)),
     ]
     result = kiln.attempt(load(), target=targets, name=HOSTILE, input=IMAGE, flags=["--report", "page.html"])

@@ -13,6 +13,7 @@ from harness import (
     images,
     load,
     save,
+    save_pruned,
     stage,
     target,
     tensor_input,
@@ -91,8 +92,8 @@ def test_masks_equal_pytorchs(kiln, net, kind, name):
     stages, in_python = CASES[name]
     in_python(net)
     targets = [
-        target("masked", *stages, save("masked.pt"), save("masked.safetensors")),
-        target("plain", TRACE, *stages, REMOVE, save("plain.pt")),
+        target("masked", *stages, save_pruned("masked.pt"), save_pruned("masked.safetensors")),
+        target("plain", TRACE, *stages, REMOVE, save_pruned("plain.pt")),
         target("untouched", save("untouched.safetensors")),
     ]
     kiln.run(*TRAINED, target=targets, input=IMAGE)
@@ -106,7 +107,10 @@ def test_masks_equal_pytorchs(kiln, net, kind, name):
 
 
 def test_the_report_is_honest_about_size(kiln, net):
-    targets = [target("dense", TRACE, save("dense.pt")), target("sparse", l1(0.5), TRACE, REMOVE, save("sparse.pt"))]
+    targets = [
+        target("dense", TRACE, save("dense.pt")),
+        target("sparse", l1(0.5), TRACE, REMOVE, save_pruned("sparse.pt")),
+    ]
     result = kiln.run(*TRAINED, target=targets, input=IMAGE)
     pruned, removed = result.metrics("prune"), result.metrics("remove-reparam")
     dense, sparse = result.report["artifacts"]
@@ -145,7 +149,7 @@ def test_random_masks_follow_the_seed(kiln, options):
     capture(nn.Sequential(nn.Linear(40, 40), nn.Linear(40, 40)).eval(), torch.randn(2, 40), "traced")
 
     def masks(seed, rounds=1):
-        kiln.run(load(), *[stage("prune", amount=0.25, **options)] * rounds, save("out.safetensors"), seed=seed)
+        kiln.run(load(), *[stage("prune", amount=0.25, **options)] * rounds, save_pruned("out.safetensors"), seed=seed)
         return [load_file("out.safetensors")[f"{layer}.weight_mask"].clone() for layer in (0, 1)]
 
     first, second = masks(1)
@@ -221,7 +225,7 @@ def test_removing_only_some_masks(kiln, net):
 
 
 def test_a_masked_artifact_can_be_pruned_further(kiln, net):
-    kiln.run(*TRAINED, l1(0.5), save("masked.pt"), input=IMAGE)
+    kiln.run(*TRAINED, l1(0.5), save_pruned("masked.pt"), input=IMAGE)
     artifact = kiln.export(load("masked.pt"), l1(0.5), REMOVE, input=IMAGE)
     for layer in weighted(net) * 2:
         prune.l1_unstructured(layer, "weight", 0.5)
@@ -278,7 +282,7 @@ def test_any_parametrization_is_folded(kiln, kind, name):
 
 def test_a_pruned_pt2(kiln, net):
     capture(Net(), images(2), "pt2")
-    kiln.run(*TRAINED, l1(0.5), REMOVE, save("out.pt2"))
+    kiln.run(*TRAINED, l1(0.5), REMOVE, save_pruned("out.pt2"))
     for layer in weighted(net):
         prune.l1_unstructured(layer, "weight", 0.5)
     assert_agrees(torch.export.load("out.pt2").module(), net, images(3))

@@ -9,7 +9,20 @@ from pathlib import Path
 import pytest
 import torch
 import torchkiln
-from harness import IMAGE, KILN, ROOT, Function, Net, assert_agrees, assert_same_weights, images, load, save, stage
+from harness import (
+    IMAGE,
+    KILN,
+    ROOT,
+    Function,
+    Net,
+    assert_agrees,
+    assert_same_weights,
+    images,
+    load,
+    save,
+    save_pruned,
+    stage,
+)
 from torch import nn
 
 
@@ -18,7 +31,7 @@ def test_run_returns_the_report_and_keeps_text_as_text(kiln, net):
     pruning = stage(
         "prune", pruning_fn="l1_unstructured", amount="${amount}", layers_to_prune="${layers}", enabled="${prunes}"
     )
-    pipeline = kiln.write(load(), pruning, stage("remove-reparam"), save("${name}"), vars=variables, input=IMAGE)
+    pipeline = kiln.write(load(), pruning, stage("remove-reparam"), save_pruned("${name}"), vars=variables, input=IMAGE)
     name = Path('-a "b" ${c}; $(d) \u00e9.pt')
     report = torchkiln.run(pipeline, name=name, amount=0.5, layers=["head.0"], prunes=True)
     assert (report["status"], report["artifacts"][0]["path"]) == ("ok", str(name))

@@ -172,9 +172,8 @@ def test_drift_is_measured_across_a_later_redefinition(kiln):
         stage("scale-roughly", weight="0.weight", by=1.25),
         stage("scale-on-purpose", weight="0.weight", by=3),
     )
-    result = kiln.run(*stages, save(), plugins=MISCHIEF["plugins"])
+    result = kiln.run(*stages, save(max_error=0.3), plugins=MISCHIEF["plugins"])
     assert result.report["artifacts"][0]["drift"] == pytest.approx(0.25, abs=1e-6)
-    assert "nothing gates it" in result.stderr
     kiln.refuse(*stages, save(max_error=0.2), plugins=MISCHIEF["plugins"], status=3, saying="max_error")
 
 

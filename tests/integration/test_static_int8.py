@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 import tomllib
 import torch
-from harness import Function, capture, distance, load, save, stage, target, tensor_input
+from harness import Function, capture, distance, load, save, save_after, stage, target, tensor_input
 from onnx_harness import Served, error_of, serve
 from torch import nn
 from zoo import enliven
@@ -28,7 +28,8 @@ def prepare(model, shape, kind, data=None):
 
 
 def both_formats(kiln, *stages, **top):
-    kiln.last = kiln.run(load(), stage("set-mode"), *stages, save(), stage("onnx"), save("out.onnx"), **top)
+    saving = save_after(stages), stage("onnx"), save_after(stages, "out.onnx")
+    kiln.last = kiln.run(load(), stage("set-mode"), *stages, *saving, **top)
     return torch.jit.load("out.pt"), serve("out.onnx")
 
 
@@ -163,7 +164,8 @@ def test_a_percentile_keeps_an_outlier_from_taking_the_range(kiln):
     data[7, 3] = 300
     top, errors = prepare(model, (16,), "scripted", data), []
     for options in ({}, {"percentile": 99.6}):
-        errors.append(distance(kiln.export(load(), stage("set-mode"), static(**options), **top)(x), model(x)))
+        kiln.run(load(), stage("set-mode"), static(**options), save(max_error=2), **top)
+        errors.append(distance(torch.jit.load("out.pt")(x), model(x)))
     assert errors[1] < 0.1 < errors[0]
 
 
@@ -219,7 +221,7 @@ def test_a_budget_leaves_the_most_harmful_layer_and_its_list_can_be_pinned(kiln,
     capture(model, (), "scripted")
     start, x = (load(), stage("set-mode")), torch.tensor(numpy.load("calibration.npz")["x"])
 
-    assert distance(kiln.export(*start, stage("quantize", **mode), **top)(x), model(x)) > 0.2
+    kiln.refuse(*start, stage("quantize", **mode), save(), **top, status=3, saying="add the most are `2`")
     assert distance(kiln.export(*start, stage("quantize", **mode, max_error=0.1), **top)(x), model(x)) <= 0.1
     found, pinned = kiln.last, tomllib.loads(re.search(r"exclude = .*", kiln.last.stderr)[0])
     assert (pinned["exclude"], next(iter(found.metrics("quantize")["sensitivity"]))) == (["2"], "2")

@@ -10,7 +10,20 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from harness import BUILD, IMAGE, TEST_PLUGINS, Net, assert_same_weights, capture, images, load, save, stage, target
+from harness import (
+    BUILD,
+    IMAGE,
+    TEST_PLUGINS,
+    Net,
+    assert_same_weights,
+    capture,
+    images,
+    load,
+    save,
+    save_pruned,
+    stage,
+    target,
+)
 
 STAGES = load(checkpoint="best.pth"), stage("set-mode"), save("out/model.pt")
 
@@ -190,12 +203,14 @@ def test_the_same_sources_give_the_same_bytes(kiln, kind):
     capture(Net(), images(2), kind)
     torch.save({"model": Net().state_dict(), "epoch": 1}, "best.pth")
     extensions = ["pt", "onnx", "safetensors", "ckpt", *(["pt2"] if kind == "pt2" else [])]
-    saves = [save(f"${{matrix.n}}/a.{extension}") for extension in extensions]
+    saves = [save_pruned(f"${{matrix.n}}/a.{extension}") for extension in extensions]
     compressed = stage("amp-init", dtype="bfloat16"), stage("quantize"), stage("onnx")
     targets = [
         target("plain", stage("onnx"), *saves),
-        target("frozen", save("${matrix.n}/frozen.pt", freeze=True)),
-        target("small", stage("trace"), *compressed, save("${matrix.n}/b.pt"), save("${matrix.n}/b.onnx")),
+        target("frozen", save_pruned("${matrix.n}/frozen.pt", freeze=True)),
+        target(
+            "small", stage("trace"), *compressed, save_pruned("${matrix.n}/b.pt"), save_pruned("${matrix.n}/b.onnx")
+        ),
     ]
     pruning = stage("prune", pruning_fn="random_unstructured", amount=0.3), stage("remove-reparam")
     stages = load(checkpoint="best.pth"), stage("set-mode"), *pruning

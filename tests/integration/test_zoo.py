@@ -3,7 +3,7 @@
 import onnx_harness
 import pytest
 import torch
-from harness import assert_agrees, distance, load, save, stage, target
+from harness import assert_agrees, distance, load, save, save_after, stage, target
 from torch.nn.utils import prune
 from zoo import QUICK, ZOO
 
@@ -102,7 +102,9 @@ WITHOUT_LINEAR_LAYERS = ["deeplabv3_mobilenet_v3_large", "unet"]
 def test_compress(kiln, name, kind, record_property):
     entry = ZOO[name]
     trained, batch = capture_and_train(entry, kind), entry.batch(2)
-    targets = [target(how, *stages, stage("trace"), save(f"{how}.pt")) for how, stages in COMPRESSIONS.items()]
+    targets = [
+        target(how, *stages, stage("trace"), save_after(stages, f"{how}.pt")) for how, stages in COMPRESSIONS.items()
+    ]
     result = kiln.attempt(load(checkpoint="best.pth"), stage("set-mode"), target=targets, **entry.pipeline())
     published = [artifact["target"] for artifact in result.report["artifacts"]]
     assert published == [how for how in COMPRESSIONS if how != "int8" or name not in WITHOUT_LINEAR_LAYERS], (

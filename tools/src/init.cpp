@@ -171,7 +171,9 @@ class PipelineText {
       text += stage("trace") + (method == "forward" ? "" : "method_name = " + quoted_text(method) + "\n");
     if (request_.int8)
       text += stage("quantize") +
-              "dtype = \"qint8\"\n# exclude = [\"head\"]  # layers to leave in float\n"
+              "dtype = \"qint8\"\nmax_error = 0.1  # the most sensitive layers stay in float, until the drift is "
+              "within this\n"
+              "# exclude = [\"head\"]  # layers to leave in float\n"
               "# mode = \"static\"  # for convolutions too, with real inputs:\n# calibration = \"data.npz\"\n";
     if (std::ranges::count(format_->needs(), "onnx") > 0) text += stage("onnx") + "opset_version = 18\n";
 
@@ -180,8 +182,7 @@ class PipelineText {
     const auto file = quoted_text(name + (extensions.empty() ? "" : extensions.front()));
     text += stage("save") + "path = \"${out}/" + file.substr(1) + "\n";
     if (extensions.empty()) text += "format = " + quoted_text(request_.format) + "\n";
-    return text +
-           (request_.int8 ? "# max_error = 0.05  # publish nothing that drifts further from the float model\n" : "");
+    return text;
   }
 
   const InitRequest& request_;

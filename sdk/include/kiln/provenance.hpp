@@ -24,9 +24,6 @@ inline constexpr Slot<Model> captured_model{"captured model"};
 /// What a `state_dict` holds besides tensors: each layer's `_extra_state`, and the `_metadata` with their versions.
 inline constexpr Slot<Datum::Mapping> layer_state{"layer state"};
 
-/// Set by a stage that has bounded the drift as the pipeline asked, so that the default bound does not apply.
-inline constexpr Slot<bool> drift_is_bounded{"drift is bounded"};
-
 /// The extra files of a TorchScript file or a .pt2, less those that kiln itself put there.
 Metadata users_extra_files(const Bytes& model_file);
 

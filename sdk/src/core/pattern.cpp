@@ -16,12 +16,11 @@ std::optional<Names> match_line(const std::string& pattern, const std::string& l
 }
 
 std::string without_folders(std::string_view file) {
-  constexpr std::string_view library = ".../torch/";
-  if (file.starts_with(library) || file.starts_with("code/__torch__") || file.starts_with('<'))
-    return std::string(file);
-  constexpr std::string_view installed = "-packages/torch/";
-  if (const auto start = file.rfind(installed); start != std::string_view::npos)
-    return std::string(library).append(file.substr(start + installed.size()));
+  if (file.starts_with(".../") || file.starts_with("code/__torch__") || file.starts_with('<')) return std::string(file);
+  for (const std::string_view library : {"-packages/torch/", "/torchkiln/_"}) {
+    if (const auto start = file.rfind(library); start != std::string_view::npos)
+      return std::string("...").append(file.substr(start + library.find('/')));
+  }
   return std::string(file.substr(file.find_last_of("/\\") + 1));
 }
 

@@ -4,8 +4,10 @@
 
 #include <kiln/context.hpp>
 #include <kiln/outputs.hpp>
+#include <kiln/provenance.hpp>
 
 #include "model/architecture.hpp"
+#include "run/variations.hpp"
 
 namespace kiln {
 
@@ -56,6 +58,7 @@ void Context::apply(const std::string& name, Stage& stage, const Declaration& de
     examples();
     release_memory();
   }
+  if (starts_afresh || declaration.effect() == Effect::Approximates) put(drift_is_bounded, false);
   stage.run(*this);
 
   if (starts_afresh) {
@@ -66,7 +69,11 @@ void Context::apply(const std::string& name, Stage& stage, const Declaration& de
     if (is_approximate()) reference = reference_;
     if (inputs || !model().recorded_inputs(entry_).empty()) inputs_ = inputs.value_or(Inputs());
   }
-  if (declaration.starts_entry_point()) examples_ = std::make_shared<std::vector<std::unique_ptr<Examples>>>();
+  if (declaration.starts_entry_point()) {
+    examples_ = std::make_shared<std::vector<std::unique_ptr<Examples>>>();
+    const bool has_data = std::ranges::any_of(inputs_.specs, [](const auto& spec) { return spec.file || spec.value; });
+    put(known_variations, has_data ? nullptr : std::make_shared<Variations>());
+  }
   if (model_ && (starts_afresh || !before || !before->is_same_state(*model_))) {
     history_.push_back(
         {name, redefines ? Effect::Redefines : declaration.effect(), *model_, declaration.is_precision_reduced()});
@@ -93,6 +100,7 @@ void Context::enclose_history(Stage& stage, const Model& enclosed, const EntryPo
     return redefined(earlier.specialised(old_entry, kept), stage);
   };
   reference_ = enclose(reference_.value());
+  if (const auto* captured = find(captured_model)) put(captured_model, enclose(*captured));
   for (auto& state : history_) state.model = enclose(state.model);
 }
 
@@ -103,13 +111,10 @@ void Context::add_gate(Gate gate) {
 }
 
 Distance Context::drift() const {
-  Distance distance;
-  if (!is_approximate()) return distance;
+  if (!is_approximate()) return {};
   const auto changed = std::ranges::find_if(history_ | std::views::reverse,
                                             [](const State& state) { return state.effect != Effect::Preserves; });
-  for (const auto& example : examples().all())
-    distance.include(measure(changed->model.run(example), reference().run(example)));
-  return distance;
+  return drift_between(changed->model, reference(), drift_samples(*this));
 }
 
 void Context::report_drift() const {

@@ -1,0 +1,120 @@
+#include "health.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include <kiln/drift.hpp>
+#include <kiln/provenance.hpp>
+
+namespace kiln::save {
+namespace {
+
+bool is_strided_tensor(const c10::IValue& leaf) {
+  return leaf.isTensor() && leaf.toTensor().layout() == at::kStrided && !leaf.toTensor().is_nested();
+}
+
+/// Whether two runs differ where their outputs overlap, which shows without a third that the inputs matter.
+bool differ_in_overlap(const Leaves& first, const Leaves& second) {
+  for (std::size_t i = 0; i < std::min(first.size(), second.size()); ++i) {
+    if (!is_strided_tensor(first[i].second) || !is_strided_tensor(second[i].second)) continue;
+    auto a = first[i].second.toTensor();
+    auto b = second[i].second.toTensor();
+    if (a.dim() != b.dim()) continue;
+    for (std::int64_t axis = 0; axis < a.dim(); ++axis) {
+      a = a.slice(axis, 0, b.size(axis));
+      b = b.slice(axis, 0, a.size(axis));
+    }
+    if (!measure(a, b).within(default_tolerance)) return true;
+  }
+  return false;
+}
+
+/// A model's outputs and, where some are decisions, the last floating-point values before those.
+class Checkup {
+ public:
+  Checkup(const Model& model, const Examples& examples) : model_(model), examples_(examples) {
+    const auto outputs = flatten(model.run(examples.all().front()));
+    if (std::ranges::any_of(outputs, [](const auto& leaf) { return is_discrete(leaf.second); }))
+      undecided_ = before_decisions(model);
+  }
+
+  /// Such as "output[0] has NaN".
+  std::set<std::string> non_finite() const {
+    std::set<std::string> flaws;
+    for (const auto& example : examples_.all()) {
+      for (const auto& [name, leaf] : values_at(example)) {
+        if (!is_strided_tensor(leaf) || !leaf.toTensor().is_floating_point() || all_finite(leaf.toTensor())) continue;
+        flaws.insert(name + (leaf.toTensor().isnan().any().item<bool>() ? " has NaN" : " has infinity"));
+      }
+    }
+    return flaws;
+  }
+
+  bool ignores_inputs() const {
+    const auto& all = examples_.all();
+    const auto first = values_at(all.front());
+    if (all.size() > 1 && differ_in_overlap(first, values_at(all[1]))) return false;
+    try {
+      auto other = examples_.with_other_values();
+      if (!other) other = variation_of(examples_, 0);
+      return other && measure(values_at(*other), first).within(0);
+    } catch (const std::exception&) {
+      return false;  // The model tells the inputs apart, if only by rejecting one.
+    }
+  }
+
+ private:
+  Leaves values_at(const Example& example) const {
+    auto values = flatten(model_.run(example));
+    for (const auto& [name, leaf] : undecided_ ? flatten(undecided_->run(example)) : Leaves())
+      values.emplace_back("what goes into a last decision", leaf);
+    return values;
+  }
+
+  const Model& model_;
+  const Examples& examples_;
+  std::optional<Model> undecided_;
+};
+
+/// Nothing if the model file cannot be run with its own weights, as when it has none.
+std::optional<bool> ask_captured(const Context& context, const std::function<bool(const Checkup&)>& question) {
+  const Model* captured = context.find(captured_model);
+  if (!captured || std::ranges::any_of(captured->weights(), [](const Weight& each) { return each.value.is_meta(); }))
+    return std::nullopt;
+  try {
+    return question(Checkup(*captured, context.examples()));
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+void require_healthy(const Context& context, const Model& model) {
+  const Checkup checkup(model, context.examples());
+  for (const auto& flaw : checkup.non_finite()) {
+    const bool may_be_a_mask = flaw.ends_with("infinity");
+    if (!ask_captured(context, [&](const Checkup& other) {
+           return other.non_finite().contains(flaw);
+         }).value_or(may_be_a_mask)) {
+      throw VerificationError(flaw + " on the example inputs, where the captured model has none",
+                              "the checkpoint may be damaged or diverged: export another; if only generated inputs "
+                              "cause this, give real ones with `file`");
+    }
+    if (may_be_a_mask) continue;
+    context.warn(flaw +
+                 " on the example inputs, as in the captured model, which verification can only match by "
+                 "position: give real inputs with `file`");
+  }
+  if (!checkup.ignores_inputs()) return;
+  if (!ask_captured(context, &Checkup::ignores_inputs).value_or(false)) {
+    throw VerificationError("the outputs do not depend on the inputs, where those of the captured model do",
+                            "the weights may be zeroed or collapsed: export another checkpoint, or compress less; if "
+                            "only generated inputs cause this, give real ones with `file`");
+  }
+  context.warn(
+      "the outputs do not depend on the inputs, as in the captured model, so verifying them shows little: check the "
+      "example inputs");
+}
+
+}  // namespace kiln::save

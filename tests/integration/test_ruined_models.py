@@ -1,0 +1,130 @@
+"""With no gate stated, a model that its checkpoint or a compression has ruined is not published."""
+
+from pathlib import Path
+
+import pytest
+import torch
+import torchkiln
+from harness import Function, distance, load, save, stage, target
+from onnx_harness import Served
+from torch import nn
+
+ROWS = torch.randn(64, 8, generator=torch.Generator().manual_seed(1))
+HEADS = {
+    "logits": lambda logits: logits,
+    "argmax": lambda logits: logits.softmax(1).argmax(1),
+    "threshold": lambda logits: (logits > 0).float(),
+    "selection": lambda logits: logits[logits > 0],
+}
+
+
+def classifier(head=HEADS["logits"], *, has_outlier=False):
+    """One huge activation, which the last layer ignores, leaves int8 no levels for the others."""
+    layers = {"hidden": nn.Linear(8, 32), "norm": nn.BatchNorm1d(32), "last": nn.Linear(32, 4, bias=False)}
+    model = Function(lambda m, x: head(m.last(m.norm(m.hidden(x)))), **layers)
+    if has_outlier:
+        model.hidden.bias.data[0], model.last.weight.data[:, 0] = 1e4, 0
+    return model
+
+
+def statuses(kiln, first, branches):
+    """Runs each branch as a target, and gives the errors of those that published nothing."""
+    result = kiln.attempt(*first, target=[target(name, *stages) for name, stages in branches.items()])
+    errors = {error.partition("/")[0]: error for error in result.stderr.split("error: ")[1:]}
+    assert {artifact["target"] for artifact in result.report["artifacts"]} == branches.keys() - errors.keys()
+    assert result.status == (3 if errors else 0), result.stderr
+    return errors
+
+
+@pytest.mark.parametrize("head", ["logits", "argmax"])
+def test_a_checkpoint_whose_outputs_are_useless(kiln, head):
+    torchkiln.capture(classifier(HEADS[head]), ROWS, "model")
+    state = classifier().state_dict()
+    checkpoints = {
+        "healthy": state,
+        "nan": {**state, "norm.running_var": -torch.ones(32)},
+        "overflow": {**state, "hidden.weight": state["hidden.weight"] * 1e30, "norm.weight": torch.full((32,), 1e30)},
+        "zeros": {name: torch.zeros_like(value) for name, value in state.items()},
+    }
+    branches = {}
+    for name, checkpoint in checkpoints.items():
+        torch.save(checkpoint, name)
+        for extension in ("pt", "ckpt"):
+            branches[f"{name}.{extension}"] = [load(checkpoint=name), save(f"{name}.{extension}")]
+    errors = statuses(kiln, [], branches)
+    assert branches.keys() - errors.keys() == {"healthy.pt", "healthy.ckpt"}
+    assert "has NaN" in errors["nan.pt"] and "do not depend on the inputs" in errors["zeros.ckpt"]
+
+
+def test_zeros_in_a_model_of_tokens(kiln):
+    model = nn.Sequential(nn.Embedding(20, 4), nn.Linear(4, 2))
+    torchkiln.capture(model, torch.randint(20, (2, 6)), "model")
+    torch.save({name: torch.zeros_like(value) for name, value in model.state_dict().items()}, "zeros")
+    kiln.refuse(load(checkpoint="zeros"), save(), status=3, saying="do not depend on the inputs")
+
+
+def test_a_flaw_that_the_captured_model_shares_is_no_ruin(kiln):
+    def masked():
+        return classifier(lambda logits: logits.masked_fill(torch.arange(4) == 0, -torch.inf))
+
+    torchkiln.capture(masked(), ROWS, "model")
+    torch.save(masked().state_dict(), "best.pth")
+    assert kiln.run(load(checkpoint="best.pth"), stage("quantize"), save()).report["warnings"] == []
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_large_drift_needs_a_stated_gate(kiln, head):
+    torchkiln.capture(classifier(HEADS[head], has_outlier=True), ROWS, "model", dynamic={})
+    int8 = stage("quantize")
+    branches = {
+        "default": [int8, save("default.pt")],
+        "stated": [int8, save("stated.pt", max_error=100)],
+        "spared": [stage("quantize", exclude=["last"]), save("spared.pt")],
+        "pruned after": [
+            stage("quantize", max_error=0.1),
+            stage("prune", pruning_fn="l1_unstructured", amount=0.9),
+            save("after.pt"),
+        ],
+    }
+    errors = statuses(kiln, [load()], branches)
+    assert errors.keys() == {"default", "pruned after"}
+    assert all(words in errors["default"] for words in ("most are `last`", "max_error", "min_agreement", "evaluate"))
+
+
+def test_only_a_threshold_makes_evaluate_a_gate(kiln):
+    torchkiln.capture(classifier(has_outlier=True), ROWS, "model")
+    torch.save({"inputs_0": ROWS}, "data.pt")
+    scoring = {"data": "data.pt", "metric": "agreement"}
+    branches = {
+        "measured": [stage("evaluate", **scoring), save("measured.pt")],
+        "gated": [stage("evaluate", min=0.01, **scoring), save("gated.pt")],
+    }
+    assert statuses(kiln, [load(), stage("quantize")], branches).keys() == {"measured"}
+    kiln.refuse(load(), save(min_agreement=0.9), saying="can gate nothing")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_an_offset_of_the_logits_hides_no_changed_class(kiln, seed):
+    torch.manual_seed(seed)
+    offset = 10 ** (2 + 2 * seed)
+    torchkiln.capture(classifier(lambda logits: logits + offset, has_outlier=True), ROWS, "model")
+    branches = {"script": [save(max_error=0.05)], "onnx": [stage("onnx"), save("out.onnx", max_error=0.05)]}
+    assert statuses(kiln, [load(), stage("quantize")], branches).keys() == branches.keys()
+
+
+def test_drift_rests_on_more_than_a_batch_of_two(kiln):
+    """The model is sensitive only where the two rows' values meet, which they never do in the batch."""
+    model = Function(lambda m, x: x + m.gate((x[:, :1] * x[:, 1:]).relu()), gate=nn.Linear(1, 2, bias=False))
+    nn.init.constant_(model.gate.weight, 5)
+    torchkiln.capture(model, torch.tensor([[1.5, -1.5], [-1.5, 1.5]]), "model", dynamic={})
+    pruning = stage("prune", pruning_fn="l1_unstructured", amount=1.0)
+    kiln.refuse(load(), pruning, save(), status=3, saying="the drift from the reference is")
+
+
+def test_the_int8_pipeline_of_init_leaves_sensitive_layers_in_float(kiln):
+    model = classifier(has_outlier=True)
+    torchkiln.capture(model, ROWS, "model.pt2")
+    Path("kiln.toml").write_text(kiln.call("init", "model.pt2", "--format", "onnx", "--int8").stdout)
+    result = kiln.call("run", "kiln.toml", "--report", "report.json")
+    assert (result.status, result.metrics("quantize")["exclude"]) == (0, ["last"])
+    assert distance(Served("out/model.onnx")(ROWS)[0], model(ROWS)) < 0.1
