@@ -1,6 +1,7 @@
 """What a capture proves: that it follows a checkpoint, forgets no state, takes every input, and is right at size 1."""
 
 import copy
+import math
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
@@ -305,3 +306,16 @@ def test_a_member_that_was_none_in_a_program_made_by_hand_stays_none(kiln):
     assert_agrees(artifact, model, {"x": X, "mask": None})
     with pytest.raises(torch.jit.Error, match=r"`batch\.mask` was fixed to None"):
         artifact({"x": X, "mask": X})
+
+
+@torch.no_grad()
+def test_an_export_can_round_a_size():
+    def pads(_, x):
+        length = x.size(1)
+        return functional.pad(x, (0, 0, math.ceil(length / 3), math.floor(length * 0.4) + math.ceil(length * 0.25)))
+
+    model = Function(pads)
+    torchkiln.export(model, torch.randn(2, 6, 4), "out.onnx", dynamic=LENGTH, architecture="model.pt2")
+    for x in (torch.randn(2, length, 4) for length in range(3, 14)):
+        assert_agrees(torch.export.load("model.pt2").module(), model, x)
+        assert error_of(Served("out.onnx")(x), model(x)) == 0

@@ -113,11 +113,6 @@ def needs_three_flags(m, x):
     return -x if first and not second and third else m.layer(x)
 
 
-def needs_all_flags(m, x):
-    flags = [bool(x.flatten()[index % 4] > -index / 99) for index in range(12)]
-    return -x if all(flags) else m.layer(x)
-
-
 def multiplies_factors(m, x):
     factor = 1
     for is_true, prime in [(x.size(0) == 1, 2), (x.min() >= 0, 3), (x.size(1) > 12, 5)]:
@@ -165,7 +160,6 @@ KEPT = {
             leaves_early,
             needs_both_flags,
             needs_three_flags,
-            needs_all_flags,
             multiplies_factors,
             attends,
             asks_twice,
@@ -290,6 +284,16 @@ def test_decisions_on_values_add_up():
         assert_agrees(module, model, torch.randn(3, 4))
 
 
+@pytest.mark.slow
+def test_a_branch_that_needs_all_of_many_flags_is_not_missed():
+    def needs_all_flags(_, x):
+        flags = [bool(x[0, index] > 0) for index in range(9)]
+        return -x if all(flags) else x
+
+    with pytest.raises(torchkiln.CaptureError, match="act together in too many ways"):
+        traced(Function(needs_all_flags), torch.randn(2, 9))
+
+
 def logs(m, x):
     m.largest = x.max().item()
     m.notes = f"{x.shape}", str(x.size()), "%s of %d" % (x.shape, x.size(1)), "{}".format(x.shape)  # noqa: UP031, UP032
@@ -319,6 +323,7 @@ def checks(m, x):
     if x.size(1) > 40:
         raise ValueError(f"{int(x.size(1))} is too long")
     assert not x.isnan().any(), x.tolist()
+    torch._assert_async(x.max() < 99, "too loud")
     return m.layer(x)
 
 
@@ -333,6 +338,8 @@ def test_a_side_that_raises_stays_as_a_check():
             artifact(torch.randn(2, 41, 4))
         with pytest.raises(Exception, match=r"because of `assert not x\.isnan"):
             artifact(torch.full((2, 6, 4), math.nan))
+        with pytest.raises(Exception, match="too loud"):
+            artifact(torch.full((2, 6, 4), 99.0))
 
 
 FIXED_SIZES = {

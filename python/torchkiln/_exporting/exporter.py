@@ -14,6 +14,7 @@ from torchkiln._check import agrees
 from torchkiln._errors import CaptureError
 from torchkiln._exporting.decisions import Assertions, Assumption, noted_assumptions
 from torchkiln._exporting.recurrent import recurrent_layers_by_shape
+from torchkiln._exporting.rounding import spell_out_rounding
 from torchkiln._guards import Rejected
 from torchkiln._hush import hushed
 from torchkiln._kinds import RECORD, Capture, adapter_for
@@ -40,6 +41,7 @@ def export(loan: Loan, subjects: Sequence[Subject]) -> Capture:
             f"the model decides on its inputs' values at {line_of_error(error)}, and a .pt2 needs `torch.cond` there"
         ) from error
 
+    spell_out_rounding(program.graph_module)
     assertions = Assertions(program, list(tensors(inputs)), subject.axes)
     runner = _Runner(program.module(), assertions, subject.axes)
     for assumption in assumptions:

@@ -74,9 +74,9 @@ class Explainer:
         if exact := next((side for side in sides if side[1] & within in outcomes.values()), None):
             return exact
 
-        def merit(side: tuple[Path, int]) -> tuple[bool, bool, int]:
+        def merit(side: tuple[Path, int]) -> tuple[bool, int, bool]:
             inside = _restricted(outcomes, side[1])
-            return len(inside) == 1, False not in inside, (side[1] & within).bit_count()
+            return len(inside) == 1, (side[1] & within).bit_count(), False not in inside
 
         self._guesses += 1
         if self._guesses > MOST_GUESSES or not sides:

@@ -24,7 +24,8 @@ def guarded_statements(findings: Findings, axes: Axes) -> list[Statement]:
     """The statements that are needed, in order, with a refusal after the last decision of each untraced path."""
     program = findings.program
     order = {step: position for position, step in enumerate(program.statements)}
-    untraced: list[Answers] = [*findings.untraced, *({pin: False} for pin in program.answers if isinstance(pin, Pin))]
+    untraced: list[Answers] = [{pin: False} for pin in program.answers if isinstance(pin, Pin)]
+    untraced += findings.untraced
     untraced += _disagreements(program, program.needed([each for answers in untraced for each in answers]))
 
     refusals: dict[Step, list[Statement]] = {}

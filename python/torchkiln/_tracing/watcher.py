@@ -54,6 +54,7 @@ _SPELLED_OUT: dict[str, Function] = {
     "equal": lambda input, other: bool(_equal(input, other)),
     "allclose": lambda *args, **kwargs: bool(_allclose(*args, **kwargs)),
     "is_nonzero": bool,
+    "_assert_async": lambda condition, assert_msg="": torch._assert(bool(condition), assert_msg),
     "is_same_size": lambda input, other: input.shape == other.shape,
     "_nested_tensor_from_mask_left_aligned": lambda *args: bool(_is_left_aligned(*args)),
     "nbytes": lambda tensor: tensor.numel() * tensor.element_size(),
