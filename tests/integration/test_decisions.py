@@ -323,7 +323,7 @@ def checks(m, x):
     if x.size(1) > 40:
         raise ValueError(f"{int(x.size(1))} is too long")
     assert not x.isnan().any(), x.tolist()
-    torch._assert_async(x.max() < 99, "too loud")
+    torch._assert_async(~(x > 98).any(), "too loud")
     return m.layer(x)
 
 
