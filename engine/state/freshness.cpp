@@ -17,7 +17,7 @@ bool depends_on_working_directory(const Setting& setting) {
 }
 
 std::string resolved_options(const Job& job) {
-  Names parts;
+  Names parts = job.newest;  // A record must have them, or it could stop no rollback.
   for (const auto& member : job.document.members) {
     if (member.key == "vars") continue;
     parts.push_back(member.key + " = " + to_string(member.literal()));

@@ -71,6 +71,7 @@ def test_a_touched_checkpoint_does_not_roll_back(kiln, net, earlier, later, step
         torch.save({"model": state, **({"global_step": steps[index]} if steps else {})}, f"run/{name}")
         os.utime(f"run/{name}", (1e9 + index, 1e9 + index))
     stages, top = (load(checkpoint="${c}"), save("o.safetensors")), {"vars": {"c": {"glob": "run/*", "pick": "newest"}}}
+    kiln.run(*stages, vars={"c": f"run/{later}"})
     kiln.run(*stages, **top)
     Path("run", earlier).touch()
     kiln.refuse(*stages, saying=["an earlier checkpoint", "--force"], **top)
