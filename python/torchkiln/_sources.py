@@ -51,7 +51,9 @@ def transformers_axes(batch: Mapping[str, Any]) -> Axes:
 
 def without_cache(model: nn.Module, batch: Mapping[str, Any]) -> dict[str, Any]:
     """A decoder's cache is a Python object, which no file can return."""
-    return {**batch, **({"use_cache": False} if "use_cache" in inspect.signature(model.forward).parameters else {})}
+    names = inspect.signature(model.forward).parameters.keys()
+    has_cache = "use_cache" in names or {"past_key_values", "kwargs"} <= names
+    return {**batch, **({"use_cache": False} if has_cache else {})}
 
 
 def _from_factory(name: str, arguments: Mapping[str, Any]) -> Source:
