@@ -1,6 +1,6 @@
 """Chooses the runs that show both sides of every decision, and how the decisions act together."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from torchkiln._axes import resized, sizes_of
@@ -8,10 +8,9 @@ from torchkiln._calls import Call
 from torchkiln._errors import CaptureError, summary
 from torchkiln._tracing.choices import Entangled
 from torchkiln._tracing.doubts import are_compatible, doubts_about
-from torchkiln._tracing.formulas import formula_of
-from torchkiln._tracing.origins import Origin
+from torchkiln._tracing.evidence import Evidence, pin_on_values
 from torchkiln._tracing.program import Program
-from torchkiln._tracing.steps import Answers, Decision, Ending, Operation, Pin, Run, Step
+from torchkiln._tracing.steps import Answers, Decision, Ending, Operation, Pin, Run
 from torchkiln._trials import Subject, other_values, sizes_near
 
 # A `while` has ever another side. And ONNX files, being protocol buffers, cannot nest much deeper.
@@ -38,30 +37,27 @@ class Explorer:
         self._trace, self._subject = trace, subject
         self._call, self._axes = subject.call, subject.axes
         self._other_sizes, self._other_values = subject.extreme_calls(), other_values(subject.call)
-        self._runs: list[Run] = []
+        self._seen = Evidence(subject.axes)
         self._tried: set[frozenset[tuple[Decision, bool]]] = set()
         self._rejected: list[Answers] = []  # The model itself raises on these.
         self._failed_wishes: list[Answers] = []
         self._failures: dict[Decision, str] = {}
-        self._needing_other_sizes: set[tuple[Decision, bool]] = set()
-        self._twins: dict[Step, Step] = {}
-        self._depths: dict[Decision, int] = {}
         self._searched = 0
 
     def explore(self) -> Findings:
         first = self._trace(self._call, {}, {})
         if first.error:
             raise first.error
-        if pin := _pin_on_values(first):
+        if pin := pin_on_values(first):
             raise CaptureError(
                 f"Python turns a value of the inputs into a number at {pin.line}, and a trace would fix that number",
                 f"keep it in a tensor, or use `.item()` with no `int`, `float` or `range` around it, or {SCRIPT_IT}",
             )
-        self._admit(first)
+        self._seen.admit(first)
         try:
             return self._findings(self._settled_program())
         except Entangled:
-            places = dict.fromkeys(each.line.place for run in self._runs for each in run.answers if each.line)
+            places = dict.fromkeys(each.line.place for run in self._seen.runs for each in run.answers if each.line)
             raise CaptureError(
                 f"its decisions, at {', '.join([*places][:5])}, act together in too many ways to keep each",
                 f"compute with `torch.where`, or {SCRIPT_IT}",
@@ -70,7 +66,7 @@ class Explorer:
     def _settled_program(self) -> Program:
         for _ in range(MOST_ROUNDS):
             self._see_other_sides()
-            program = Program(self._runs)
+            program = Program(self._seen.runs)
             wishes = list(filter(self._is_open, doubts_about(program)))
             if not wishes:
                 return program
@@ -79,39 +75,31 @@ class Explorer:
         raise Entangled
 
     def _see_other_sides(self) -> None:
-        while one_sided := [each for each in self._one_sided() if frozenset([each[1:]]) not in self._tried]:
-            if self._other_sizes and not all(self._origin_of(decision).values for _, decision, _ in one_sided):
+        while one_sided := [each for each in self._seen.one_sided() if frozenset([each[1:]]) not in self._tried]:
+            if self._other_sizes and not all(self._seen.origin_of(decision).values for _, decision, _ in one_sided):
                 self._admit_all(self._other_sizes)
                 continue
             parent, first, answer = one_sided[0]
-            kind = parent, first.site, answer, self._is_dynamic(first)
+            kind = parent, first.site, answer, self._seen.is_dynamic(first)
             # All layers take the other side in one run.
-            batch = [each for run, each, other in one_sided if (run, each.site, other, self._is_dynamic(each)) == kind]
+            batch = [
+                each for run, each, other in one_sided if (run, each.site, other, self._seen.is_dynamic(each)) == kind
+            ]
             self._see_other_side(parent, batch, answer)
 
-    def _one_sided(self) -> Iterator[tuple[Run, Decision, bool]]:
-        """Each decision with the first run that took it, and the answer that it never had."""
-        seen = {item for run in self._runs for item in run.answers.items()}
-        for run in self._runs:
-            for decision, answer in run.answers.items():
-                is_open = not isinstance(decision, Pin) and decision not in run.repeats
-                if is_open and (decision, not answer) not in seen:
-                    seen.add((decision, not answer))
-                    yield run, decision, not answer
-
     def _see_other_side(self, parent: Run, batch: Sequence[Decision], answer: bool) -> None:
-        first, origin = batch[0], self._origin_of(batch[0])
+        first, origin = batch[0], self._seen.origin_of(batch[0])
         self._tried.add(frozenset([(first, answer)]))
-        if self._depths[first] >= DEEPEST:
+        if self._seen.depths[first] >= DEEPEST:
             self._failures[first] = "it is a loop whose length depends on the inputs"
             return
         run = self._force(parent.call, parent.forced | dict.fromkeys(batch, answer))
-        is_dynamic = self._is_dynamic(first)
+        is_dynamic = self._seen.is_dynamic(first)
         if run.ending is Ending.RAISED:
             self._rejected += [{decision: answer} for decision in batch]
         elif not is_dynamic and not origin.weights:
-            self._admit_if_free(run, batch)
-        elif (is_dynamic or not _writes_more(run, parent)) and self._admit(run, self._depths[first] + 1):
+            self._seen.admit_if_free(run, batch)
+        elif (is_dynamic or not _writes_more(run, parent)) and self._seen.admit(run, self._seen.depths[first] + 1):
             return
         elif is_dynamic and (self._find_inputs({first: answer}) or origin.values):
             self._failures[first] = _failure_of(run)
@@ -119,12 +107,6 @@ class Explorer:
                 self._see_other_side(parent, batch[: len(batch) // 2], answer)
             return
         self._tried.update(frozenset([(decision, answer)]) for decision in batch)
-
-    def _admit_if_free(self, run: Run, batch: Sequence[Decision]) -> None:
-        """A decision on fixed sizes gets no branch. It needs no guard either if its other side does the same."""
-        if self._admit(run) and Program(self._runs).needed() & set(batch):
-            self._runs.pop()
-        self._needing_other_sizes.update((decision, run.forced[decision]) for decision in batch)
 
     def _grant_some(self, program: Program, wishes: Sequence[Answers]) -> list[Answers]:
         """Traces as many of the wishes as one run can have, and returns those that are still open."""
@@ -139,10 +121,9 @@ class Explorer:
 
     def _grant(self, program: Program, wishes: Sequence[Answers]) -> None:
         together = {decision: answer for wish in wishes for decision, answer in wish.items()}
-        real = [run for run in self._runs if not run.forced]
-        nearest = max(real, key=lambda run: len(run.answers.items() & together.items()))
+        nearest = self._seen.nearest_to(together)
         run = self._force(nearest.call, program.with_followers(together))
-        if self._admit(run):
+        if self._seen.admit(run):
             granted = [wish for wish in wishes if wish.items() <= run.answers.items()]
             self._tried.update(frozenset(wish.items()) for wish in granted or wishes[:1])
         elif len(wishes) > 1:
@@ -171,24 +152,23 @@ class Explorer:
 
     def _find_inputs(self, wish: Answers) -> bool:
         """Looks for inputs that really take these answers, since forcing them on the example has failed."""
-        if any(self._origin_of(decision).values for decision in wish):
+        if any(self._seen.origin_of(decision).values for decision in wish):
             for run in self._admit_all(self._other_values):
                 if run.error and self._subject.fails_on(run.call):
                     self._rejected.append(dict([*run.answers.items()][-1:]))
         for call in self._resized_for(wish):
-            if self._has_run_with(wish) or self._searched >= MOST_SEARCHED_SIZES:
+            if self._seen.has_run_with(wish) or self._searched >= MOST_SEARCHED_SIZES:
                 break
             self._searched += 1
-            self._admit(self._trace(call, {}, wish))
-        return self._has_run_with(wish)
+            self._seen.admit(self._trace(call, {}, wish))
+        return self._seen.has_run_with(wish)
 
     def _resized_for(self, wish: Answers) -> Iterator[Call]:
-        real = [run for run in self._runs if not run.forced]
-        nearest = max(real, key=lambda run: len(run.answers.items() & wish.items()))
+        nearest = self._seen.nearest_to(wish)
         sizes = sizes_of(nearest.call, self._axes)
         missed = [decision for decision, answer in wish.items() if nearest.answers.get(decision) != answer]
-        for axis in [axis for axis in sizes if any(self._moves_with(decision, axis) for decision in missed)]:
-            numbers = {number for decision in missed for number in self._origin_of(decision).numbers}
+        for axis in [axis for axis in sizes if any(self._seen.moves_with(decision, axis) for decision in missed)]:
+            numbers = {number for decision in missed for number in self._seen.origin_of(decision).numbers}
             for size in sizes_near(nearest.call, sizes, axis, numbers):
                 yield resized(nearest.call, self._axes, {axis: size})
 
@@ -197,81 +177,28 @@ class Explorer:
         runs = [self._trace(call, {}, {}) for call in calls]
         calls.clear()
         for run in runs:
-            self._admit(run)
+            self._seen.admit(run)
         return runs
 
-    def _admit(self, run: Run, depth: int = 0) -> bool:
-        if run.error or _pin_on_values(run):
-            return False
-        run = run.renamed(self._twins) if self._twins else run
-        twins = next(filter(None, map(run.twins_in, self._runs)), {})
-        if twins and not any(step in other.operands for step in twins for other in self._runs):
-            self._twins |= twins
-            run = run.renamed(twins)
-        if not run.is_in_order() or any(run.contradicts(other) for other in self._runs):
-            return False
-        self._runs.append(run)
-        self._depths = dict.fromkeys(run.answers, depth) | self._depths
-        return True
-
     def _findings(self, program: Program) -> Findings:
-        untraced = [{decision: answer} for _, decision, answer in self._one_sided()]
+        untraced = [{decision: answer} for _, decision, answer in self._seen.one_sided()]
         for doubt in doubts_about(program):
             if not any(each.items() <= doubt.items() for each in untraced):
                 untraced.append(doubt)
         for answers in untraced:
             is_check = any(each and each.items() <= answers.items() for each in self._rejected)
             for decision in () if is_check else answers:
-                if self._origin_of(decision).values and decision in self._failures:
+                if self._seen.origin_of(decision).values and decision in self._failures:
                     raise CaptureError(
                         f"the model decides on its inputs' values at {decision.line}, "
                         f"and the other side cannot be traced: {self._failures[decision]}",
                         f"give an example that takes that side, or compute with `torch.where`, or {SCRIPT_IT}",
                     )
-        return Findings(program, untraced, set(filter(self._is_dynamic, program.answers)))
+        return Findings(program, untraced, set(filter(self._seen.is_dynamic, program.answers)))
 
     def _is_open(self, wish: Answers) -> bool:
         is_hopeless = any(each.items() <= wish.items() for each in self._failed_wishes)
-        return frozenset(wish.items()) not in self._tried and not is_hopeless and not self._has_run_with(wish)
-
-    def _has_run_with(self, wish: Answers) -> bool:
-        return any(wish.items() <= run.answers.items() for run in self._runs)
-
-    def _origin_of(self, decision: Decision) -> Origin:
-        return _union(run.origins[decision] for run in self._runs if decision in run.origins)
-
-    def _is_dynamic(self, decision: Decision) -> bool:
-        if all(self._needing_other_sizes & run.answers.items() for run in self._runs if decision in run.answers):
-            return False
-        if (formula := formula_of(decision, self._runs, self._axes)) is not None:
-            return bool(formula.free_symbols)
-        axes = sizes_of(self._call, self._axes)
-        return self._origin_of(decision).values or any(self._moves_with(decision, axis) for axis in axes)
-
-    def _moves_with(self, decision: Decision, axis: str) -> bool:
-        """It may, unless it compared the same numbers at two sizes of the axis."""
-        taking = [run for run in self._runs if decision in run.origins]
-        if not taking[0].origins[decision].sizes:
-            return False
-        sizes = [(sizes_of(run.call, self._axes), run.origins[decision].numbers) for run in taking]
-        apart = [
-            numbers != others
-            for own, numbers in sizes
-            for other, others in sizes
-            if {name for name in own if own[name] != other[name]} == {axis}
-        ]
-        return any(apart) or not apart
-
-
-def _union(origins: Iterable[Origin]) -> Origin:
-    union = Origin()
-    for origin in origins:
-        union |= origin
-    return union
-
-
-def _pin_on_values(run: Run) -> Pin | None:
-    return next((each for each, origin in run.origins.items() if isinstance(each, Pin) and origin.values), None)
+        return frozenset(wish.items()) not in self._tried and not is_hopeless and not self._seen.has_run_with(wish)
 
 
 def _writes_more(run: Run, parent: Run) -> bool:
@@ -282,6 +209,6 @@ def _writes_more(run: Run, parent: Run) -> bool:
 def _failure_of(run: Run) -> str:
     if run.error:
         return summary(run.error)
-    if pin := _pin_on_values(run):
+    if pin := pin_on_values(run):
         return f"Python turns a value into a number at {pin.line}"
     return "it returns other outputs, or depends on something that is no tensor"
