@@ -33,9 +33,11 @@ class Loan:
         """Makes the model's present state the one that every run starts from."""
         self.as_captured = Snapshot(self.model, self.as_trained)
 
-    def rewind(self) -> None:
+    def rewind(self, *, keeps_attributes: bool = False) -> None:
         """Readies the model for a run, each time from the same state and seed."""
-        self.as_captured.restore(is_thorough=False)
+        if not keeps_attributes:
+            self.as_captured.restore_attributes()
+        self.as_captured.restore_tensors(is_thorough=False)
         torch.manual_seed(0)
 
     def outputs(self, call: Call) -> Any:

@@ -8,7 +8,6 @@ from typing import Any
 from torch import Tensor, nn
 
 from torchkiln._borrow import Loan
-from torchkiln._calls import Call
 
 
 @dataclass
@@ -43,34 +42,37 @@ def are_equal(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
     )
 
 
-def empty_caches(loan: Loan, calls: Sequence[Call]) -> None:
+def empty_caches(loan: Loan, runs: Sequence[Callable[[], Any]]) -> bool:
     """Empties what an earlier run has cached, so that the capture computes it, from the weights of any checkpoint.
 
-    A cache is an attribute that a run leaves alone, but fills with the same values when it is empty.
+    A cache is an attribute that a run leaves alone, but fills with the same values when it is empty. Returns whether
+    there was one.
     """
     groups: dict[tuple[type, str], list[Attribute]] = {}
     for attribute in unsaved_attributes(loan.model):
         groups.setdefault((type(attribute.layer), attribute.key), []).append(attribute)
+    before = loan.as_captured
     for group in groups.values():
-        empty = next((way for way in (_clear, _delete) if _is_refilled(loan, calls, group, way)), None)
-        if empty and not _is_refilled(loan, calls, group, lambda _: None):
+        empty = next((way for way in (_clear, _delete) if _is_refilled(loan, runs, group, way)), None)
+        if empty and not _is_refilled(loan, runs, group, lambda _: None):
             loan.rewind()
             for attribute in group:
                 empty(attribute)
             loan.settle()
     loan.rewind()
+    return loan.as_captured is not before
 
 
 def _is_refilled(
-    loan: Loan, calls: Sequence[Call], group: Sequence[Attribute], empty: Callable[[Attribute], None]
+    loan: Loan, runs: Sequence[Callable[[], Any]], group: Sequence[Attribute], empty: Callable[[Attribute], None]
 ) -> bool:
     loan.rewind()
     before = [tensor for attribute in group for tensor in attribute.floats()]
     with suppress(Exception):
         for attribute in group:
             empty(attribute)
-        for call in calls:
-            loan.outputs(call)
+        for run in runs:
+            run()
         # A dictionary may have had entries for other inputs too.
         after = [tensor for attribute in group for tensor in attribute.floats()]
         is_new = all(tensor is not old for tensor in after for old in before)

@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Literal, cast
 
@@ -133,7 +134,7 @@ def _subjects_of(loan: Loan, batch: Any, request: Request) -> list[Subject]:
     # The copy keeps a slice from bringing its whole data set into the file.
     calls = [call.mapped(lambda _, tensor: tensor.detach().to(loan.device, copy=True)) for call in calls]
     declared = None if request.dynamic is None else checked_axes(request.dynamic, calls)
-    empty_caches(loan, calls)
+    empty_caches(loan, [partial(loan.outputs, call) for call in calls])
     if declared is None:
         return [_with_default_axes(loan, call) for call in calls]
     return [Subject(loan, _grown(call, axes), axes) for call, axes in zip(calls, declared, strict=True)]

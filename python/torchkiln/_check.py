@@ -12,17 +12,19 @@ from torchkiln._difference import difference
 from torchkiln._errors import CaptureError, summary
 from torchkiln._guards import Rejected, rejection_in
 from torchkiln._kinds import Capture
+from torchkiln._state import KEEP_STATE
 from torchkiln._trials import Subject, Trial
 
 Runner = Callable[[Call], Any]
-
-_KEEP_STATE = "keep that state in a buffer that is updated in place, or pass it in and return it"
 
 
 def check(capture: Capture, loan: Loan, subject: Subject) -> bool:
     """Raises unless the capture is right on every trial that it takes. Returns whether it takes all but size 1."""
     _check_calls_in_a_row(capture, loan, subject)
     is_whole = True
+    if loud := subject.on_large_values():
+        with suppress(Rejected):
+            _check_trial(capture, loan, loud)
     for trial in [*subject.at_second_sizes, *subject.at_large_sizes(), *subject.at_size_one()]:
         try:
             _check_trial(capture, loan, trial)
@@ -31,21 +33,6 @@ def check(capture: Capture, loan: Loan, subject: Subject) -> bool:
                 _require_dynamic(capture, loan, subject, next(iter(trial.sizes)), rejection)
                 is_whole = False
     return is_whole
-
-
-def check_counters(loan: Loan, subject: Subject) -> None:
-    """A number that grows with each call may matter only after many, so this sets it far ahead."""
-    loan.rewind()
-    # What changes in the first call alone is no counter.
-    for table, key, step in _changed_numbers(loan, subject.call) and _changed_numbers(loan, subject.call):
-        loan.rewind()
-        table[key] += step * 1_000_000
-        with suppress(Exception):
-            if not difference(loan.outputs(subject.call), subject.example.expected):
-                continue
-        raise CaptureError(
-            f"the model counts its calls in `{key}`, and its outputs depend on that", _KEEP_STATE, status=3
-        )
 
 
 def agrees(loan: Loan, runner: Runner, trial: Trial) -> bool:
@@ -63,16 +50,6 @@ def outputs_of(runner: Runner, call: Call) -> Any:
         raise rejection_in(error) or error from None
 
 
-def _changed_numbers(loan: Loan, call: Call) -> list[tuple[dict[str, Any], str, float]]:
-    """The plain attributes that one more call changes, and by how much."""
-    tables = [vars(layer) for layer in loan.model.modules()]
-    numbers = [(table, key, value) for table in tables for key, value in table.items() if type(value) in (int, float)]
-    with suppress(Exception):
-        loan.outputs(call)
-    kept = [(table, key, value) for table, key, value in numbers if type(table.get(key)) is type(value)]
-    return [(table, key, table[key] - value) for table, key, value in kept if abs(table[key] - value) > 0]
-
-
 def _check_calls_in_a_row(capture: Capture, loan: Loan, subject: Subject) -> None:
     loan.rewind()
     runner, method = capture.open(), subject.call.method
@@ -83,7 +60,7 @@ def _check_calls_in_a_row(capture: Capture, loan: Loan, subject: Subject) -> Non
                 _check_trial(capture, loan, Trial(trial.where, trial.call, loan.first_outputs(trial.call), {}))
                 raise CaptureError(
                     f"`{method}` keeps state between calls, and the capture does not: on a later call {how}",
-                    _KEEP_STATE,
+                    KEEP_STATE,
                     status=3,
                 )
     except Rejected as rejection:

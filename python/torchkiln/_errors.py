@@ -1,3 +1,4 @@
+from itertools import takewhile
 from typing import Any
 
 
@@ -24,4 +25,5 @@ def summary(error: BaseException) -> str:
     lines = [line.rstrip() for line in str(error).splitlines() if line.strip()]
     if lines and lines[0].startswith("The following operation failed in the TorchScript interpreter"):
         return lines[-1]  # Before it come two tracebacks.
+    lines = [*takewhile(lambda line: "Traceback (most recent" not in line, lines)] or lines[-1:]
     return f"{type(error).__name__}: " + "\n    ".join(line[:400] for line in lines[:8])

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from torchkiln._borrow import Loan
-from torchkiln._check import check, check_counters
+from torchkiln._check import check
 from torchkiln._errors import CaptureError, summary
 from torchkiln._exporting import export
 from torchkiln._kinds import Capture, Kind, script
 from torchkiln._lines import line_of_error
 from torchkiln._other_weights import check_other_weights
+from torchkiln._state import check_state
 from torchkiln._tracing import trace
 from torchkiln._trials import Subject
 
@@ -45,7 +46,7 @@ class Attempts:
             capture = KINDS[kind](self.loan, self.subjects)
             is_whole = [check(capture, self.loan, subject) for subject in self.subjects]
             for subject in self.subjects if kind != "script" else ():  # A script keeps its attributes.
-                check_counters(self.loan, subject)
+                check_state(capture, self.loan, subject)
             if self.takes_checkpoints:
                 check_other_weights(capture, self.loan, self.subjects)
         except CaptureError:

@@ -32,6 +32,8 @@ class Capture:
     save: Callable[[IO[bytes], str], None]
     # For each method, those that limit its inputs beyond their fixed sizes.
     guards: Mapping[str, Sequence[Guard]] = field(default_factory=dict)
+    # Each runs the model, as it is then, through branches of the capture that the example does not take.
+    other_sides: Sequence[Callable[[], Any]] = ()
 
 
 def script(loan: Loan, subjects: Sequence[Subject]) -> Capture:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -28,6 +29,7 @@ def check_other_weights(capture: Capture, loan: Loan, subjects: Sequence[Subject
         # The engine gives a capture the checkpoint's tensors as they are, and runs no Python.
         loan.as_captured.restore()
         _set_other_weights(loan, spread)
+        _leave_views_behind(loan)
         runner = capture.open()
         torch.manual_seed(0)
         for call, wanted in zip(calls, expected, strict=True):
@@ -37,8 +39,31 @@ def check_other_weights(capture: Capture, loan: Loan, subjects: Sequence[Subject
                 how = summary(error)
             if how:
                 raise _not_following(loan, calls, spread, how)
+        _check_stale_attributes(capture, loan, calls, spread)
     finally:
         loan.as_captured.restore()
+
+
+def _check_stale_attributes(capture: Capture, loan: Loan, calls: Sequence[Call], spread: float) -> None:
+    """The model with the attributes that it had at the capture stands in for the capture, where that cannot be run.
+
+    That is on the sides that the example does not take, and with other integers, which a guard may turn away.
+    """
+    has_integers = bool(_integers_of(loan.model))
+    runs = list(capture.other_sides)
+    runs += [partial(loan.outputs, call) for call in calls if has_integers]
+    for run in runs:
+        try:
+            _train_further(loan, calls, spread, moves_integers=True)
+            wanted = run()
+            loan.as_captured.restore()
+            _set_other_weights(loan, spread, moves_integers=True)
+            torch.manual_seed(0)
+            how = difference(run(), wanted)
+        except Exception:  # Such a checkpoint is not one that the model takes.
+            continue
+        if how:
+            raise _not_following(loan, calls, spread, how)
 
 
 def _expected_outputs(loan: Loan, calls: Sequence[Call]) -> tuple[float, list[Any]]:
@@ -55,11 +80,11 @@ def _expected_outputs(loan: Loan, calls: Sequence[Call]) -> tuple[float, list[An
     )
 
 
-def _train_further(loan: Loan, calls: Sequence[Call], spread: float) -> None:
+def _train_further(loan: Loan, calls: Sequence[Call], spread: float, *, moves_integers: bool = False) -> None:
     """Takes the model through what training would: other weights in train mode, a step, and back."""
     loan.as_captured.restore()
     loan.model.train(True)
-    _set_other_weights(loan, spread)
+    _set_other_weights(loan, spread, moves_integers=moves_integers)
     if unsaved_attributes(loan.model):
         buffers = [(buffer, buffer.clone()) for buffer in loan.model.buffers()]
         for call in calls:
@@ -73,7 +98,7 @@ def _train_further(loan: Loan, calls: Sequence[Call], spread: float) -> None:
     torch.manual_seed(0)
 
 
-def _set_other_weights(loan: Loan, spread: float) -> None:
+def _set_other_weights(loan: Loan, spread: float, *, moves_integers: bool = False) -> None:
     """The same each time. Signs and zeros stay, since a buffer may be a mask or a variance."""
     noise = torch.rand(_NOISE_LENGTH, generator=torch.Generator().manual_seed(0))
     state = loan.model.state_dict(keep_vars=True).values()
@@ -84,6 +109,26 @@ def _set_other_weights(loan: Loan, spread: float) -> None:
             change.sub_(0.5).mul_(spread).add_(1).mul_(values) if values.any() else change.mul_(spread / 10)
         )
         noise = noise.roll(1)
+    for table in _integers_of(loan.model) if moves_integers else ():
+        values = loan.as_trained.values_of(table)
+        table.data.copy_(values.roll(1) if values.numel() > 1 else values + 1)
+
+
+def _leave_views_behind(loan: Loan) -> None:
+    """An attribute that is a view of a weight follows it in memory, but is a constant of its own in a file."""
+    views = [tensor for each in unsaved_attributes(loan.model) for tensor in each.floats()]
+    viewed = {view.untyped_storage().data_ptr() for view in views if view.layout == torch.strided}
+    for weight in filter(_may_change, loan.model.state_dict(keep_vars=True).values()):
+        if weight.untyped_storage().data_ptr() in viewed:
+            shared, weight.data = weight.data, weight.data.clone()
+            shared.copy_(loan.as_captured.values_of(weight))
+
+
+def _integers_of(model: nn.Module) -> list[Tensor]:
+    state = [
+        each for name, each in model.state_dict(keep_vars=True).items() if not name.endswith("num_batches_tracked")
+    ]
+    return [each for each in state if isinstance(each, Tensor) and each.dtype in (torch.int64, torch.int32, torch.bool)]
 
 
 def _may_change(weight: object) -> bool:

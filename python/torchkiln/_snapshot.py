@@ -1,5 +1,6 @@
 """Remembers all that a run, or a change of mode, can alter in a model."""
 
+from argparse import Namespace
 from collections import deque
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -17,7 +18,7 @@ class Snapshot:
         self._modes = [(layer, layer.training) for layer in model.modules()]  # A scripted layer hides its own.
         self._containers: list[tuple[Any, list[Any]]] = []
         self._tensors: dict[int, _Saved] = {}
-        for value in _reachable(model):
+        for value in reachable(model):
             if not isinstance(value, Tensor):
                 self._containers.append((value, _entries_of(value)))
             elif earlier and (saved := earlier._tensors.get(id(value))) and not saved.has_changed():
@@ -32,11 +33,11 @@ class Snapshot:
         """As they were, if it was there."""
         return self._tensors[id(tensor)].values if id(tensor) in self._tensors else tensor.detach()
 
-    def has_other_values_than(self, earlier: "Snapshot", tensor: Tensor) -> bool:
-        return self._tensors.get(id(tensor)) is not earlier._tensors.get(id(tensor))
+    def restore(self) -> None:
+        self.restore_attributes()
+        self.restore_tensors(is_thorough=True)
 
-    def restore(self, *, is_thorough: bool = True) -> None:
-        """Unless it is thorough, it takes a large tensor for unchanged if its version and a sample are."""
+    def restore_attributes(self) -> None:
         for container, entries in self._containers:
             if [*map(id, _flat(container, _entries_of(container)))] != [*map(id, _flat(container, entries))]:
                 container.clear()
@@ -44,13 +45,16 @@ class Snapshot:
         for layer, was_training in self._modes:
             if layer.training != was_training:
                 layer.training = was_training
+
+    def restore_tensors(self, *, is_thorough: bool) -> None:
+        """Unless it is thorough, it takes a large tensor for unchanged if its version and a sample are."""
         for saved in self._tensors.values():
             saved.restore(is_thorough=is_thorough)
 
 
 class _Saved:
     def __init__(self, tensor: Tensor) -> None:
-        self.tensor, self._data = tensor, tensor.data
+        self.tensor, self._data, self._requires_grad = tensor, tensor.data, tensor.requires_grad
         self.values = tensor.detach().to("cpu", copy=True)
         self._version = self._present_version()
 
@@ -61,6 +65,8 @@ class _Saved:
         # All goes through `data`, so that a pending backward pass sees no change.
         if not self.tensor.is_set_to(self._data):
             self.tensor.data = self._data
+        if self.tensor.requires_grad != self._requires_grad and self.tensor.is_leaf:
+            self.tensor.requires_grad_(self._requires_grad)
         present, values = self._data, self.values
         if not is_thorough and self._version == self._present_version() and present.is_contiguous():
             step = present.numel() // _SAMPLED | 1
@@ -78,7 +84,7 @@ def _is_same(present: Tensor, values: Tensor) -> bool:
     return bool(values.equal(present) or (values.is_floating_point() and values.allclose(present, 0, 0, True)))
 
 
-def _reachable(model: nn.Module) -> Iterator[Any]:
+def reachable(model: nn.Module) -> Iterator[Any]:
     """Its tensors and mutable containers, and those of the helper objects that its own packages define."""
     packages = {type(layer).__module__.partition(".")[0] for layer in model.modules()} - {"torch"}
     pending: list[Any] = [*model.parameters(), *model.buffers(), *map(vars, model.modules())]
@@ -96,7 +102,7 @@ def _reachable(model: nn.Module) -> Iterator[Any]:
             pending += value.values() if isinstance(value, dict) else value
         elif isinstance(value, tuple):
             pending += value
-        elif isinstance(value, SimpleNamespace) or type(value).__module__.partition(".")[0] in packages:
+        elif isinstance(value, SimpleNamespace | Namespace) or type(value).__module__.partition(".")[0] in packages:
             pending.append(getattr(value, "__dict__", None))
 
 

@@ -90,6 +90,14 @@ class Subject:
             ]
         return calls
 
+    def on_large_values(self) -> Trial | None:
+        """Code that asks whether it is being traced can hide a decision from the trace."""
+        call = _scaled(self.call, 256)
+        if self._is_cheap and any(tensor.is_floating_point() for tensor in tensors(call.inputs).values()):
+            with suppress(Exception), hushed():
+                return Trial("on values 256 times as large", call, self._loan.first_outputs(call), {})
+        return None
+
     def fails_on(self, call: Call) -> bool:
         with suppress(Exception), hushed():
             self._loan.first_outputs(call)
@@ -130,15 +138,11 @@ class Subject:
 
 def other_values(call: Call) -> list[Call]:
     """Inputs that are far from the example's, and so may decide otherwise."""
-
-    def scaled(factor: float) -> Call:
-        return call.mapped(lambda _, tensor: tensor * factor if tensor.is_floating_point() else tensor)
-
     filled = (
         call.mapped(lambda _, tensor: torch.zeros_like(tensor)),
         call.mapped(lambda _, tensor: torch.ones_like(tensor)),
     )
-    return [_varied(call, {}), scaled(256), scaled(-256), scaled(1 / 256), *filled]
+    return [_varied(call, {}), *(_scaled(call, factor) for factor in (256, -256, 1 / 256)), *filled]
 
 
 def sizes_near(call: Call, sizes: Mapping[str, int], axis: str, numbers: Collection[int]) -> list[int]:
@@ -150,6 +154,10 @@ def sizes_near(call: Call, sizes: Mapping[str, int], axis: str, numbers: Collect
         found |= {number - 1, number, number + 1, 2 * number, (size // number + 1) * number}
     most = max(8 * size, min(1 << 14, size * _MOST_ELEMENTS // _elements(call)))
     return sorted(each for each in found if 0 < each <= most and each != size)
+
+
+def _scaled(call: Call, factor: float) -> Call:
+    return call.mapped(lambda _, tensor: tensor * factor if tensor.is_floating_point() else tensor)
 
 
 def _elements(call: Call) -> int:
@@ -169,7 +177,7 @@ def _varied(call: Call, rows: Mapping[Any, int]) -> Call:
             return tensor if "mask" in name else -tensor
         if count := rows.get(_content_of(tensor)):
             return torch.randint(count, tensor.shape, generator=generator).to(tensor)
-        return tensor.flip(*range(tensor.dim()))
+        return tensor.flip(list(range(tensor.dim())))
 
     return call.mapped(vary)
 

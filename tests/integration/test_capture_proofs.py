@@ -104,6 +104,33 @@ class MergedAtEval(Small):
         return self.layer(x) + x @ self.change.T if self.training else self.layer(x)
 
 
+class Viewing(Small):
+    def __init__(self):
+        super().__init__()
+        self.columns = self.layer.weight.detach().T
+
+    def forward(self, x):
+        return x @ self.columns
+
+
+class OnTheOtherSide(MadeAtEval):
+    def forward(self, x):
+        return super().forward(x) if x.max() > 1e6 else x
+
+
+class FromIntegers(Small):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("order", torch.tensor([2, 0, 3, 1]))
+
+    def train(self, mode=True):
+        self.inverse = self.order.argsort()
+        return super().train(mode)
+
+    def forward(self, x):
+        return x[:, self.inverse]
+
+
 class ThroughNumPy(Small):
     def forward(self, x):
         return x @ torch.from_numpy(self.layer.weight.detach().numpy() * 2)
@@ -116,13 +143,16 @@ class ThroughNumPy(Small):
         (MadeAtLoad, "`lengths` is computed from the weights"),
         (RenewedByTraining, "`lengths` is computed from the weights"),
         (MergedAtEval, r"`eval\(\)` changes `layer.weight`"),
+        (Viewing, "`columns` is computed from the weights|a constant in it"),
+        (OnTheOtherSide, "`lengths` is computed from the weights"),
+        (FromIntegers, "a constant in it"),
         (ThroughNumPy, "from_numpy"),
     ],
 )
 def test_a_capture_that_would_not_follow_is_refused(build, cause):
     model = build().eval()
     model(X)
-    with pytest.raises(torchkiln.CaptureError, match=f"(?s)would not follow a checkpoint.*{cause}.*torchkiln.export"):
+    with pytest.raises(torchkiln.CaptureError, match=f"(?s)would not follow a checkpoint.*({cause}).*torchkiln.export"):
         torchkiln.capture(model, X, "model.pt")
     assert not Path("model.pt").exists()
 
@@ -150,12 +180,30 @@ def warms_up(m, x):
     return x if m.calls < 1000 else -x
 
 
+def skips_a_beat(m, x):
+    m.helper.total += 1
+    return x if m.helper.total % 100 else -x
+
+
+def waits_for_history(m, x):
+    m.history.append(1)
+    return x if len(m.history) < 9 else -x
+
+
+def remembers_a_peak(m, x):
+    if x.max() > 1e6:
+        m.calls = x.max()
+    return x + m.calls
+
+
 def updates_a_helper(m, x):
     m.helper.total = m.helper.total + x.sum()
     return x + m.helper.total
 
 
-@pytest.mark.parametrize("function", [slides, appends, warms_up, updates_a_helper])
+@pytest.mark.parametrize(
+    "function", [slides, appends, warms_up, skips_a_beat, waits_for_history, remembers_a_peak, updates_a_helper]
+)
 def test_state_between_calls_is_found_and_left_alone(function):
     state = {"recent": torch.zeros(3, 4), "history": deque(maxlen=9), "calls": 0, "helper": SimpleNamespace(total=0)}
     model = Function(function, **copy.deepcopy(state))
@@ -319,3 +367,8 @@ def test_an_export_can_round_a_size():
     for x in (torch.randn(2, length, 4) for length in range(3, 14)):
         assert_agrees(torch.export.load("model.pt2").module(), model, x)
         assert error_of(Served("out.onnx")(x), model(x)) == 0
+
+
+def test_a_scalar_integer_is_an_input_too():
+    model = small(lambda m, x, step: m.layer(x) * step)
+    assert_agrees(torchkiln.export(model, (X, torch.tensor(3)), load=True), model, X, torch.tensor(7))

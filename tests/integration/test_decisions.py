@@ -1,5 +1,6 @@
 """A capture keeps each decision that Python takes on a tensor or a size, or guards it, or is refused."""
 
+import functools
 import json
 import math
 import operator
@@ -148,6 +149,18 @@ def counts_in_place(m, x):
     return m.layer(x) * length / total
 
 
+@functools.lru_cache
+def ramp(length):
+    return torch.arange(length)[:, None]
+
+
+def caches_by_size(m, x):
+    length, ramps = x.size(1), vars(m).setdefault("ramps", {})
+    if length not in ramps:
+        ramps[length] = torch.arange(length)[:, None]
+    return m.layer(x) * ramps[length]
+
+
 KEPT = {
     **{
         function.__name__: function
@@ -175,6 +188,13 @@ KEPT = {
     "contains": lambda m, x: x if -1 in x.sign() else m.layer(x),
     "item_as_a_number": lambda m, x: m.layer(x)[:, : (x[0, :, 0] > 0).sum().item() + 1] / x.abs().max().item(),
     "len": lambda m, x: m.layer(x).view(len(x), -1) / (1 + len(x[x > 0])),
+    "fraction": lambda m, x: m.layer(x) * (torch.arange(x.size(1)) < x.size(1) * 0.6)[:, None],
+    "sum_of_answers": lambda m, x: m.layer(x) * ((x.size(1) % 2 == 1) + (x.size(1) > 8)),
+    "isinstance": lambda m, x: x if isinstance(x.size(1), int) and (x.size(1) > 12) is True else m.layer(x),
+    "isnan": lambda m, x: x if math.isnan(x.min().log().item()) else m.layer(x),
+    "stride": lambda m, x: m.layer(x) * x.stride(0),
+    "remembered": lambda m, x: m.layer(x) * ramp(x.size(1)),
+    "cached_by_size": caches_by_size,
     "tolist": lambda m, x: m.layer(x) * x.amax((0, 1)).tolist()[2],
     "tensor_of_sizes": lambda m, x: m.layer(x) / torch.tensor([x.size(0), x.size(1), 1, 2.0]),
     "data": lambda m, x: functional.linear(x.data, m.layer.weight.data),
@@ -299,7 +319,10 @@ def logs(m, x):
     m.notes = f"{x.shape}", str(x.size()), "%s of %d" % (x.shape, x.size(1)), "{}".format(x.shape)  # noqa: UP031, UP032
     if x.isnan().any() or x.size(1) > 512:
         print("odd input", file=sys.stderr)
-    return m.layer(x)
+    y = m.layer(x)
+    m.seen, m.mean = y.detach().numpy(), float(y.mean())
+    m.last = y.max().item()
+    return y
 
 
 def says_it_twice(m, x):
@@ -351,7 +374,7 @@ FIXED_SIZES = {
     "numpy": lambda _, x: x * float(numpy.prod(x.shape[1:])),
     "set": lambda _, x: -x if x.size(1) in {7, 12} else x,
     "untraced_argument": lambda _, x: x.roll(x.size(1), 2),
-    "stride": lambda _, x: x * x.stride(0),
+    "text": lambda _, x: x * {"6": 2, "7": 3}.get(f"{x.size(1)}", 1),
     "branch": lambda _, x: x if x.size(1) < 9 else -x,
 }
 
@@ -377,6 +400,11 @@ def halves(x):
     return x
 
 
+def stores_and_reads(m, x):
+    m.largest = float(x.max())
+    return x / 255 if m.largest > 16 else x
+
+
 FIXED_VALUES = {
     "int": lambda _, x: x * int(x.max()),
     "float": lambda _, x: x if float(x.max()) > 16 else -x,
@@ -384,6 +412,8 @@ FIXED_VALUES = {
     "reversed": lambda _, x: sum(x * each for each in reversed(x[x > 0].tolist())),
     "iteration": lambda _, x: sum(x[row] for row, _ in (x > 0).nonzero()),
     "numpy": lambda _, x: torch.from_numpy(numpy.sin(x.numpy())) + x,
+    "text": lambda _, x: x * {f"task{n}": n for n in range(12)}[f"task{x.argmax().item()}"],
+    "stored_and_read": stores_and_reads,
     "while": lambda _, x: halves(x),
 }
 
@@ -393,6 +423,17 @@ def test_a_guard_on_values_is_a_failure(name):
     with pytest.raises(torchkiln.CaptureError, match=r"value.* at `.*` \(test_decisions.py:\d+\)"):
         traced(Function(FIXED_VALUES[name]), torch.randn(3, 4))
     assert not Path("model.pt").exists()
+
+
+def test_an_error_that_the_model_catches_is_not_traced_past():
+    def tries(_, x):
+        try:
+            return x.T.view(-1)
+        except RuntimeError:
+            return x.flatten()
+
+    with pytest.raises(torchkiln.CaptureError, match=r"x\.T\.view"):
+        traced(Function(tries), torch.randn(3, 4))
 
 
 def test_the_way_out_for_a_loop_works():

@@ -137,6 +137,8 @@ class Origins:
         """Of a result's content, and of its shape."""
         if name == "size" and len(inputs) == 2:
             return self.size_of(inputs[0], inputs[1].toIValue() or 0), Origin()
+        if name == "stride":
+            return operands[0].shape, Origin()
         is_shaped_like = name in ("numel", "_shape_as_tensor") or name.endswith("_like") or name.startswith("new_")
         only_measured = 0 if is_shaped_like else 1 if name.endswith("_as") else None
         content = shape = Origin()

@@ -17,6 +17,7 @@ Place = tuple[Any, ...]
 LayerCall = tuple[str, int]
 
 _LAYER_CALL = nn.Module._slow_forward.__code__
+_AFTER_RETURN: Place = ((chr(sys.maxunicode),),)
 
 
 class Places:
@@ -29,6 +30,8 @@ class Places:
     def advance(self) -> tuple[Place, tuple[LayerCall, ...]]:
         """A new place for the present moment, and the layers that are running."""
         frames = self.frames()[::-1]
+        if not frames:
+            return _AFTER_RETURN, ()
         kept = 0
         while kept < min(len(frames), len(self._stack)) and self._stack[kept].frame is frames[kept]:
             kept += 1

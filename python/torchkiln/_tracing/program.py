@@ -46,6 +46,17 @@ class Program:
     def with_followers(self, answers: Answers) -> Answers:
         return answers | {each: answers[leader] for each, leader in self.leaders.items() if leader in answers}
 
+    def other_sides(self) -> list[Run]:
+        """Runs that together take the branches that the first does not. Those on its inputs are preferred."""
+        first, needed = self.runs[0], self.needed()
+        left = {step for step in needed if isinstance(step, Operation)} - first.operands.keys()
+        chosen = []
+        for run in sorted(self.runs[1:], key=lambda run: run.call is not first.call):
+            if not left.isdisjoint(run.operands):
+                left -= run.operands.keys()
+                chosen.append(run)
+        return chosen
+
     def needed(self, asked: Sequence[Decision] = ()) -> set[Step]:
         """The steps that the outputs, the effects and the decisions that are `asked` depend on."""
         needed: set[Step] = set(asked)

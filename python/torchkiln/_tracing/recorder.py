@@ -142,6 +142,23 @@ class Recorder:
         self._origins.add_size(value, operator.index(size))
         self._run.sizes[self._operand(value)] = operator.index(size)
 
+    def stride_of(self, tensor: Tensor, dimension: int) -> Tensor:
+        """As the tracer gives a size."""
+        inputs = [self.value_of(tensor), self._graph.insertConstant(dimension)]
+        stride = (
+            self._graph.insertNode(self._graph.create("aten::stride", inputs, 1)).output().setType(torch.IntType.get())
+        )
+        value = self._graph.insertNode(self._graph.create("prim::NumToTensor", [stride], 1)).output()
+        with untraced():
+            number = torch.tensor(tensor.stride(dimension))
+        value.inferTypeFrom(number)
+        torch._C._set_value_trace(number, value)
+        self.note_size(number)
+        return number
+
+    def depends_on_values(self, tensor: Tensor) -> bool:
+        return self._origins.content_of(self.value_of(tensor)).values
+
     def decide(self, condition: Tensor, truth: bool) -> bool:
         """The answer that Python gets, which is not the truth if this run is to see the other side."""
         value = self.value_of(condition)

@@ -107,6 +107,7 @@ class Run:
     sought: Answers  # The run is of no use unless it gives these by itself.
     ending: Ending = Ending.RETURNED
     error: BaseException | None = None
+    outputs: Any = None
     operands: dict[Step, tuple[Operand, ...]] = field(default_factory=dict)  # In order.
     answers: Answers = field(default_factory=dict)
     origins: dict[Decision, Origin] = field(default_factory=dict)

@@ -6,25 +6,27 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 
-from torchkiln._borrow import Loan
+from torchkiln._borrow import Loan, kept_outputs
+from torchkiln._caches import empty_caches
 from torchkiln._calls import Call
 from torchkiln._guards import Guard
 from torchkiln._hush import hushed
 from torchkiln._kinds import Capture, adapter_for, torchscript_writer
 from torchkiln._lengths import len_as_size
 from torchkiln._lines import is_ours
+from torchkiln._tracing.asides import LIES, Asides
 from torchkiln._tracing.branches import close_branches
 from torchkiln._tracing.explorer import Explorer
 from torchkiln._tracing.guards import Refusal, guarded_statements
 from torchkiln._tracing.places import Places
 from torchkiln._tracing.program import Statement
-from torchkiln._tracing.recorder import Abandon, Catalogue, Recorder
+from torchkiln._tracing.recorder import Abandon, Catalogue, Recorder, untraced
 from torchkiln._tracing.steps import Answers, Ending, Run
-from torchkiln._tracing.watcher import Watcher
+from torchkiln._tracing.watcher import OperatorFailed, Watcher
 from torchkiln._tracing.writer import Writer
 from torchkiln._trials import Subject
 from torchkiln._values import plain, tensors
@@ -32,14 +34,18 @@ from torchkiln._values import plain, tensors
 
 def trace(loan: Loan, subjects: Sequence[Subject]) -> Capture:
     module = torch.jit.trace_module(adapter_for(loan.model), {})  # The layers and weights, with no method yet.
+    tracer = _Tracer(module, loan)
+    all_findings = [Explorer(tracer.record, subject).explore() for subject in subjects]
+    other_sides = [partial(tracer.outputs_of, run) for each in all_findings for run in each.program.other_sides()]
+    if other_sides and empty_caches(loan, other_sides):
+        return trace(loan, subjects)
+
     guards: dict[str, list[Guard]] = {}
-    for subject in subjects:
-        call = subject.call
-        findings = Explorer(partial(_record, module, loan, Catalogue()), subject).explore()
+    for subject, findings in zip(subjects, all_findings, strict=True):
         statements = guarded_statements(findings, subject.axes)
-        _trace_method(module, call, partial(_write, statements))
+        _trace_method(module, subject.call, partial(_write, statements))
         refusals = [each.step for each in statements if isinstance(each.step, Refusal)]
-        guards[call.method] = [each.guard for each in refusals if each.limits_inputs]
+        guards[subject.call.method] = [each.guard for each in refusals if each.limits_inputs]
     scripted = {id(layer) for layer in loan.model.modules() if isinstance(layer, torch.jit.ScriptModule)}
     for layer in module.modules():
         for name in layer._c._method_names() if id(layer) not in scripted else ():
@@ -48,29 +54,63 @@ def trace(loan: Loan, subjects: Sequence[Subject]) -> Capture:
     def run(call: Call) -> Any:
         return module._c._get_method(call.method)(*call.inputs.values())
 
-    return Capture(lambda: run, torchscript_writer(module, [subject.call for subject in subjects]), guards)
+    return Capture(lambda: run, torchscript_writer(module, [subject.call for subject in subjects]), guards, other_sides)
 
 
-def _record(module: Any, loan: Loan, catalogue: Catalogue, call: Call, forced: Answers, sought: Answers) -> Run:
-    run = Run(call, forced, sought)
-    layer_names = {id(layer): name for name, layer in loan.model.named_modules()}
+class _Tracer:
+    def __init__(self, module: Any, loan: Loan) -> None:
+        self._module, self._loan = module, loan
+        self._catalogue, self._asides = Catalogue(), Asides()
+        self._layer_names = {id(layer): name for name, layer in loan.model.named_modules()}
 
-    def function(traced: Call) -> None:
-        recorder = Recorder(run, tensors(traced.inputs), Places(sys._getframe(), layer_names), catalogue)
-        watcher = Watcher(recorder)
-        try:
-            with len_as_size(), watcher.watching():
-                outputs = plain(traced.on(loan.model))
-            recorder.finish(outputs)
-        except (Exception, SystemExit, Abandon) as error:
-            run.error = error
-            run.ending = Ending.FAILED if error is watcher.operator_error else _python_ending(error)
-        raise Abandon
+    def record(self, call: Call, forced: Answers, sought: Answers) -> Run:
+        def once(lie: int = 0) -> Run:
+            self._loan.rewind()
+            self._asides.lie = lie
+            try:
+                return self._run(Run(call, forced, sought))
+            finally:
+                self._asides.lie = 0
 
-    loan.rewind()
-    with suppress(Abandon), hushed():  # A side that the example does not take may report trouble that is not there.
-        _trace_method(module, call, function)
-    return run
+        fixing = len(self._asides.fixing)
+        run = once()
+        if self._asides.untested and run.ending is not Ending.RAISED:  # A message for an error is an aside.
+            self._asides.settle(are_harmless=all(_did_the_same(once(lie), run) for lie in LIES))
+        self._asides.untested.clear()
+        return self.record(call, forced, sought) if len(self._asides.fixing) > fixing else run
+
+    def outputs_of(self, run: Run) -> Any:
+        """Takes the path of an earlier run again, from the model's present state."""
+        return self._run(Run(run.call, run.answers, {}), keeps_outputs=True).outputs
+
+    def _run(self, run: Run, *, keeps_outputs: bool = False) -> Run:
+        def function(traced: Call) -> None:
+            places = Places(sys._getframe(), self._layer_names)
+            recorder = Recorder(run, tensors(traced.inputs), places, self._catalogue)
+            watcher = Watcher(recorder, self._asides)
+            try:
+                with len_as_size(), watcher.watching():
+                    outputs = plain(traced.on(self._loan.model))
+                recorder.finish(outputs)
+                with untraced():
+                    run.outputs = kept_outputs(outputs) if keeps_outputs else None
+            except OperatorFailed as failure:
+                run.ending, run.error = (
+                    Ending.FAILED,
+                    cast(Exception, failure.__cause__).with_traceback(failure.__traceback__),
+                )
+            except (Exception, SystemExit, Abandon) as error:
+                run.ending, run.error = _python_ending(error), error
+            self._asides.fixing.update(*watcher.unstored_keys.values())
+            raise Abandon
+
+        with suppress(Abandon), hushed():  # A side that the example does not take may report trouble that is not there.
+            _trace_method(self._module, run.call, function)
+        return run
+
+
+def _did_the_same(run: Run, other: Run) -> bool:
+    return (run.operands, run.answers, str(run.error)) == (other.operands, other.answers, str(other.error))
 
 
 def _python_ending(error: BaseException) -> Ending:

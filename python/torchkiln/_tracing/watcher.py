@@ -1,5 +1,7 @@
 """Sees each place where Python reads a tensor or a size, which PyTorch's tracer would silently take for fixed."""
 
+import builtins
+import math
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,28 +15,21 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from torchkiln._lines import frames_from, is_ours
+from torchkiln._lines import frames_from, is_ours, model_line
+from torchkiln._tracing.asides import Asides
+from torchkiln._tracing.bytecode import Site, calls_with_key, makes_text, only_stores, stores_under_key
+from torchkiln._tracing.numbers import AUGMENTED, COMPARISONS, Numbers
+from torchkiln._tracing.places import instruction_of
 from torchkiln._tracing.recorder import Recorder, untraced
-from torchkiln._tracing.text import is_making_text
 
 Function = Callable[..., Any]
 
-_CONVERSIONS = {"__int__", "__index__", "__float__", "__complex__", "__array__", "__dlpack__", "numpy"}
+_STORABLE = {"__int__", "__float__", "numpy"}
+_CONVERSIONS = _STORABLE | {"__index__", "__complex__", "__array__", "__dlpack__"}
 _TEXT_AND_FILES = {"__format__", "__repr__", "__reduce_ex__"}
 _SIZES = {"size", "shape", "numel", "nelement"}
 _RANKS = {"dim", "ndim", "ndimension"}
 _TYPE_DONORS = {"to", "type_as", "result_type"}
-# A size is a tensor here, but `n += 1` must still leave other names for the old number alone.
-_AUGMENTED: dict[str, Function] = {
-    "add_": operator.add,
-    "sub_": operator.sub,
-    "mul_": operator.mul,
-    "div_": operator.truediv,
-    "pow_": operator.pow,
-    "floor_divide_": operator.floordiv,
-    "remainder_": operator.mod,
-    **{f"__i{name}__": getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "pow", "floordiv", "mod")},
-}
 
 
 def _equal(first: Tensor, other: Tensor) -> Any:
@@ -62,24 +57,37 @@ _SPELLED_OUT: dict[str, Function] = {
 }
 
 
-class Watcher(TorchFunctionMode):
-    """While a model is traced, its sizes are tensors of no dimensions. Here `item` gives one too."""
+class OperatorFailed(BaseException):
+    """The model must not catch this: the tracer cannot go on, and `except` would be a decision that nothing sees."""
 
-    def __init__(self, recorder: Recorder) -> None:
+
+class Watcher(TorchFunctionMode):
+    def __init__(self, recorder: Recorder, asides: Asides) -> None:
         super().__init__()
-        self.operator_error: Exception | None = None
-        self._recorder = recorder
-        self._numbers: dict[int, Tensor] = {}  # The tensors that would be Python's numbers in an eager run.
+        self.unstored_keys: dict[int, set[Site]] = {}  # Where each number was looked up, until it is stored as a key.
+        self._stored_keys: set[int] = set()
+        self._recorder, self._asides = recorder, asides
+        self._numbers = Numbers()
         self._entered: Function | None = None
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        def hash_of(tensor: Tensor) -> int:
-            """A set or a dictionary looks a number up by its hash, and so reads it."""
-            return hash(float(tensor)) if self._is_number(tensor) else id(tensor)
+        plain_isinstance, numbers = isinstance, self._numbers
+
+        def is_instance(value: Any, kinds: Any) -> bool:
+            if plain_isinstance(value, kinds):
+                return True
+            is_asked_by_model = value in numbers and model_line([sys._getframe(1)]) is not None
+            return is_asked_by_model and plain_isinstance(numbers.specimen(value), kinds)
+
+        def for_numbers(name: str) -> Function:
+            plain = getattr(math, name)
+            return lambda value: bool(getattr(torch, name)(value)) if value in numbers else plain(value)
 
         replacements: list[tuple[Any, str, Any]] = [
-            (Tensor, "__hash__", hash_of),
+            (Tensor, "__hash__", lambda tensor: self._hash_of(tensor) if tensor in numbers else id(tensor)),
+            (builtins, "isinstance", is_instance),
+            *((math, name, for_numbers(name)) for name in ("isnan", "isinf", "isfinite")),
             # A transformer layer would leave its fast path for this mode, and give other values in the padding.
             (torch.overrides, "has_torch_function", lambda _: False),
             (torch.autograd.function._SingleLevelFunction, "apply", classmethod(_forward_of_function)),
@@ -101,22 +109,29 @@ class Watcher(TorchFunctionMode):
             return func(*args, **kwargs)
         if name in _TEXT_AND_FILES:
             with untraced():
-                return func(*args, **kwargs)
+                result = func(*args, **kwargs)
+            return self._as_aside(args[0], result) if isinstance(result, str) else result
         if name in _SPELLED_OUT:
             with self:
                 return _SPELLED_OUT[name](*args, **kwargs)
-        if name in _AUGMENTED and self._is_number(args[0]):
+        if name in AUGMENTED and args[0] in self._numbers:
             with self:
-                return _AUGMENTED[name](*args)
+                return AUGMENTED[name](*args)
         if name in ("tensor", "as_tensor", "asarray", "new_tensor") and args and self._holds_traced(args[-1]):
             return self._tensor_from(args[-1], self._operate(func, name, args, kwargs, is_traced=False))
         if name == "__setitem__" and isinstance(args[2], Tensor):
             return self._operate(func, name, (*args[:2], _fitted(*args)), kwargs)
         if args and isinstance(args[0], Tensor) and (answer := self._read(func, name, args, kwargs)) is not None:
             return answer
+        args = self._numbers.with_pythons_types(name, args)
         if isinstance(func, FunctionType) and func is not self._entered:
             return self._enter(func, args, kwargs)
-        return self._operate(func, name, args, kwargs)
+        result = self._operate(func, name, args, kwargs)
+        return (
+            self._read(Tensor.__bool__, "__bool__", [result], {})
+            if name in COMPARISONS and result in self._numbers
+            else result
+        )
 
     def _read(self, func: Function, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """What Python gets from a function that reads a tensor, or None from any other."""
@@ -125,7 +140,7 @@ class Watcher(TorchFunctionMode):
             sizes = self._operate(Tensor.numel if func is torch.numel else func, name, args, kwargs)
             for size in sizes if isinstance(sizes, tuple) else [sizes]:
                 if isinstance(size, Tensor):
-                    recorder.note_size(self._as_number(size))
+                    recorder.note_size(self._numbers.add(size))
             return sizes
         if name == "data":
             data = func(tensor)
@@ -138,18 +153,43 @@ class Watcher(TorchFunctionMode):
         if name == "__bool__" or (name == "item" and tensor.dtype == torch.bool):
             return recorder.decide(tensor, answer)
         if name in ("item", "tolist") and recorder.varies(tensor):
-            return self._items_of(tensor.reshape(()) if name == "item" else tensor)
+            items = self._items_of(tensor.reshape(()) if name == "item" else tensor)
+            recorder.commit()
+            return items
+        if name == "stride":
+            dimensions = [*args[1:], *kwargs.values()] or range(tensor.dim())
+            strides = tuple(self._numbers.add(recorder.stride_of(tensor, each)) for each in dimensions)
+            return strides if isinstance(answer, tuple) else strides[0]
         if name in _CONVERSIONS:
-            if not is_making_text(_caller()):
-                recorder.pin_value(tensor)
+            site, is_storable = instruction_of(_caller()), name in _STORABLE and recorder.depends_on_values(tensor)
+            if makes_text(site) or (is_storable and only_stores(site)):
+                return self._as_aside(tensor, answer)
+            recorder.pin_value(tensor)
         elif name in _RANKS:
             recorder.pin_rank(tensor)
         elif name == "__len__":
             recorder.pin_size(tensor, 0)
-        elif name == "stride":  # Every size but the outermost goes into the strides.
-            for dimension in sorted(range(tensor.dim()), key=tensor.stride, reverse=True)[1:]:
-                recorder.pin_size(tensor, dimension)
         return answer
+
+    def _as_aside(self, tensor: Tensor, answer: Any) -> Any:
+        site = instruction_of(_caller())
+        if site in self._asides.fixing:
+            self._recorder.pin_value(tensor)
+        elif self._recorder.varies(tensor):
+            return self._asides.answer(site, answer)
+        return answer
+
+    def _hash_of(self, number: Tensor) -> int:
+        """A cache is to miss, so that its entry is traced. Any other table compares the number with its own keys."""
+        site = instruction_of(_caller())
+        if site in self._asides.fixing:
+            return hash(operator.index(number) if not number.is_floating_point() else float(number))
+        if stores_under_key(site):
+            self._stored_keys.add(id(number))
+            self.unstored_keys.pop(id(number), None)
+        elif id(number) not in self._stored_keys and not calls_with_key(site):
+            self.unstored_keys.setdefault(id(number), set()).add(site)
+        return id(number)
 
     def _operate(
         self, func: Function, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], *, is_traced: bool = True
@@ -160,25 +200,22 @@ class Watcher(TorchFunctionMode):
             recorder.pin_size(args[0], 0)
         given = list(_tensors_in([args, list(kwargs.values())]))
         scalars = [each for each in given[1:] if each.dim() == 0 and name not in _TYPE_DONORS]
-        scalars += [each for each in given[:1] if self._is_number(each)]
+        scalars += [each for each in given[:1] if each in self._numbers]
         values = [recorder.value_of(each) for each in scalars if is_traced]
         try:
             with ExitStack() if is_traced else untraced():
                 result = func(*args, **kwargs)
         except Exception as error:
-            self.operator_error = error
-            raise
-        if name == "__setitem__":
-            recorder.bypass(
-                "aten::view", "aten::expand"
-            )  # They hold this run's sizes, and assigning broadcasts anyway.
+            raise OperatorFailed from error
+        if name == "__setitem__":  # These hold this run's sizes, and assigning broadcasts anyway.
+            recorder.bypass("aten::view", "aten::expand")
         if read := recorder.commit():
             # Some arguments, such as the shift of `roll`, become constants with no word from the tracer.
             for scalar, value in zip(scalars, values, strict=False):
                 if value.unique() not in read:
                     recorder.pin_value(scalar)
-        if isinstance(result, Tensor) and given and result.dim() == 0 and all(map(self._is_number, given)):
-            return result if name in ("tensor", "as_tensor") else self._as_number(result)
+        if isinstance(result, Tensor) and given and result.dim() == 0 and all(each in self._numbers for each in given):
+            return result if name in ("tensor", "as_tensor") else self._numbers.add(result)
         return result
 
     def _enter(self, func: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -198,8 +235,8 @@ class Watcher(TorchFunctionMode):
             with untraced():
                 truth = bool(tensor)
             return self._recorder.decide(tensor, truth)
-        least = torch.float32 if tensor.is_floating_point() else torch.int64
-        return self._as_number(tensor.to(torch.promote_types(tensor.dtype, least), copy=True))
+        least = torch.float64 if tensor.is_floating_point() else torch.int64
+        return self._numbers.add(tensor.to(torch.promote_types(tensor.dtype, least), copy=True))
 
     def _holds_traced(self, data: Any) -> bool:
         return isinstance(data, list | tuple) and any(map(self._recorder.varies, _tensors_in(data)))
@@ -212,13 +249,6 @@ class Watcher(TorchFunctionMode):
             result = torch.as_tensor(data).reshape(()).to(like.device, like.dtype)
         self._recorder.commit()
         return result
-
-    def _as_number(self, tensor: Tensor) -> Tensor:
-        self._numbers[id(tensor)] = tensor
-        return tensor
-
-    def _is_number(self, value: Any) -> bool:
-        return id(value) in self._numbers
 
 
 def _name_of(func: Function) -> str:
