@@ -26,7 +26,7 @@ def loading_rules(model: nn.Module) -> dict[str, Any]:
     layers = dict(model.named_modules(remove_duplicate=False))
     untrained = [name for name in _untrained.get(model, ()) if name in state and state[name].numel()]
     return {
-        "versions": {name: layer._version for name, layer in layers.items()},
+        "versions": {name: _version_of(layer) for name, layer in layers.items() if _version_of(layer)},
         "plain_versions": {name: _plain_versions(layer) for name, layer in layers.items() if _has_own_loader(layer)},
         "extra_state": {key: _pickled(value) for key, value in state.items() if key.split(".")[-1] == "_extra_state"},
         "untrained": {name: float(state[name].flatten()[0]) for name in untrained},
@@ -37,6 +37,11 @@ def loading_rules(model: nn.Module) -> dict[str, Any]:
         ],
         "layouts": saved_layouts(model),
     }
+
+
+def _version_of(layer: nn.Module) -> int:
+    """Some models, such as Phi-3, put a text there, which PyTorch's loading never compares."""
+    return layer._version if isinstance(layer._version, int) else NO_VERSION
 
 
 def _pickled(value: Any) -> str:
@@ -57,7 +62,7 @@ def _has_own_loader(layer: nn.Module) -> bool:
 
 def _plain_versions(layer: nn.Module) -> list[int]:
     """Earlier versions are not tried, since they had keys that nobody knows any more."""
-    return [version for version in (NO_VERSION, layer._version) if _loads_unchanged(layer, version)]
+    return [version for version in (NO_VERSION, _version_of(layer)) if _loads_unchanged(layer, version)]
 
 
 def _loads_unchanged(layer: nn.Module, version: int) -> bool:

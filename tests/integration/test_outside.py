@@ -90,7 +90,7 @@ def test_the_examples_of_the_manual(kiln, prefix):
     capture(model, torch.ones(2, 8), "traced")
     rounding = stage("round-weights", weight="layer.weight")
     targets = [
-        target("rounded", rounding, save("rounded.pt"), save("rounded.raw")),
+        target("rounded", rounding, save("rounded.pt", max_error=1), save("rounded.raw", max_error=1)),
         target("pruned", stage("prune", pruning_fn="outliers_first", amount=3), stage("remove-reparam"), save_pruned()),
         target("onnx", stage("onnx"), save("out.onnx")),
     ]
@@ -103,7 +103,7 @@ def test_the_examples_of_the_manual(kiln, prefix):
     assert set(removed.tolist()) == set((weight - weight.mean()).abs().flatten().topk(3).indices.tolist())
     assert "Tanh" not in served.operators and error_of(served(x), model(x)) < 1e-5
 
-    undone = load(), rounding, stage("amp-init", opt_level="O0"), stage("quantize"), save("int8.pt")
+    undone = load(), rounding, stage("amp-init", opt_level="O0"), stage("quantize"), save("int8.pt", max_error=100)
     kiln.refuse(*undone, plugins=["built"], status=3, saying="the check `rounded weights` failed")
 
 
