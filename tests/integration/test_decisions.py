@@ -191,6 +191,7 @@ KEPT = {
     "fraction": lambda m, x: m.layer(x) * (torch.arange(x.size(1)) < x.size(1) * 0.6)[:, None],
     "sum_of_answers": lambda m, x: m.layer(x) * ((x.size(1) % 2 == 1) + (x.size(1) > 8)),
     "isinstance": lambda m, x: x if isinstance(x.size(1), int) and (x.size(1) > 12) is True else m.layer(x),
+    "rounded": lambda m, x: m.layer(x)[:, : math.ceil(x.size(1) * 0.3)] * round(x.size(1) / 2),
     "isnan": lambda m, x: x if math.isnan(x.min().log().item()) else m.layer(x),
     "stride": lambda m, x: m.layer(x) * x.stride(0),
     "remembered": lambda m, x: m.layer(x) * ramp(x.size(1)),

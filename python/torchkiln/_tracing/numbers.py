@@ -3,12 +3,17 @@
 These rules make them behave as Python's own numbers do in an eager run.
 """
 
+import builtins
+import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from torchkiln._lines import model_line
 
 COMPARISONS = {name for each in ("eq", "ne", "lt", "le", "gt", "ge") for name in (each, f"__{each}__")}
 _DIVISIONS = {"div", "true_divide", "__truediv__", "__rtruediv__", "__rdiv__"}
@@ -40,9 +45,30 @@ class Numbers:
     def add(self, tensor: Tensor) -> Tensor:
         return self._tensors.setdefault(id(tensor), tensor)
 
-    def specimen(self, number: Tensor) -> float:
-        """A number of the type that it stands for."""
-        return 0.0 if number.is_floating_point() else 0
+    def replacements(self) -> list[tuple[Any, str, Any]]:
+        """For Python's functions that would not know these for numbers, or would fix them."""
+        plain_isinstance = isinstance
+
+        def is_instance(value: Any, kinds: Any) -> bool:
+            if plain_isinstance(value, kinds):
+                return True
+            is_asked_by_model = value in self and model_line([sys._getframe(1)]) is not None
+            return is_asked_by_model and plain_isinstance(0.0 if value.is_floating_point() else 0, kinds)
+
+        def asking(name: str) -> Callable[[Any], bool]:
+            plain = getattr(math, name)
+            return lambda value: bool(getattr(torch, name)(value)) if value in self else plain(value)
+
+        def rounding(name: str) -> Callable[[Any], Any]:
+            plain = getattr(math, name)
+            return lambda value: getattr(torch, name)(value).long() if value in self else plain(value)
+
+        return [
+            (builtins, "isinstance", is_instance),
+            *((math, name, asking(name)) for name in ("isnan", "isinf", "isfinite")),
+            *((math, name, rounding(name)) for name in ("ceil", "floor")),
+            (Tensor, "__round__", lambda number: number.round().long()),
+        ]
 
     def with_pythons_types(self, name: str, args: Sequence[Any]) -> Sequence[Any]:
         """Python computes fractions in float64. But a fraction does not widen a tensor that it meets."""

@@ -1,7 +1,5 @@
 """Sees each place where Python reads a tensor or a size, which PyTorch's tracer would silently take for fixed."""
 
-import builtins
-import math
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from torchkiln._lines import frames_from, is_ours, model_line
+from torchkiln._lines import frames_from, is_ours
 from torchkiln._tracing.asides import Asides
 from torchkiln._tracing.bytecode import Site, calls_with_key, makes_text, only_stores, stores_under_key
 from torchkiln._tracing.numbers import AUGMENTED, COMPARISONS, Numbers
@@ -72,22 +70,9 @@ class Watcher(TorchFunctionMode):
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        plain_isinstance, numbers = isinstance, self._numbers
-
-        def is_instance(value: Any, kinds: Any) -> bool:
-            if plain_isinstance(value, kinds):
-                return True
-            is_asked_by_model = value in numbers and model_line([sys._getframe(1)]) is not None
-            return is_asked_by_model and plain_isinstance(numbers.specimen(value), kinds)
-
-        def for_numbers(name: str) -> Function:
-            plain = getattr(math, name)
-            return lambda value: bool(getattr(torch, name)(value)) if value in numbers else plain(value)
-
         replacements: list[tuple[Any, str, Any]] = [
-            (Tensor, "__hash__", lambda tensor: self._hash_of(tensor) if tensor in numbers else id(tensor)),
-            (builtins, "isinstance", is_instance),
-            *((math, name, for_numbers(name)) for name in ("isnan", "isinf", "isfinite")),
+            (Tensor, "__hash__", lambda tensor: self._hash_of(tensor) if tensor in self._numbers else id(tensor)),
+            *self._numbers.replacements(),
             # A transformer layer would leave its fast path for this mode, and give other values in the padding.
             (torch.overrides, "has_torch_function", lambda _: False),
             (torch.autograd.function._SingleLevelFunction, "apply", classmethod(_forward_of_function)),
@@ -96,7 +81,7 @@ class Watcher(TorchFunctionMode):
         ]
         with ExitStack() as stack:
             for owner, name, replacement in replacements:
-                stack.enter_context(patch.object(owner, name, replacement))
+                stack.enter_context(patch.object(owner, name, replacement, create=True))
             with self:
                 yield
 
