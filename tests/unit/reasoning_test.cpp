@@ -100,8 +100,8 @@ std::vector<Sizes> points_in(const Ranges& ranges) {
 TEST(Reasoning, DropsWhatFollowsFromSizesOfAtLeastTwo) {
   for (const auto* condition :
        {"n != 1", "1 != n", "2 <= n", "a + b >= 4", "b*n != n", "n % (b*n) != 0", "n // 2 >= 1", "max(1, n) > 1",
-        "(b*n) // n != 1", "b*((n - 1) // 32 + 1) >= 2", "b*(n // 10 - 1) != 1", "a*b*n != n", "n != 1 or k == 3",
-        "min(a, b) != 1", "n ** 2 > n", "b*math.ceil(n / 2) != 1"})
+        "(b*n) // n != 1", "(b*n + n - 1) // n >= 2", "b*((n - 1) // 32 + 1) >= 2", "b*(n // 10 - 1) != 1",
+        "a*b*n != n", "n != 1 or k == 3", "min(a, b) != 1", "n ** 2 > n", "b*math.ceil(n / 2) != 1"})
     EXPECT_EQ(left_of(condition), "") << condition;
 }
 

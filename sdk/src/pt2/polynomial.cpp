@@ -53,13 +53,15 @@ Polynomial operator*(const Polynomial& a, const Polynomial& b) {
   return result;
 }
 
-std::optional<Polynomial> Polynomial::over(const Polynomial& divisor) const {
-  if (divisor.terms_.empty()) return std::nullopt;
+Polynomial Polynomial::quotient_by(const Polynomial& divisor) const {
   const auto& [factors, scale] = leading_term(divisor);
   Polynomial quotient;
   for (auto rest = *this; !rest.terms_.empty();) {
-    const auto& [product, coefficient] = leading_term(rest);
-    if (coefficient % scale != 0 || !std::ranges::includes(product, factors)) return std::nullopt;
+    const auto [product, coefficient] = leading_term(rest);
+    if (coefficient % scale != 0 || !std::ranges::includes(product, factors)) {
+      rest.terms_.erase(product);
+      continue;
+    }
     Product others;
     std::ranges::set_difference(product, factors, std::inserter(others, others.end()));
     const Polynomial step(others, coefficient / scale);
@@ -67,6 +69,12 @@ std::optional<Polynomial> Polynomial::over(const Polynomial& divisor) const {
     rest = rest - step * divisor;
   }
   return quotient;
+}
+
+std::optional<Polynomial> Polynomial::over(const Polynomial& divisor) const {
+  if (divisor.terms_.empty()) return std::nullopt;
+  const auto quotient = quotient_by(divisor);
+  return (*this - quotient * divisor).terms_.empty() ? std::optional(quotient) : std::nullopt;
 }
 
 }  // namespace kiln::pt2

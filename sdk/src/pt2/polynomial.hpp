@@ -28,6 +28,8 @@ class Polynomial {
   std::int64_t constant_term() const { return terms_.contains({}) ? terms_.at({}) : 0; }
   bool is_constant() const { return terms_.size() == terms_.count({}); }
 
+  /// Of long division by a divisor that is not zero. The terms that do not divide are left over.
+  Polynomial quotient_by(const Polynomial& divisor) const;
   /// Nothing unless it divides without a remainder.
   std::optional<Polynomial> over(const Polynomial& divisor) const;
 

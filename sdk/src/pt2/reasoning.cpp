@@ -140,8 +140,12 @@ class Prover {
     const auto above = range_of(dividend);
     const auto below = range_of(divisor);
     if (below.least < 1) return add_atom(formula, {});
-    if (const auto quotient = dividend.over(divisor)) return is_remainder ? 0 : *quotient;
-    if (above.least >= 0 && is_at_least(divisor - dividend, 1)) return is_remainder ? dividend : 0;
+    // `(b*n + n - 1) // n`, which counts rows of `n`, is one less than long division gives.
+    const auto whole = dividend.quotient_by(divisor);
+    for (const auto& quotient : {whole, whole - 1, Polynomial()}) {
+      const auto rest = dividend - quotient * divisor;
+      if (is_at_least(rest, 0) && is_at_least(divisor - rest, 1)) return is_remainder ? rest : quotient;
+    }
     if (is_remainder) return add_atom(formula, {0, below.most - 1});
     return add_atom(formula, {std::floor(above.least / (above.least < 0 ? below.least : below.most)),
                               above.most < 0 ? -1 : std::floor(above.most / below.least)});
