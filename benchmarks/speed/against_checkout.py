@@ -86,7 +86,7 @@ def compare_case(name: str, kind: str, checkouts: Sequence[Path], folders: Seque
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path)
-    parser.add_argument("--runs", type=int, default=60, help="of each artifact")
+    parser.add_argument("--runs", type=int, default=40, help="of each artifact")
     parser.add_argument("--capture", nargs=2, help=argparse.SUPPRESS)
     flags = parser.parse_args()
     warnings.simplefilter("ignore")

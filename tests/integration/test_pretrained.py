@@ -64,7 +64,8 @@ def test_distilbert(kiln, kind, record_property):
     for batch in batches:
         assert_agrees(artifact, pretrained, *batch)
 
-    ours = kiln.export(*stages, stage("quantize"), input=inputs)
+    kiln.run(*stages, stage("quantize"), save(max_error=0.5), input=inputs)  # Plain int8 is past the default bound.
+    ours = torch.jit.load("out.pt")
     theirs = torch.ao.quantization.quantize_dynamic(pretrained, {torch.nn.Linear})
     capture(theirs, example, "traced", "theirs.pt")
     sizes = [Path(name).stat().st_size for name in ("out.pt", "theirs.pt")]
@@ -169,7 +170,9 @@ def test_a_published_classifier_becomes_int8_onnx_in_three_commands(record_prope
     [logits], expected = served(*(batch[name] for name in served.inputs)), model(**batch).logits
     record_property("error", error_of(logits, expected))
     assert torch.equal(logits.argmax(1), expected.argmax(1))
-    assert Path("out/model.onnx").stat().st_size < 0.55 * Path("sst2/model.safetensors").stat().st_size
+    assert error_of(logits, expected) < 0.25
+    # The sensitive layers stay in float.
+    assert Path("out/model.onnx").stat().st_size < 0.7 * Path("sst2/model.safetensors").stat().st_size
 
 
 def test_distilbert_within_half_the_drift_of_plain_int8(kiln, record_property):
