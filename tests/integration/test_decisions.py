@@ -406,6 +406,11 @@ def stores_and_reads(m, x):
     return x / 255 if m.largest > 16 else x
 
 
+def reads_on_the_other_side(m, x):
+    m.largest = float(x.max())
+    return x / m.largest if x.max() > 16 else x
+
+
 FIXED_VALUES = {
     "int": lambda _, x: x * int(x.max()),
     "float": lambda _, x: x if float(x.max()) > 16 else -x,
@@ -415,6 +420,7 @@ FIXED_VALUES = {
     "numpy": lambda _, x: torch.from_numpy(numpy.sin(x.numpy())) + x,
     "text": lambda _, x: x * {f"task{n}": n for n in range(12)}[f"task{x.argmax().item()}"],
     "stored_and_read": stores_and_reads,
+    "read_on_the_other_side": reads_on_the_other_side,
     "while": lambda _, x: halves(x),
 }
 

@@ -13,25 +13,19 @@ LIES = 1, -1
 class Asides:
     """A read is an aside if the model does just the same when it gets something else."""
 
-    harmless: set[Site] = field(default_factory=set)
-    fixing: set[Site] = field(default_factory=set)
-    untested: set[Site] = field(default_factory=set)
+    fixing: set[Site] = field(default_factory=set)  # Those that turned out to be none.
+    met: set[Site] = field(default_factory=set)  # In the present run.
     lie: int = 0
 
     def answer(self, site: Site, truth: Any) -> Any:
-        if site not in self.harmless:
-            self.untested.add(site)
-        if not self.lie or site not in self.untested:
+        self.met.add(site)
+        if not self.lie:
             return truth
         if isinstance(truth, str):
             return f"{self.lie}{self.lie}"
         if isinstance(truth, int):
             return self.lie * (abs(truth) + 1000)
         return self.lie * 1e30 if isinstance(truth, float | complex) else _other_array(truth, self.lie)
-
-    def settle(self, *, are_harmless: bool) -> None:
-        (self.harmless if are_harmless else self.fixing).update(self.untested)
-        self.untested.clear()
 
 
 def _other_array(array: Any, lie: int) -> Any:

@@ -25,7 +25,7 @@ from torchkiln._tracing.guards import Refusal, guarded_statements
 from torchkiln._tracing.places import Places
 from torchkiln._tracing.program import Statement
 from torchkiln._tracing.recorder import Abandon, Catalogue, Recorder, untraced
-from torchkiln._tracing.steps import Answers, Ending, Run
+from torchkiln._tracing.steps import Answers, Ending, Run, Step
 from torchkiln._tracing.watcher import OperatorFailed, Watcher
 from torchkiln._tracing.writer import Writer
 from torchkiln._trials import Subject
@@ -61,6 +61,7 @@ class _Tracer:
     def __init__(self, module: Any, loan: Loan) -> None:
         self._module, self._loan = module, loan
         self._catalogue, self._asides = Catalogue(), Asides()
+        self._tested: set[Step] = set()
         self._layer_names = {id(layer): name for name, layer in loan.model.named_modules()}
 
     def record(self, call: Call, forced: Answers, sought: Answers) -> Run:
@@ -73,10 +74,14 @@ class _Tracer:
                 self._asides.lie = 0
 
         fixing = len(self._asides.fixing)
+        self._asides.met.clear()
         run = once()
-        if self._asides.untested and run.ending is not Ending.RAISED:  # A message for an error is an aside.
-            self._asides.settle(are_harmless=all(_did_the_same(once(lie), run) for lie in LIES))
-        self._asides.untested.clear()
+        # What was read for no purpose may have one on a new side. But the message of an error is an aside.
+        if self._asides.met and run.ending is not Ending.RAISED and not self._tested >= run.operands.keys():
+            if all(_did_the_same(once(lie), run) for lie in LIES):
+                self._tested |= run.operands.keys()
+            else:
+                self._asides.fixing |= self._asides.met
         return self.record(call, forced, sought) if len(self._asides.fixing) > fixing else run
 
     def outputs_of(self, run: Run) -> Any:
@@ -95,10 +100,8 @@ class _Tracer:
                 with untraced():
                     run.outputs = kept_outputs(outputs) if keeps_outputs else None
             except OperatorFailed as failure:
-                run.ending, run.error = (
-                    Ending.FAILED,
-                    cast(Exception, failure.__cause__).with_traceback(failure.__traceback__),
-                )
+                run.ending = Ending.FAILED
+                run.error = cast(Exception, failure.__cause__).with_traceback(failure.__traceback__)
             except (Exception, SystemExit, Abandon) as error:
                 run.ending, run.error = _python_ending(error), error
             self._asides.fixing.update(*watcher.unstored_keys.values())
