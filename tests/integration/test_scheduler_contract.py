@@ -28,6 +28,28 @@ def test_a_folder_that_is_still_being_written(kiln, net):
     assert [job["exit_status"] for job in result.report["jobs"]] == [75, 75, 75, 75, 1]
 
 
+def test_what_has_been_unfinished_for_an_hour_is_an_error(kiln, net):
+    index = json.dumps({"weight_map": {"conv.bias": "absent"}}).encode()
+    files = {
+        "unlisted/model-00001-of-00002.safetensors": b"",
+        "listed/model.safetensors.index.json": index,
+        "cut/pytorch_model.bin": Path("best.pth").read_bytes()[:999],
+        "growing/model.safetensors.index.json": index,
+        "growing/first-shard": b"",
+        "copied/.model.safetensors.x7Kq2a": b"",
+    }
+    for name, content in files.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_bytes(content)
+        for path in (name, Path(name).parent):
+            os.utime(path, (1e9, 1e9))
+    Path("growing/first-shard").touch()
+    Path("copied/.model.safetensors.x7Kq2a").touch()
+    folders = ["unlisted", "listed", "cut", "growing", "copied"]
+    result = kiln.attempt(load(checkpoint="${matrix.folder}"), matrix={"folder": folders})
+    assert [job["exit_status"] for job in result.report["jobs"]] == [1, 1, 1, 75, 75]
+
+
 def test_a_model_folder_only_ever_holds_versions(kiln, net):
     os.makedirs("repo/net")
     seen = set()

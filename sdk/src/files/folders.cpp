@@ -1,11 +1,13 @@
 // Finds the weights of a folder as the library that wrote it would.
 #include <algorithm>
+#include <chrono>
 #include <format>
 
 #include <kiln/data_files.hpp>
 #include <kiln/json.hpp>
 
 #include "core/pattern.hpp"
+#include "files/readers.hpp"
 
 namespace kiln {
 namespace {
@@ -29,15 +31,13 @@ std::optional<fs::path> named_by_config(const fs::path& folder, const FileOpener
   return name.is_string() ? std::optional(file_within(folder, name)) : std::nullopt;
 }
 
-/// A writer makes the folder, then the config, then the weights, and an index last.
-bool is_being_written(const fs::path& folder) {
-  constexpr double longest_pause = 3600;
-  const auto has = [&](const char* pattern) {
-    return std::ranges::any_of(fs::directory_iterator(folder),
-                               [&](const fs::path& file) { return match_line(pattern, file.filename()).has_value(); });
-  };
-  if (has(R"(.*-\d+-of-\d+\.(?:safetensors|bin))")) return true;
-  return age_of(folder) < longest_pause && (fs::is_empty(folder) || has(R"(config\.json|\.tmp.*|.*\.(?:tmp|part))"));
+/// A writer makes the folder, then the configs, then the weights, perhaps under a temporary name, and an index last.
+bool looks_unfinished(const fs::path& folder) {
+  constexpr auto signs =
+      R"(.*-\d+-of-\d+\.(?:safetensors|bin)|.*config\.json|\.tmp.*|.*\.(?:tmp|part|incomplete)|\..*\.(?:safetensors|bin)\..+)";
+  return fs::is_empty(folder) || std::ranges::any_of(fs::directory_iterator(folder), [&](const fs::path& file) {
+           return match_line(signs, file.filename()).has_value();
+         });
 }
 
 fs::path weights_in(const fs::path& folder, const FileOpener& open) {
@@ -57,12 +57,22 @@ fs::path weights_in(const fs::path& folder, const FileOpener& open) {
       "the folder {} has none of `model.safetensors`, `pytorch_model.bin` and "
       "`diffusion_pytorch_model.safetensors`, nor an index of one",
       display(folder));
-  if (!is_being_written(folder)) throw Error(lack, "name the file itself");
+  if (!looks_unfinished(folder) || !may_be_written(folder)) throw Error(lack, "name the file itself");
   throw Error(lack + ", and may still be being written",
               "try again when the writer has finished, or name the file itself", Status::TryLater);
 }
 
 }  // namespace
+
+bool may_be_written(const fs::path& path) {
+  constexpr auto longest_pause = std::chrono::hours(1);
+  const auto is_recent = [&](const fs::path& file) {
+    std::error_code is_gone;  // A writer has just renamed it.
+    const auto written = fs::last_write_time(file, is_gone);
+    return is_gone ? !fs::is_symlink(file) : fs::file_time_type::clock::now() - written < longest_pause;
+  };
+  return is_recent(path) || (fs::is_directory(path) && std::ranges::any_of(fs::directory_iterator(path), is_recent));
+}
 
 fs::path weights_file(const fs::path& path, const FileOpener& open) {
   return fs::is_directory(path) ? weights_in(path, open) : path;

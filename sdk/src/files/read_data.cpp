@@ -27,6 +27,11 @@ std::map<fs::path, Names> parse_index(const Bytes& index, const fs::path& folder
 Datum read_shards(const fs::path& index_path, const Bytes& index, const FileOpener& open) {
   Datum::Mapping joined;
   for (const auto& [path, keys] : reading(index_path, [&] { return parse_index(index, index_path.parent_path()); })) {
+    if (!fs::exists(path) && !may_be_written(fs::absolute(index_path).parent_path())) {
+      throw Error(std::format("{} lists {}, which is missing, and the folder has not changed for an hour",
+                              display(index_path), display(path)),
+                  "copy or save the checkpoint again");
+    }
     if (!fs::exists(path)) {
       throw Error(std::format("{} lists {}, which is missing, and may still be being written", display(index_path),
                               display(path)),

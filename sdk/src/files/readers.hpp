@@ -42,12 +42,18 @@ Metadata read_safetensors_metadata(const Bytes& file);
 Datum read_npy(const Bytes& file, bool stays_mapped = false);
 Datum read_npz(const ZipArchive& archive, bool stays_mapped = false);
 
+/// Whether a file, or a folder or any file in it, has changed so lately that its writer may only have paused.
+bool may_be_written(const std::filesystem::path& path);
+
 /// Runs a reader, and names the file in its errors.
 template <class Reader>
 auto reading(const std::filesystem::path& path, const Reader& reader) {
   try {
     return reader();
   } catch (const std::exception& error) {
+    if (status_of(error) == Status::TryLater && !may_be_written(path))
+      throw Error("cannot read " + display(path) + ": it is truncated, and has not changed for an hour",
+                  "copy or save it again");
     const auto* hint = dynamic_cast<const Error*>(&error) ? "" : "if the file is damaged, copy or save it again";
     throw Error("cannot read " + display(path) + ": " + explain(error), hint, status_of(error));
   }
