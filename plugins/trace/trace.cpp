@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <format>
 
+#include <kiln/graph.hpp>
 #include <kiln/kiln.hpp>
 
 namespace kiln {
@@ -37,7 +38,7 @@ class Trace final : public Stage {
     const auto& entry = context.entry_point();
     const auto traced = source.specialised(entry, open_arguments(context));
     if (source.capture() == Capture::Traced && !source.is_specialised() && !entry.layer.empty())
-      warn_of_traced_signature(context, traced);
+      require_known_order(context, traced);
     if (check_trace_) context.examples();
     if (check_trace_ && traced.has_folded_values()) {
       for (const auto& example : context.examples().all()) {
@@ -66,15 +67,15 @@ class Trace final : public Stage {
   }
 
   /// The tracer gives a layer the values that cross its border, in the order of their use and not of its signature.
-  static void warn_of_traced_signature(const Context& context, const Model& traced) {
-    Names names;
-    for (const auto& argument : traced.signature({})) names.push_back(argument.name());
-    const auto outputs =
-        context.has_examples() ? flatten(context.model().run(context.examples().all().front())).size() : 1;
-    if (names.size() <= 1 && outputs <= 1) return;
-    context.warn(std::format(
-        "in a traced file, the order of a layer's arguments and outputs may differ from Python's: `{}` takes {}",
-        context.entry_point().layer, list_names(names)));
+  static void require_known_order(const Context& context, const Model& traced) {
+    const auto arguments = traced.signature({}).size();
+    const auto tuple = graph::of(traced, {})->outputs().front()->type()->cast<c10::TupleType>();
+    const auto outputs = tuple ? tuple->elements().size() : 1;
+    if (arguments <= 1 && outputs <= 1) return;
+    const auto& layer = context.entry_point().layer;
+    throw Error(std::format("`{}` has {} and {}, and a traced file does not keep their order for a layer", layer,
+                            count_of(arguments, "argument"), count_of(outputs, "output")),
+                "capture that layer as a model of its own, or the whole model with `kiln capture --as script`");
   }
 
   EntryPoint entry_;

@@ -99,6 +99,24 @@ def test_a_submodule_of_any_kind_of_file(kiln, net, kind):
     assert_agrees(artifact, net.head, torch.randn(7, 4))
 
 
+class Reversing(nn.Module):
+    def forward(self, a, b):
+        return b.exp() - a
+
+
+class Pair(nn.Module):
+    def forward(self, x):
+        first = x.exp()
+        return x.sin(), first
+
+
+def test_a_traced_layer_whose_order_is_lost(kiln):
+    model = Function(lambda m, x: m.join(*m.split(x)), split=Pair(), join=Reversing())
+    capture(model, torch.randn(2, 4), "traced")
+    kiln.refuse(load(), stage("trace", module="split"), input=ROWS, saying=["2 outputs", "--as script"])
+    kiln.refuse(load(), stage("trace", module="join"), saying="2 arguments")
+
+
 def test_a_traced_method(kiln):
     class Product(Towers):
         def score(self, a, b):
