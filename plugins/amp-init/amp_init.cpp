@@ -58,8 +58,10 @@ class AmpInit final : public Stage {
     if (context.has_examples()) {
       context.progress("looking for overflows");
       in_full = observe_ranges(model, context.examples(), plan.reduced == at::kHalf ? limit / headroom : limit);
-    } else {
-      context.warn("with no [[input]], activations cannot be checked for overflow");
+    } else if (plan.reduced == at::kHalf) {
+      throw Error("float16 may overflow, and the model has no inputs on which to look for that",
+                  "add an [[input]], put this stage after any `wrap` that has the inputs, or use `dtype = "
+                  "\"bfloat16\"`, which has the range of float32");
     }
     auto overflowing = in_full.beyond_limit;
     auto stored_in_full = kept;

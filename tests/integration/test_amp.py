@@ -203,3 +203,8 @@ def test_a_model_traced_under_autocast_takes_new_weights(kiln, net, caches_casts
     artifact = kiln.export(load(checkpoint="best.pth"), input=[tensor_input("x", "batch", 3, 6, 6)])
     x = images(4)
     assert distance(artifact(x).float(), net(x)) < 3e-2
+
+
+def test_float16_needs_inputs_to_look_for_overflows(kiln, net):
+    kiln.refuse(load(), amp("O2"), save("out.safetensors"), saying="add an [[input]]")
+    assert kiln.run(load(), amp("O2", "bfloat16"), save("out.safetensors")).report["warnings"] == []
