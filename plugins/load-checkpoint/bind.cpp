@@ -25,6 +25,8 @@ std::string hint_for(const Reading& reading, const Names& attached) {
         "capture the matching architecture; list in `ignore` only what the outputs do not depend on",
         list_names(attached, 3));
   }
+  // `strict = false` would publish the model file's values for these, which are often random.
+  if (!reading.missing.empty()) return "map keys with `rename`, or capture the matching architecture";
   return "map keys with `rename`, capture the matching architecture, or allow the difference with `strict = false`";
 }
 

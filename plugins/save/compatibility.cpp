@@ -75,10 +75,12 @@ void compare_by_running(const Context& context, const Artifact& old, const Conte
 void require_compatible(Context& context, const Format& format, const SaveOptions& options,
                         const std::filesystem::path& published, const std::filesystem::path& staged) {
   const auto now = contents_of(staged);
+  map_file(published);  // Callers may be using a file that only this user cannot open.
   Contents old;
   try {
     old = contents_of(published);
   } catch (const Error& error) {
+    if (std::string_view(error.what()).find("operator `") != std::string_view::npos) throw;  // Callers may have it.
     context.warn(std::format("no caller can be using the file that this one succeeds: {}", error.what()));
     return;
   }
