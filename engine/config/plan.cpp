@@ -93,6 +93,8 @@ void read_plan(Job& job, Plan& plan) {
   diagnostics.throw_if_any();
   plan.sources = reader.sources();
   place_steps(plan);
+  refuse_late_thresholds(plan, diagnostics);
+  diagnostics.throw_if_any();
 }
 
 }  // namespace

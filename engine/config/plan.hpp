@@ -28,6 +28,7 @@ struct Step {
   Placement placement;
   std::vector<std::filesystem::path> absent_files;  ///< Those that its check looked for.
   Span span;
+  bool has_threshold = false;  ///< Whether its check provided "threshold", as a gate that can fail does.
 };
 
 struct Target {

@@ -84,7 +84,10 @@ class StageChecker::StageReview final : public Review {
     std::filesystem::exists(path) ? checker_.reader_.add_source(path, step_.span) : step_.absent_files.push_back(path);
     return Review::has_file(path);
   }
-  void provides(const std::string& what) override { checker_.provided_.insert(what); }
+  void provides(const std::string& what) override {
+    checker_.provided_.insert(what);
+    step_.has_threshold = step_.has_threshold || what == "threshold";
+  }
   void withdraws(const std::string& what) override { checker_.provided_.erase(what); }
 
   void error(std::string_view option, std::string message, std::string hint) override {
@@ -215,6 +218,24 @@ void place_steps(Plan& plan) {
     for (auto& step : target.steps) chain.push_back(&step);
     resolve_chain(chain);
   }
+}
+
+void refuse_late_thresholds(const Plan& plan, Diagnostics& diagnostics) {
+  const auto check = [&](const std::vector<Step>& steps, bool is_published) {
+    for (const auto& step : steps) {
+      if (step.has_threshold && is_published && !step.placement.is_published_later) {
+        diagnostics.add(
+            step.span,
+            std::format("the threshold of `{}` can stop nothing, as the model is published before it", step.use),
+            "put this stage before the one that publishes");
+      }
+      is_published =
+          step.declaration->is_publishing() || (is_published && step.declaration->effect() == Effect::Preserves);
+    }
+    return is_published;
+  };
+  const bool is_published = check(plan.shared, false);
+  for (const auto& target : plan.targets) check(target.steps, is_published);
 }
 
 }  // namespace kiln

@@ -41,4 +41,7 @@ bool is_enabled(const Setting& table, OptionReader& reader);
 /// Also tells each whether a later one publishes.
 void place_steps(Plan& plan);
 
+/// Reports each placed step whose threshold would judge a model only after it has been published.
+void refuse_late_thresholds(const Plan& plan, Diagnostics& diagnostics);
+
 }  // namespace kiln

@@ -38,6 +38,12 @@ class Benchmark final : public Stage {
     stage.option("min_speedup", least_speedup_, "The least ratio of the median times that may be published.").range(0);
   }
 
+  void check(Review& review) override {
+    if (least_speedup_ == 0)
+      review.error("min_speedup", "a `min_speedup` of 0 can stop no model", "raise it, or remove it");
+    if (least_speedup_) review.provides("threshold");
+  }
+
   void run(Context& context) override {
     context.examples();
     context.add_gate({[this](const Context& later, const Artifact* artifact) { return judge(later, artifact); }});

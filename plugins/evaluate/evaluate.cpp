@@ -4,7 +4,8 @@
 #include <kiln/dataset.hpp>
 #include <kiln/drift.hpp>
 #include <kiln/kiln.hpp>
-#include <kiln/metric.hpp>
+
+#include "bounded.hpp"
 
 namespace kiln::evaluate {
 namespace {
@@ -35,7 +36,10 @@ class Evaluate final : public Stage {
                    std::format("a {} \"{}\" is better, so `{}` would stop only good models",
                                is_higher_better ? "higher" : "lower", metric_, wrong),
                    is_higher_better ? "use `min` or `max_drop`" : "use `max` or `max_drop`");
+    } else {
+      check_range(review);
     }
+    if (least_ || most_ || largest_drop_) review.provides("threshold");
   }
 
   void run(Context& context) override {
@@ -48,6 +52,21 @@ class Evaluate final : public Stage {
   using Run = std::function<c10::IValue(const Example&)>;
 
   std::shared_ptr<Metric> new_metric() const { return registry::create<Metric>("metric", metric_); }
+
+  /// A percentage in place of a share is the usual cause.
+  void check_range(Review& review) const {
+    const auto bounded = std::dynamic_pointer_cast<BoundedMetric>(new_metric());
+    const auto range = bounded ? bounded->range() : ScoreRange();
+    const auto refuse = [&](const char* option, double limit) {
+      review.error(option,
+                   std::format("\"{}\" lies between {:g} and {:g}, so a `{}` of {:g} can stop no model", metric_,
+                               range.lowest, range.highest, option, limit),
+                   "give a limit within that range, such as 0.01 for 1%, or remove it");
+    };
+    if (least_ && *least_ <= range.lowest) refuse("min", *least_);
+    if (most_ && *most_ >= range.highest) refuse("max", *most_);
+    if (largest_drop_ && *largest_drop_ >= range.highest - range.lowest) refuse("max_drop", *largest_drop_);
+  }
 
   static Run run_of(const Model& model) {
     return [&model](const Example& example) { return model.call(example.entry, model.arguments(example)); };

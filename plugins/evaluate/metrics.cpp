@@ -1,8 +1,7 @@
 // The built-in metrics, as scikit-learn defines them.
 #include <format>
 
-#include <kiln/metric.hpp>
-
+#include "bounded.hpp"
 #include "classes.hpp"
 
 namespace kiln::evaluate {
@@ -11,7 +10,7 @@ namespace {
 using Counts = Confusion::Counts;
 
 /// The mean of a figure for each element or row.
-class Mean : public Metric {
+class Mean : public BoundedMetric {
  public:
   void add(const at::Tensor& outputs, const at::Tensor& targets) final {
     const auto figures = each(outputs, targets).to(at::kDouble);
@@ -38,6 +37,7 @@ class TopFive final : public Mean {
 
 class SquaredError final : public Mean {
   bool is_higher_better() const override { return false; }
+  ScoreRange range() const override { return {.lowest = 0}; }
   at::Tensor each(const at::Tensor& outputs, const at::Tensor& targets) const override {
     if (outputs.squeeze().sizes() != targets.squeeze().sizes())
       throw Error(std::format("outputs of {} do not go with labels of {}", describe(outputs), describe(targets)));
@@ -46,6 +46,7 @@ class SquaredError final : public Mean {
 };
 
 class Cosine final : public Mean {
+  ScoreRange range() const override { return {-1, 1}; }
   bool needs_labels() const override { return false; }
   at::Tensor each(const at::Tensor& outputs, const at::Tensor& targets) const override {
     const auto rows = [](const at::Tensor& tensor) { return tensor.reshape({tensor.size(0), -1}).to(at::kDouble); };
@@ -66,7 +67,7 @@ class Agreement final : public Mean {
   }
 };
 
-class ByClass : public Metric {
+class ByClass : public BoundedMetric {
  public:
   void add(const at::Tensor& outputs, const at::Tensor& targets) final { confusion_.add({outputs, targets}); }
 

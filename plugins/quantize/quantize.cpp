@@ -148,7 +148,8 @@ class Quantize final : public Stage {
       context.info("LibTorch saves float16 kernels' weights as float32; `amp-init` O2 halves a file");
     context.metric("quantized", {std::ssize(names)});
     context.metric("left_in_float", {reasons});
-    if (budget_) context.put(drift_is_bounded, true);
+    // A tighter budget leaves the default bound in force, for a file whose runtime rounds in another way.
+    if (budget_ > default_max_error) context.put(drift_is_bounded, true);
     set_compressed(context, quantizer.apply(chosen), names);
   }
 

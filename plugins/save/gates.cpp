@@ -17,6 +17,17 @@ bool has_integer_outputs(const Context& context) {
   return measure(outputs, outputs).agreement.has_value();
 }
 
+bool has_float_values(const Context& context) {
+  const auto has_any = [&](const Model& model) {
+    return std::ranges::any_of(flatten(model.run(context.examples().all().front())), [](const auto& leaf) {
+      return leaf.second.isTensor() && !at::isIntegralType(leaf.second.toTensor().scalar_type(), /*includeBool=*/true);
+    });
+  };
+  return has_any(context.reference()) || has_any(before_decisions(context.reference()));
+}
+
+bool is_set(const Context& context, const Slot<bool>& slot) { return context.find(slot) && *context.find(slot); }
+
 [[noreturn]] void refuse_drift(const Context& context, const std::string& cause, const char* more_ways = "") {
   const auto layers = worst_layers(context);
   throw VerificationError(cause + (layers.empty() ? "" : "\n  the layers that add the most are " + list_names(layers)),
@@ -34,25 +45,31 @@ void gate_by_default(const Context& context, const Distance& drift) {
                              drift.error, default_max_error),
                  ways);
   }
-  // Near ties tip either way, so integers count only where no floating-point values could be compared.
-  if (drift.error == 0 && drift.agreement.value_or(1) < default_min_agreement) {
-    refuse_drift(
-        context,
-        std::format("only {:.3g}% of the integer outputs agree with the reference", 100 * drift.agreement.value_or(1)),
-        ways);
-  }
+}
+
+/// Near ties tip either way, so integers count only where no floating-point values could be compared.
+void gate_integers_by_default(const Context& context, const Distance& drift) {
+  if (drift.error > 0 || drift.agreement.value_or(1) >= default_min_agreement) return;
+  refuse_drift(
+      context,
+      std::format("only {:.3g}% of the integer outputs agree with the reference", 100 * drift.agreement.value_or(1)),
+      "; or state what is acceptable, with `min_agreement` of `save` or with a threshold in `evaluate`");
 }
 
 }  // namespace
 
 bool is_gate_stated(const Context& context, const Bounds& bounds) {
-  const auto is_set = [&](const Slot<bool>& slot) { return context.find(slot) && *context.find(slot); };
-  return bounds.max_error || bounds.min_agreement || is_set(drift_is_bounded) || is_set(is_gated_on_data);
+  return bounds.max_error || bounds.min_agreement || is_set(context, drift_is_bounded) ||
+         is_set(context, is_gated_on_data);
 }
 
 void gate_drift(const Context& context, const Distance& drift, const Bounds& bounds) {
   if (bounds.min_agreement && !has_integer_outputs(context))
     throw Error("`min_agreement` can gate nothing, since no output is an integer or text", "use `max_error`");
+  if (bounds.max_error && !has_float_values(context)) {
+    throw Error("`max_error` can gate nothing, since no output is a floating-point value or a decision about one",
+                "use `min_agreement`");
+  }
   if (bounds.max_error && drift.error > *bounds.max_error) {
     refuse_drift(context, drift.mismatch.empty()
                               ? std::format("the drift from the reference is {:.3g}, and `max_error` is {:g}",
@@ -67,6 +84,7 @@ void gate_drift(const Context& context, const Distance& drift, const Bounds& bou
                     agreement, *bounds.min_agreement));
   }
   if (!is_gate_stated(context, bounds)) gate_by_default(context, drift);
+  if (!bounds.min_agreement && !is_set(context, is_gated_on_data)) gate_integers_by_default(context, drift);
 }
 
 }  // namespace kiln::save

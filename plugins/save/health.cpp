@@ -1,6 +1,7 @@
 #include "health.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include <kiln/drift.hpp>
@@ -55,15 +56,54 @@ class Checkup {
     const auto first = values_at(all.front());
     if (all.size() > 1 && differ_in_overlap(first, values_at(all[1]))) return false;
     try {
-      auto other = examples_.with_other_values();
-      if (!other) other = variation_of(examples_, 0);
+      const auto other = with_other_values();
       return other && measure(values_at(*other), first).within(0);
     } catch (const std::exception&) {
       return false;  // The model tells the inputs apart, if only by rejecting one.
     }
   }
 
+  /// The floating-point outputs that are just the same for other inputs.
+  Names constant_outputs() const {
+    const auto& all = examples_.all();
+    const auto first = flatten(model_.run(all.front()));
+    if (first.size() < 2) return {};  // `ignores_inputs` has judged it.
+    std::set<std::size_t> suspects;
+    const bool decides = undecided_ && !flatten(undecided_->run(all.front())).empty();
+    for (std::size_t i = 0; i < first.size(); ++i) {
+      const auto& leaf = first[i].second;
+      // A decision may well fall the same way twice.
+      if (is_strided_tensor(leaf) && leaf.toTensor().is_floating_point() && leaf.toTensor().numel() > 0 &&
+          !(decides && is_discrete(leaf)))
+        suspects.insert(i);
+    }
+    const auto clear_by = [&](const Example& example) {
+      const auto other = flatten(model_.run(example));
+      std::erase_if(suspects,
+                    [&](std::size_t i) { return i >= other.size() || differ_in_overlap({first[i]}, {other[i]}); });
+    };
+    for (const auto& example : all | std::views::drop(1)) clear_by(example);
+    if (suspects.empty()) return {};
+    try {
+      const auto other = with_other_values();
+      if (!other) return {};
+      const auto values = flatten(model_.run(*other));
+      Names constant;
+      for (const auto i : suspects) {
+        if (measure(values.at(i).second, first[i].second).within(0)) constant.push_back(first[i].first);
+      }
+      return constant;
+    } catch (const std::exception&) {
+      return {};
+    }
+  }
+
  private:
+  std::optional<Example> with_other_values() const {
+    const auto other = examples_.with_other_values();
+    return other ? other : variation_of(examples_, 0);
+  }
+
   Leaves values_at(const Example& example) const {
     auto values = flatten(model_.run(example));
     for (const auto& [name, leaf] : undecided_ ? flatten(undecided_->run(example)) : Leaves())
@@ -115,6 +155,16 @@ void require_healthy(const Context& context, const Model& model) {
   context.warn(
       "the outputs do not depend on the inputs, as in the captured model, so verifying them shows little: check the "
       "example inputs");
+}
+
+void require_each_output_alive(const Context& context, const Model& model) {
+  for (const auto& name : Checkup(model, context.examples()).constant_outputs()) {
+    const auto shares_it = [&](const Checkup& other) { return std::ranges::count(other.constant_outputs(), name) > 0; };
+    if (ask_captured(context, shares_it).value_or(true)) continue;
+    throw VerificationError(name + " does not depend on the inputs, where that of the captured model does",
+                            "its layers may be zeroed or collapsed: export another checkpoint, or compress less; if "
+                            "that is meant, state a gate such as `max_error` of `save`");
+  }
 }
 
 }  // namespace kiln::save

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <format>
 #include <future>
 #include <set>
@@ -60,10 +61,15 @@ class Save final : public Stage, public StagedElsewhere {
         review.error("metadata", std::format("`{}` cannot be a key of `metadata`", key), "use a name without /");
       options_.metadata[key] = to_text(value);
     }
-    for (const auto* gate : {"max_error", "min_agreement"}) {
+    for (const auto* gate : {"tolerance", "max_error", "min_agreement"}) {
       if (review.is_set(gate) && !verify_)
         review.error(gate, std::format("`{}` gates nothing with `verify = false`", gate), "remove one of them");
     }
+    if (std::isinf(bounds_.max_error.value_or(0)))
+      review.error("max_error", "an infinite `max_error` can stop no model",
+                   "give the largest drift that is acceptable");
+    if (bounds_.min_agreement == 0)
+      review.error("min_agreement", "a `min_agreement` of 0 can stop no model", "raise it, or remove it");
     if (is_compatible_ && !verify_)
       review.error("compatible", "`compatible` compares what verification finds, so it needs `verify`",
                    "remove one of them");
@@ -225,6 +231,7 @@ class Save final : public Stage, public StagedElsewhere {
     gate_drift(context, drift, bounds_);
     if (is_judged && context.is_approximate() && !is_gate_stated(context, bounds_))
       require_healthy(context, intended_model(context));
+    if (is_judged && !is_gate_stated(context, bounds_)) require_each_output_alive(context, intended_model(context));
     result.measures.emplace_back("drift", drift.error);
     if (drift.agreement) result.measures.emplace_back("agreement", *drift.agreement);
   }

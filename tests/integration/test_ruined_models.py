@@ -1,5 +1,6 @@
 """With no gate stated, a model that its checkpoint or a compression has ruined is not published."""
 
+import functools
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,22 @@ def test_zeros_in_a_model_of_tokens(kiln):
     kiln.refuse(load(checkpoint="zeros"), save(), status=3, saying="do not depend on the inputs")
 
 
+def test_one_zeroed_head_among_healthy_outputs(kiln):
+    def model():
+        return Function(lambda m, x: (m.head(x), m.body(x), torch.ones(3)), head=nn.Linear(8, 4), body=nn.Linear(8, 4))
+
+    torchkiln.capture(model(), ROWS, "model")
+    torch.save(model().state_dict(), "healthy")
+    torch.save({**model().state_dict(), "head.weight": torch.zeros(4, 8)}, "zeroed")
+    branches = {
+        "healthy": [load(checkpoint="healthy"), save("healthy.pt")],
+        "zeroed": [load(checkpoint="zeroed"), save("zeroed.pt")],
+        "meant": [load(checkpoint="zeroed"), save("meant.pt", max_error=0.1)],
+    }
+    errors = statuses(kiln, [], branches)
+    assert errors.keys() == {"zeroed"} and "output[0] does not depend" in errors["zeroed"]
+
+
 def test_a_flaw_that_the_captured_model_shares_is_no_ruin(kiln):
     def masked():
         return classifier(lambda logits: logits.masked_fill(torch.arange(4) == 0, -torch.inf))
@@ -101,6 +118,34 @@ def test_only_a_threshold_makes_evaluate_a_gate(kiln):
     }
     assert statuses(kiln, [load(), stage("quantize")], branches).keys() == {"measured"}
     kiln.refuse(load(), save(min_agreement=0.9), saying="can gate nothing")
+
+
+def test_a_threshold_that_can_never_apply_is_an_error(kiln):
+    Path("model").touch()
+    evaluate = functools.partial(stage, "evaluate", data="model")
+    idle = [
+        [evaluate(max_drop=1)],
+        [evaluate(min=0)],
+        [evaluate(metric="cosine", min=-1)],
+        [stage("benchmark", min_speedup=0)],
+        [save("a.pt", min_agreement=0)],
+        [save("b.pt", tolerance=0.1, verify=False)],
+    ]
+    late = [[save("c.pt"), evaluate(min=0.9)], [save("d.pt"), stage("benchmark", min_speedup=2)]]
+    valid = [
+        [save("e.pt"), evaluate(), stage("benchmark")],
+        [save("f.pt"), evaluate(min=0.9), save("g.pt")],
+        [evaluate(metric="cosine", min=0), evaluate(metric="mse", max_drop=5)],
+    ]
+    for branches in (idle, late):
+        targets = [target(f"t{n}", *stages) for n, stages in enumerate([*branches, *valid])]
+        kiln.refuse(load(), target=targets, status=2, saying=f"has {len(branches)} mistakes")
+
+
+def test_a_bound_on_floats_does_not_stand_for_one_on_integers(kiln):
+    torchkiln.capture(classifier(lambda logits: (logits * 9).long(), has_outlier=True), ROWS, "model")
+    kiln.refuse(load(), stage("quantize"), save(max_error=0.1), saying="can gate nothing")
+    kiln.refuse(load(), stage("quantize", max_error=0.5), save(), status=3, saying="of the integer outputs agree")
 
 
 @pytest.mark.parametrize("seed", range(2))
