@@ -14,6 +14,11 @@ bool is_strided_tensor(const c10::IValue& leaf) {
   return leaf.isTensor() && leaf.toTensor().layout() == at::kStrided && !leaf.toTensor().is_nested();
 }
 
+bool is_only_nan(const c10::IValue& leaf) {
+  return is_strided_tensor(leaf) && leaf.toTensor().is_floating_point() && !all_finite(leaf.toTensor()) &&
+         leaf.toTensor().isnan().all().item<bool>();
+}
+
 /// Whether two runs differ where their outputs overlap, which shows without a third that the inputs matter.
 bool differ_in_overlap(const Leaves& first, const Leaves& second) {
   for (std::size_t i = 0; i < std::min(first.size(), second.size()); ++i) {
@@ -42,11 +47,17 @@ class Checkup {
   /// Such as "output[0] has NaN".
   std::set<std::string> non_finite() const {
     std::set<std::string> flaws;
+    std::set<std::string> with_numbers;
     for (const auto& example : examples_.all()) {
       for (const auto& [name, leaf] : values_at(example)) {
+        if (!is_only_nan(leaf)) with_numbers.insert(name);
         if (!is_strided_tensor(leaf) || !leaf.toTensor().is_floating_point() || all_finite(leaf.toTensor())) continue;
         flaws.insert(name + (leaf.toTensor().isnan().any().item<bool>() ? " has NaN" : " has infinity"));
       }
+    }
+    // A captured model with NaN in some places does not excuse NaN in all.
+    for (const auto& [name, leaf] : values_at(examples_.all().front())) {
+      if (!with_numbers.contains(name)) flaws.insert(name + " is only NaN");
     }
     return flaws;
   }
@@ -54,7 +65,8 @@ class Checkup {
   bool ignores_inputs() const {
     const auto& all = examples_.all();
     const auto first = values_at(all.front());
-    if (all.size() > 1 && differ_in_overlap(first, values_at(all[1]))) return false;
+    const auto differs = [&](const Example& example) { return differ_in_overlap(first, values_at(example)); };
+    if (std::ranges::any_of(all | std::views::drop(1), differs)) return false;
     try {
       const auto other = with_other_values();
       return other && measure(values_at(*other), first).within(0);
@@ -137,14 +149,12 @@ void require_healthy(const Context& context, const Model& model) {
     if (!ask_captured(context, [&](const Checkup& other) {
            return other.non_finite().contains(flaw);
          }).value_or(may_be_a_mask)) {
-      throw VerificationError(flaw + " on the example inputs, where the captured model has none",
+      throw VerificationError(flaw + " on the example inputs, unlike that of the captured model",
                               "the checkpoint may be damaged or diverged: export another; if only generated inputs "
                               "cause this, give real ones with `file`");
     }
     if (may_be_a_mask) continue;
-    context.warn(flaw +
-                 " on the example inputs, as in the captured model, which verification can only match by "
-                 "position: give real inputs with `file`");
+    context.warn(flaw + " on the example inputs, as in the captured model: give real inputs with `file`");
   }
   if (!checkup.ignores_inputs()) return;
   if (!ask_captured(context, &Checkup::ignores_inputs).value_or(false)) {
@@ -155,6 +165,15 @@ void require_healthy(const Context& context, const Model& model) {
   context.warn(
       "the outputs do not depend on the inputs, as in the captured model, so verifying them shows little: check the "
       "example inputs");
+}
+
+void require_some_number(const Context& context) {
+  for (const auto& example : context.examples().all()) {
+    const auto outputs = flatten(context.reference().run(example));
+    if (outputs.empty() || !std::ranges::all_of(outputs | std::views::values, is_only_nan)) return;
+  }
+  throw VerificationError("the model gives only NaN on the example inputs, so they can verify nothing",
+                          "give each [[input]] real data with `file`, or a `range` that the model takes");
 }
 
 void require_each_output_alive(const Context& context, const Model& model) {

@@ -211,7 +211,8 @@ class Save final : public Stage, public StagedElsewhere {
       } else {
         result.verified = "structure";
         context.warn(
-            "the model is random, so only the shapes, types and finiteness of the file's outputs were verified");
+            "the model is random, and the file's runtime draws other numbers, so they were compared over several "
+            "draws");
       }
       result.accepts = accepted_sizes(context.model(), context.entry_point(), examples_for(context, artifact).shapes());
       drift = verdict.drift;
@@ -228,6 +229,7 @@ class Save final : public Stage, public StagedElsewhere {
     }
     const bool is_judged = format_->runs() || can_run(context);
     if (is_judged) require_healthy(context, context.reference());
+    if (format_->runs() || (is_judged && context.is_approximate())) require_some_number(context);
     gate_drift(context, drift, bounds_);
     if (is_judged && context.is_approximate() && !is_gate_stated(context, bounds_))
       require_healthy(context, intended_model(context));

@@ -6,6 +6,8 @@
 
 #include <kiln/rounding.hpp>
 
+#include "draws.hpp"
+
 namespace kiln::save {
 namespace {
 
@@ -154,6 +156,10 @@ class Comparison {
         rounding_ ? distance.error <= allowed
                   : distance.within(allowed) || is_rounding(context_, actual, model_, example, examples_, tolerance_);
     if (!is_right) refuse(example, distance.describe(allowed), allowed);
+    if (!is_comparable_ && !is_extreme) {
+      const auto how = difference_in_draws(model_, artifact_, example, context_.model().arguments(example), allowed);
+      if (how) refuse(example, *how, allowed);
+    }
     worst_.include(distance);
     if (rounding_ && is_comparable_ && !is_extreme)
       own_drift_.include(measure(actual, context_.reference().run(example)));

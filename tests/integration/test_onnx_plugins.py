@@ -53,6 +53,21 @@ def test_a_wrong_lowering_is_located_and_not_published(kiln, kind):
     assert not (kiln.folder / "out.onnx").exists()
 
 
+NOISY = {
+    "in the output": lambda x: x.tanh() + 0.01 * torch.randn_like(x),
+    "beside it": lambda x: (x.tanh(), torch.rand_like(x)),
+}
+
+
+@pytest.mark.parametrize("place", NOISY)
+def test_noise_hides_no_wrong_lowering(kiln, place):
+    capture(Function(lambda _, x: NOISY[place](x)), torch.randn(2, 4), "traced")
+    stages = load(), stage("onnx"), save("out.onnx")
+    kiln.refuse(*stages, input=ROWS, plugins=LOWERINGS, status=3, saying="its draws of output")
+    x = torch.randn(500, 4)
+    assert (export(kiln, load(), input=ROWS)(x)[0] - x.tanh()).abs().max() < 0.1
+
+
 def test_a_later_stage_reads_the_model_and_checks_the_file(kiln, net):
     result = kiln.run(load(), stage("onnx"), stage("read-onnx"), save("out.onnx"), input=IMAGE, plugins=LOWERINGS)
     assert result.metrics("read-onnx") == {"convolutions": 1, "input": "x"}

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 import torchkiln
-from harness import Function, distance, load, save, stage, target
+from harness import Function, capture, distance, load, save, stage, target
 from onnx_harness import Served
 from torch import nn
 
@@ -87,6 +87,33 @@ def test_a_flaw_that_the_captured_model_shares_is_no_ruin(kiln):
     torchkiln.capture(masked(), ROWS, "model")
     torch.save(masked().state_dict(), "best.pth")
     assert kiln.run(load(checkpoint="best.pth"), stage("quantize"), save()).report["warnings"] == []
+
+
+def test_nan_on_generated_inputs_hides_no_drift(kiln):
+    def of_roots(**options):
+        return Function(lambda m, x: m.body(x.sqrt()), body=classifier(**options))
+
+    capture(of_roots(has_outlier=True), ROWS, "traced")
+    branches = {"float": [save()], "int8": [stage("quantize"), save("int8.pt")]}
+    errors = statuses(kiln, [load()], branches)
+    assert errors.keys() == {"int8"} and "the drift from the reference is" in errors["int8"]
+
+
+def test_outputs_that_are_only_nan_verify_nothing(kiln):
+    model = Function(lambda m, x: m.body((x - 9).log()), body=classifier())
+    capture(model, ROWS, "traced")
+    kiln.refuse(load(), save(), status=3, saying=["only NaN", "`range`"])
+    artifact = kiln.export(load(), input=[{"name": "x", "range": [10, 20]}])
+    assert distance(artifact(ROWS + 20), model(ROWS + 20)) < 1e-4
+
+
+def test_some_nan_in_the_captured_model_does_not_excuse_all(kiln):
+    def model():
+        return Function(lambda m, x: (m.body(x).log(), x.exp()), body=classifier())
+
+    capture(model(), ROWS, "traced")
+    torch.save({**model().state_dict(), "body.norm.running_var": -torch.ones(32)}, "best.pth")
+    kiln.refuse(load(checkpoint="best.pth"), save(), status=3, saying="output[0] is only NaN")
 
 
 @pytest.mark.parametrize("head", HEADS)

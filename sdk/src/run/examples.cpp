@@ -4,6 +4,7 @@
 
 #include <kiln/error.hpp>
 #include <kiln/outputs.hpp>
+#include <kiln/tensors.hpp>
 
 #include "run/baked_sizes.hpp"
 #include "run/id_tables.hpp"
@@ -73,6 +74,15 @@ std::optional<std::string> rejection(const Model& model, const Example& example)
   }
 }
 
+bool gives_nan(const Model& model, const Example& example) {
+  return std::ranges::any_of(flatten(model.run(example)), [](const auto& leaf) {
+    if (!leaf.second.isTensor()) return false;
+    const at::Tensor& tensor = leaf.second.toTensor();
+    return tensor.layout() == at::kStrided && !tensor.is_nested() && tensor.is_floating_point() &&
+           !all_finite(tensor) && tensor.isnan().any().item<bool>();
+  });
+}
+
 VerificationError fixed_axis(const std::string& axis, const std::string& evidence) {
   return VerificationError(
       std::format("{} is dynamic in the pipeline, but the model file has fixed it: {}", axis, evidence),
@@ -131,6 +141,12 @@ void Examples::make_all() {
     if (auto varied = make(sizes_, Fill::VariedSamples); !rejection(source_, varied)) examples_.push_back(varied);
   }
   if (source_.capture() == Capture::Traced) refuse_baked_sizes();
+  // NaN hides both a wrong file and drift, so such a call gets a twin that gives numbers.
+  for (const auto& example : std::vector(examples_)) {
+    if (!gives_nan(source_, example)) continue;
+    if (auto twin = make(example.axes, Fill::Fractions); !rejection(source_, twin) && !gives_nan(source_, twin))
+      examples_.push_back(std::move(twin));
+  }
 }
 
 void Examples::find_id_tables() {

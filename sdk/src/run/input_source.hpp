@@ -16,6 +16,7 @@ enum class Examples::Fill : std::uint8_t {
   Other,          ///< Of the same distribution.
   VariedSamples,  ///< A model file's sample may be a dummy, but the pipeline's own data stays as it is.
   Varied,
+  Fractions,  ///< Floats that the pipeline does not describe lie between 0 and 1, as a logarithm or a root needs.
 };
 
 /// Makes one input at any size: from a file, a literal or the model's sample, or else from the seed.
