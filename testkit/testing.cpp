@@ -20,7 +20,7 @@ model = "tiny.pt"
 [[stage]]
 use = "save"
 path = "saved.pt"
-max_error = inf  # How far a stage may move the outputs is for its own test to say.
+max_error = 1e30  # How far a stage may move the outputs is for its own test to say.
 )";
 
 struct Notes final : Observer {

@@ -11,7 +11,21 @@
 namespace kiln::load_checkpoint {
 namespace {
 
-std::string hint_for(const Reading& reading, const Names& attached) {
+/// Names a key that would be dropped, though it looks like a missing weight under another name.
+std::optional<std::string> likely_rename(const Model& model, const Reading& reading) {
+  std::map<std::pair<std::string, std::vector<std::int64_t>>, std::string> missing;
+  for (const auto& name : reading.missing) missing.try_emplace({leaf_name(name), model.weight(name).value.sizes().vec()}, name);
+  const std::set<std::string> unexpected(reading.unexpected.begin(), reading.unexpected.end());
+  for (const auto& [own, stored] : reading.spellings) {
+    const auto* tensor = reading.stored.at(own)->as<at::Tensor>();
+    if (!tensor || !unexpected.contains(stored)) continue;
+    if (const auto twin = missing.find({leaf_name(own), tensor->sizes().vec()}); twin != missing.end())
+      return std::format("`{}` may be the model's `{}`", stored, twin->second);
+  }
+  return std::nullopt;
+}
+
+std::string hint_for(const Reading& reading, const Names& attached, const std::optional<std::string>& renamed) {
   if (reading.has_placeholders)
     return "empty tensors are placeholders, as in a ZeRO-3 shard: gather the weights with zero_to_fp32.py";
   if (!reading.mis_shaped.empty()) return "capture the architecture that this checkpoint was trained with";
@@ -25,6 +39,7 @@ std::string hint_for(const Reading& reading, const Names& attached) {
         "capture the matching architecture; list in `ignore` only what the outputs do not depend on",
         list_names(attached, 3));
   }
+  if (renamed) return *renamed + ": if so, map it with `rename`, and if not, list it in `ignore`";
   // `strict = false` would publish the model file's values for these, which are often random.
   if (!reading.missing.empty()) return "map keys with `rename`, or capture the matching architecture";
   return "map keys with `rename`, capture the matching architecture, or allow the difference with `strict = false`";
@@ -46,11 +61,12 @@ at::Tensor converted(const at::Tensor& stored, const Weight& weight) {
 
 void judge(const Model& model, const Reading& reading, bool is_strict, const Context& context) {
   const auto attached = attached_keys(model, reading);
+  const auto renamed = likely_rename(model, reading);
   Names problems;
   if (!reading.missing.empty()) problems.push_back("missing from the checkpoint: " + list_names(reading.missing));
   if (!reading.unexpected.empty())
     problems.push_back("unexpected in the checkpoint: " + list_names(reading.unexpected));
-  if (!is_strict && reading.mis_shaped.empty() && attached.empty()) {
+  if (!is_strict && reading.mis_shaped.empty() && attached.empty() && !renamed) {
     for (const auto& problem : std::exchange(problems, {})) context.warn(problem);
   }
   constexpr std::size_t most_shown = 8;
@@ -59,7 +75,7 @@ void judge(const Model& model, const Reading& reading, bool is_strict, const Con
   if (reading.mis_shaped.size() > most_shown)
     problems.push_back(std::format("wrong shape: {} more", reading.mis_shaped.size() - most_shown));
   if (!problems.empty())
-    throw Error("the checkpoint does not fit the model:\n    " + join(problems, "\n    "), hint_for(reading, attached));
+    throw Error("the checkpoint does not fit the model:\n    " + join(problems, "\n    "), hint_for(reading, attached, renamed));
   if (!reading.ignored.empty())
     context.info("ignored, as outside the prefix or in `ignore`: " + list_names(reading.ignored));
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <format>
 #include <set>
 
@@ -83,6 +84,8 @@ class Quantize final : public Stage {
 
   void check(Review& review) override {
     check_mode(review);
+    if (std::isinf(budget_.value_or(0)))
+      review.error("max_error", "an infinite `max_error` can stop no model", "give the most that is acceptable");
     if (engine_ != "qnnpack" && !has_engine(at::QEngine::X86)) engine_ = "qnnpack";
     if (engine_ == "qnnpack" && !has_engine(at::QEngine::QNNPACK))
       review.error("engine", "this LibTorch has no qnnpack", "use \"x86\", or another LibTorch");

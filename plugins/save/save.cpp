@@ -65,9 +65,11 @@ class Save final : public Stage, public StagedElsewhere {
       if (review.is_set(gate) && !verify_)
         review.error(gate, std::format("`{}` gates nothing with `verify = false`", gate), "remove one of them");
     }
-    if (std::isinf(bounds_.max_error.value_or(0)))
-      review.error("max_error", "an infinite `max_error` can stop no model",
-                   "give the largest drift that is acceptable");
+    for (const auto& [gate, limit] :
+         {std::pair{"tolerance", bounds_.tolerance}, {"max_error", bounds_.max_error.value_or(0)}}) {
+      if (std::isinf(limit))
+        review.error(gate, std::format("an infinite `{}` can stop no model", gate), "give the most that is acceptable");
+    }
     if (bounds_.min_agreement == 0)
       review.error("min_agreement", "a `min_agreement` of 0 can stop no model", "raise it, or remove it");
     if (is_compatible_ && !verify_)

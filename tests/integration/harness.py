@@ -25,6 +25,8 @@ def toml(value):
         return "{" + ", ".join(f"{toml(key)} = {toml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(toml, value)) + "]"
+    if isinstance(value, float):
+        return str(value)  # JSON spells infinity in another way.
     return json.dumps(str(value) if isinstance(value, Path) else value, ensure_ascii=False)
 
 

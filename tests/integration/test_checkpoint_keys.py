@@ -112,6 +112,13 @@ def test_not_strict(kiln, net):
     refused(kiln, {"unrelated": torch.ones(1)}, "no key of the checkpoint", strict=False)
 
 
+def test_not_strict_drops_no_layer_that_was_only_renamed(kiln, net):
+    stored = {name.replace("head.", "classifier."): tensor for name, tensor in net.state_dict().items()}
+    refused(kiln, stored, ["`classifier.0.bias` may be the model's `head.0.bias`", "`rename`"], strict=False)
+    own_head = {name: tensor for name, tensor in torch.jit.load("model").state_dict().items() if "head" in name}
+    assert_same_weights(bound(kiln, stored, strict=False, ignore=["classifier.*"]), net.state_dict() | own_head)
+
+
 def test_zero3_placeholders(kiln, net):
     refused(
         kiln,

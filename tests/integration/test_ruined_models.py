@@ -1,6 +1,7 @@
 """With no gate stated, a model that its checkpoint or a compression has ruined is not published."""
 
 import functools
+import math
 from pathlib import Path
 
 import pytest
@@ -157,6 +158,9 @@ def test_a_threshold_that_can_never_apply_is_an_error(kiln):
         [stage("benchmark", min_speedup=0)],
         [save("a.pt", min_agreement=0)],
         [save("b.pt", tolerance=0.1, verify=False)],
+        [save("h.pt", tolerance=math.inf)],
+        [save("i.pt", max_error=math.inf)],
+        [stage("quantize", max_error=math.inf)],
     ]
     late = [[save("c.pt"), evaluate(min=0.9)], [save("d.pt"), stage("benchmark", min_speedup=2)]]
     valid = [
