@@ -14,7 +14,8 @@ namespace {
 /// Names a key that would be dropped, though it looks like a missing weight under another name.
 std::optional<std::string> likely_rename(const Model& model, const Reading& reading) {
   std::map<std::pair<std::string, std::vector<std::int64_t>>, std::string> missing;
-  for (const auto& name : reading.missing) missing.try_emplace({leaf_name(name), model.weight(name).value.sizes().vec()}, name);
+  for (const auto& name : reading.missing)
+    missing.try_emplace({leaf_name(name), model.weight(name).value.sizes().vec()}, name);
   const std::set<std::string> unexpected(reading.unexpected.begin(), reading.unexpected.end());
   for (const auto& [own, stored] : reading.spellings) {
     const auto* tensor = reading.stored.at(own)->as<at::Tensor>();
@@ -75,7 +76,8 @@ void judge(const Model& model, const Reading& reading, bool is_strict, const Con
   if (reading.mis_shaped.size() > most_shown)
     problems.push_back(std::format("wrong shape: {} more", reading.mis_shaped.size() - most_shown));
   if (!problems.empty())
-    throw Error("the checkpoint does not fit the model:\n    " + join(problems, "\n    "), hint_for(reading, attached, renamed));
+    throw Error("the checkpoint does not fit the model:\n    " + join(problems, "\n    "),
+                hint_for(reading, attached, renamed));
   if (!reading.ignored.empty())
     context.info("ignored, as outside the prefix or in `ignore`: " + list_names(reading.ignored));
 }

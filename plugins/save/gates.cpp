@@ -21,7 +21,8 @@ bool has_float_values(const Context& context) {
   const auto has_any = [&](const Model& model) {
     return std::ranges::any_of(flatten(model.run(context.examples().all().front())), [](const auto& leaf) {
       const c10::IValue& value = leaf.second;
-      return value.isTensor() ? !at::isIntegralType(value.toTensor().scalar_type(), /*includeBool=*/true) : value.isDouble();
+      return value.isTensor() ? !at::isIntegralType(value.toTensor().scalar_type(), /*includeBool=*/true)
+                              : value.isDouble();
     });
   };
   return has_any(context.reference()) || has_any(before_decisions(context.reference()));
