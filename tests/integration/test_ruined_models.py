@@ -188,6 +188,52 @@ def test_an_offset_of_the_logits_hides_no_changed_class(kiln, seed):
     assert statuses(kiln, [load(), stage("quantize")], branches).keys() == branches.keys()
 
 
+HIDING_HEADS = {
+    "a masked class": lambda logits: logits.masked_fill(torch.arange(4) == 0, -1e9),
+    "an added mask": lambda logits: logits - 1e4 * (torch.arange(logits.size(0))[:, None] % 2),
+    "boxes beside scores": lambda logits: torch.cat([0 * logits + torch.arange(4) * 200, logits.sigmoid()], 1),
+}
+
+
+@pytest.mark.parametrize("head", HIDING_HEADS)
+def test_large_values_hide_no_drift_of_the_small_ones(kiln, head):
+    torchkiln.capture(classifier(HIDING_HEADS[head]), ROWS, "healthy")
+    torchkiln.capture(classifier(HIDING_HEADS[head], has_outlier=True), ROWS, "sensitive")
+    branches = {
+        name: [load(model=name), stage("quantize"), save(f"{name}.pt", max_error=0.05)]
+        for name in ("healthy", "sensitive")
+    }
+    assert statuses(kiln, [], branches).keys() == {"sensitive"}
+
+
+@pytest.mark.parametrize("dynamic", [None, {}])
+@pytest.mark.parametrize("value", [0.0, 1.0])
+def test_a_constant_batch_at_capture_hides_no_ruin(kiln, value, dynamic):
+    def model():
+        return Function(lambda m, x: m.last(x - value) + 1, last=nn.Linear(8, 4))
+
+    torchkiln.capture(model(), torch.full((2, 8), value), "model", dynamic=dynamic)
+    torch.save(model().state_dict(), "healthy")
+    torch.save({name: torch.zeros_like(weight) for name, weight in model().state_dict().items()}, "zeros")
+    branches = {name: [load(checkpoint=name), save(f"{name}.pt")] for name in ("healthy", "zeros")}
+    pruning = stage("prune", pruning_fn="l1_unstructured", amount=0.9, parameter_names=["weight"])
+    branches["pruned"] = [load(checkpoint="healthy"), pruning, save("pruned.pt")]
+    errors = statuses(kiln, [], branches)
+    assert errors.keys() == {"zeros", "pruned"}
+    assert "do not depend on the inputs" in errors["zeros"] and "the drift from the reference is" in errors["pruned"]
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint8])
+def test_constant_ids_or_pixels_at_capture_hide_no_zeroed_weights(kiln, dtype):
+    if dtype == torch.int64:
+        model = nn.Sequential(nn.Embedding(20, 4), nn.Linear(4, 2))
+    else:
+        model = Function(lambda m, x: m.last(x / 255), last=nn.Linear(4, 2))
+    torchkiln.capture(model, torch.zeros(2, 3, 4, dtype=dtype), "model")
+    torch.save({name: torch.zeros_like(value) for name, value in model.state_dict().items()}, "zeros")
+    kiln.refuse(load(checkpoint="zeros"), save(), status=3, saying="do not depend on the inputs")
+
+
 def test_drift_rests_on_more_than_a_batch_of_two(kiln):
     """The model is sensitive only where the two rows' values meet, which they never do in the batch."""
     model = Function(lambda m, x: x + m.gate((x[:, :1] * x[:, 1:]).relu()), gate=nn.Linear(1, 2, bias=False))

@@ -48,6 +48,9 @@ class Examples {
   /// The inputs in the pipeline's order.
   std::vector<InputShape> shapes() const;
 
+  /// The first example, with generated values for each recorded sample that is one value throughout.
+  Example without_dummies() const;
+
   /// The example sizes with other values. Nothing if the inputs have no other values to take.
   std::optional<Example> with_other_values() const;
 

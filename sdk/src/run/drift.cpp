@@ -5,6 +5,8 @@
 
 #include <kiln/drift.hpp>
 
+#include "run/magnitudes.hpp"
+
 namespace kiln {
 namespace {
 
@@ -22,16 +24,29 @@ bool are_comparable_floats(const c10::IValue& a, const c10::IValue& b) {
 class Sums {
  public:
   void add(const at::Tensor& actual, const at::Tensor& expected) {
-    const auto wanted = expected.to(at::kDouble).nan_to_num(0, 0, 0);
-    const auto got = actual.to(at::kDouble).nan_to_num(0, 0, 0);
+    auto wanted = expected.to(at::kDouble).nan_to_num(0, 0, 0);
+    auto got = actual.to(at::kDouble).nan_to_num(0, 0, 0);
+    whole_.add(got, wanted);
+    const auto dwarfed = dwarfed_places(wanted);
+    if (dwarfed) {
+      wanted = wanted * *dwarfed;
+      got = got * *dwarfed;
+    }
     plain_.add(got, wanted);
     if (wanted.dim() < 2 || wanted.numel() == 0) return;
     const auto classes = wanted.dim() >= 4 ? 1 : -1;
     if (wanted.size(classes) < 2) return;
-    centred_.add(got - got.mean(classes, /*keepdim=*/true), wanted - wanted.mean(classes, /*keepdim=*/true));
+    const auto centred = [&](const at::Tensor& values) {
+      if (!dwarfed) return values - values.mean(classes, /*keepdim=*/true);
+      const auto counts = dwarfed->sum(classes, /*keepdim=*/true).clamp_min(1);
+      return (values - values.sum(classes, /*keepdim=*/true) / counts) * *dwarfed;
+    };
+    const auto got_centred = centred(got);
+    const auto wanted_centred = centred(wanted);
+    centred_.add(got_centred, wanted_centred);
     const auto fits = [&](at::ScalarType dtype) { return got.to(dtype).to(at::kDouble).equal(got); };
     is_half_ = is_half_ && (fits(at::kHalf) || fits(at::kBFloat16));
-    has_other_class_ = has_other_class_ || !got.argmax(classes).equal(wanted.argmax(classes));
+    has_other_class_ = has_other_class_ || !got_centred.argmax(classes).equal(wanted_centred.argmax(classes));
   }
 
   /// For an output that is sparse, complex or nested.
@@ -43,7 +58,7 @@ class Sums {
     const bool has_classes = centred_.scale > rounding * rounding * plain_.scale;
     const bool is_mostly_offset = centred_.scale < plain_.scale / 4;
     const bool hides_change = has_classes && is_mostly_offset && has_other_class_;
-    return std::max({worst_noted_, plain_.error(), hides_change ? centred_.error() : 0});
+    return std::max({worst_noted_, whole_.error(), plain_.error(), hides_change ? centred_.error() : 0});
   }
 
  private:
@@ -58,7 +73,8 @@ class Sums {
     double error() const { return std::sqrt(difference / (scale > 0 ? scale : 1)); }
   };
 
-  Squares plain_;
+  Squares whole_;
+  Squares plain_;  ///< Without any values that dwarf the rest.
   Squares centred_;
   bool has_other_class_ = false;
   bool is_half_ = true;  ///< Whether its values fit 16 bits, as after `amp-init`, whatever its type.

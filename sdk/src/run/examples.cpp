@@ -310,6 +310,8 @@ Example Examples::with_values(const std::vector<NamedInput>& values) const {
   return bind_inputs(source_, entry_, named);
 }
 
+Example Examples::without_dummies() const { return make(sizes_, Fill::WithoutDummies); }
+
 std::optional<Example> Examples::with_other_values() const {
   auto other = make(sizes_, Fill::Other);
   for (std::size_t i = 0; i < other.arguments.size(); ++i) {

@@ -165,14 +165,26 @@ bool Examples::Source::may_be_ids() const {
   return !spec_.range && !spec_.value && at::isIntegralType(dtype(), /*includeBool=*/false);
 }
 
+bool Examples::Source::is_named_mask() const { return name().find("mask") != std::string::npos; }
+
+bool Examples::Source::is_pixels() const { return dtype() == at::kByte && shape_.size() >= 3 && !is_named_mask(); }
+
 bool Examples::Source::is_mask_without_padding() const {
-  if (!data_.defined() || data_.dim() < 2 || data_.numel() == 0 || id_count_) return false;
-  if (!at::isIntegralType(dtype(), /*includeBool=*/true) && name().find("mask") == std::string::npos) return false;
+  if (!data_.defined() || data_.dim() < 2 || data_.numel() == 0 || id_count_ || is_pixels()) return false;
+  if (!at::isIntegralType(dtype(), /*includeBool=*/true) && !is_named_mask()) return false;
   // PyTorch's own padding masks are false where they hide nothing.
   return data_.eq(1).all().item<bool>() || (dtype() == at::kBool && !data_.any().item<bool>());
 }
 
+bool Examples::Source::is_dummy() const {
+  if (!data_.defined() || spec_.file || data_.numel() < 2 || is_named_mask()) return false;
+  // Other integers, such as lengths, must agree with the other inputs.
+  const bool can_be_drawn = data_.is_floating_point() || id_count_ || is_pixels();
+  return can_be_drawn && data_.eq(data_.flatten()[0]).all().item<bool>();
+}
+
 bool Examples::Source::varies(Fill fill) const {
+  if (fill != Fill::AsGiven && is_dummy()) return true;
   const bool may_vary = fill == Fill::Varied || (fill == Fill::VariedSamples && !spec_.file);
   return may_vary && data_.defined() && (id_count_ || is_mask_without_padding());
 }
@@ -190,7 +202,7 @@ at::Tensor Examples::Source::generated(at::IntArrayRef sizes, const at::Generato
     return ids.to(dtype());
   }
   if (at::isIntegralType(dtype(), /*includeBool=*/true)) {
-    const auto [low, high] = spec_.range.value_or(std::pair(0.0, 2.0));
+    const auto [low, high] = spec_.range.value_or(std::pair(0.0, data_.defined() && is_pixels() ? 256.0 : 2.0));
     return at::randint(static_cast<std::int64_t>(low), static_cast<std::int64_t>(high), sizes, generator, at::kLong)
         .to(dtype());
   }
@@ -218,11 +230,12 @@ c10::IValue Examples::Source::make(const Sizes& axes, const c10::TypePtr& type, 
   const bool takes_tensor = unwrap_optional(type)->kind() == c10::TypeKind::TensorType;
   if (spec_.value && !takes_tensor) return typed_value(resized(*spec_.value, sizes), type, name());
 
-  if (varies(fill)) return id_count_ ? generated(sizes, generator) : padded(resized(data_, sizes, generator, false));
+  const bool is_varied = varies(fill);
+  if (is_varied && is_mask_without_padding()) return padded(resized(data_, sizes, generator, false));
 
-  const auto data = spec_.value       ? literal_tensor(resized(*spec_.value, sizes), dtype(), name())
-                    : data_.defined() ? resized(data_, sizes, generator, adds_rows_first)
-                                      : generated(sizes, generator);
+  const auto data = spec_.value                     ? literal_tensor(resized(*spec_.value, sizes), dtype(), name())
+                    : data_.defined() && !is_varied ? resized(data_, sizes, generator, adds_rows_first)
+                                                    : generated(sizes, generator);
   if (fill == Fill::Fractions && data.is_floating_point() && !spec_.file && !spec_.value && !spec_.range)
     return data.sigmoid();
   const bool can_vary =

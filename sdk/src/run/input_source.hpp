@@ -10,11 +10,13 @@
 
 namespace kiln {
 
-/// The values that inputs get. To vary one is to draw ids from their whole table, and to pad a mask that hides nothing.
+/// The values that inputs get. To vary one is to draw ids from their whole table, to pad a mask that hides nothing, and
+/// to generate values in place of a dummy, which is a recorded sample of one value throughout.
 enum class Examples::Fill : std::uint8_t {
   AsGiven,
+  WithoutDummies,
   Other,          ///< Of the same distribution.
-  VariedSamples,  ///< A model file's sample may be a dummy, but the pipeline's own data stays as it is.
+  VariedSamples,  ///< A model file's sample is varied, but the pipeline's own data stays as it is.
   Varied,
   Fractions,  ///< Floats that the pipeline does not describe lie between 0 and 1, as a logarithm or a root needs.
 };
@@ -59,7 +61,10 @@ class Examples::Source {
   void check_shape() const;
   bool is_within_limit(const Sizes& axes) const;
   at::ScalarType dtype() const;
+  bool is_named_mask() const;
+  bool is_pixels() const;
   bool is_mask_without_padding() const;
+  bool is_dummy() const;
   at::Tensor generated(at::IntArrayRef sizes, const at::Generator& generator) const;
 
   InputSpec spec_;

@@ -67,7 +67,7 @@ std::vector<Example> variations_for(const Context& context) {
 
 std::optional<Example> variation_of(const Examples& examples, std::uint64_t seed) {
   const auto generator = at::detail::createCPUGenerator(seed);
-  auto other = examples.with_values({});
+  auto other = examples.without_dummies();
   bool has_changed = false;
   for (auto& [name, value] : other.arguments) {
     value = map_tensors(value, [&](const at::Tensor& tensor) {
