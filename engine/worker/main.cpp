@@ -90,7 +90,7 @@ class Worker final : public Observer {
     notify(event::Message{Level::Debug, "computing with " + count_of(at::get_num_threads(), "thread")});
     Record record{.fingerprint = order.fingerprint, .progress = {order.job.newest}};
     std::ranges::copy(plan.staged_paths(), std::back_inserter(record.locks));
-    Recorder recorder(*this, record, line_.force ? Record::Progress() : published_progress(order.record_path));
+    Recorder recorder(*this, record, line_.force ? Record::Progress() : published_progress(order.record_path, record));
     const auto keep_last = [&](const std::string& target, const Context& context) {
       if (plan.targets.empty() || target == plan.targets.back().name) leftovers_ = context.history();
     };

@@ -121,6 +121,7 @@ class LoadCheckpoint final : public Stage {
     if (checkpoint_) {
       context.progress("reading " + display(*checkpoint_));
       *checkpoint = read_data(*checkpoint_, context.files());
+      if (fs::is_directory(*checkpoint_)) refuse_passed_over_files(*checkpoint_);
       if (const auto step = training_step(*checkpoint)) context.metric("training_step", {*step});
       const auto converted =
           rename_.empty() ? binding::in_module_layout(*checkpoint, *checkpoint_, model, rules) : std::nullopt;
@@ -193,7 +194,9 @@ class LoadCheckpoint final : public Stage {
     binding::apply_rules(model, rules, reading);
     if (!key_ && !prefix_ && !overlay_) refuse_passed_over_average(checkpoint, model, reading, unwanted_);
     judge(model, reading, strict_, context);
-    refuse_lost_scales(checkpoint, model, reading, unwanted_);
+    const auto header = read_header(context.files()(weights_file(checkpoint_.value(), context.files())));
+    refuse_lost_scales(checkpoint, header, model, reading, unwanted_);
+    refuse_lost_adapter(checkpoint, model, reading, unwanted_);
     if (!expect_) {  // Otherwise the outputs themselves will show whether these matter.
       require_same_extra_state(reading, rules, unwanted_);
       require_plain_versions(reading, rules);

@@ -8,12 +8,18 @@
 namespace kiln::load_checkpoint {
 namespace {
 
+using Words = std::set<std::string>;
+
+const Words scale_words{"scale", "scales", "scaling", "absmax"};
+const Words adapter_words{"lora", "adapter", "adapters"};
+const Words average_words{"ema", "swa", "shadow", "average", "averaged", "avg", "polyak"};
+
 bool matches_any(const Names& globs, const std::string& key) {
   return std::ranges::any_of(globs, [&](const auto& glob) { return matches_glob(glob, key); });
 }
 
 /// Whether one of these is among the words of a key, as "ema" is in "model_ema.0" and in "modelEMA".
-bool has_word(std::string_view key, const std::set<std::string>& words) {
+bool has_word(std::string_view key, const Words& words) {
   std::string spaced;
   unsigned char last = ' ';
   for (const unsigned char letter : key) {
@@ -53,6 +59,17 @@ std::vector<Spare> spares_of(const Datum& checkpoint, const binding::Reading& re
   std::vector<Spare> spares;
   add_spares(checkpoint, "", used, unwanted, spares);
   return spares;
+}
+
+/// The path of a Python number that is named like a scale of weights. Trainers have scales of their own.
+std::optional<std::string> find_scale(const Datum& datum, const std::string& place, const Names& unwanted) {
+  for (const auto& [key, member] : datum.members()) {
+    const auto path = child_name(place, key);
+    if (matches_any(unwanted, key) || has_word(key, {"scaler", "loss", "amp", "optimizer", "lr"})) continue;
+    if (member->as<double>() && has_word(path, scale_words)) return path;
+    if (const auto found = find_scale(*member, path, unwanted)) return found;
+  }
+  return std::nullopt;
 }
 
 /// What comes before the names of the parameters, if some spare tensors are all of those.
@@ -131,25 +148,54 @@ Names attached_keys(const Model& model, const binding::Reading& reading) {
     const bool is_inside = layer.empty()
                                ? layers.size() == 1 || (owners.contains("") && parent_name(rest).empty())
                                : owners.contains(layer) || (loaded.contains(layer) && parent_name(rest).empty());
-    if (is_inside || has_word(rest, {"lora", "adapter", "adapters", "scale", "scales"})) attached.push_back(stored);
+    if (is_inside || has_word(rest, adapter_words) || has_word(rest, scale_words)) attached.push_back(stored);
   }
   return attached;
 }
 
-void refuse_lost_scales(const Datum& checkpoint, const Model& model, const binding::Reading& reading,
-                        const Names& unwanted) {
+void refuse_lost_scales(const Datum& checkpoint, const Metadata& header, const Model& model,
+                        const binding::Reading& reading, const Names& unwanted) {
   const auto narrow = std::ranges::find_if(reading.recipes, [&](const auto& entry) {
     const auto* tensor = reading.stored.at(entry.second.keys.front())->template as<at::Tensor>();
     const Weight& weight = model.weight(entry.first);
     return tensor && tensor->element_size() == 1 && weight.is_parameter && weight.value.element_size() > 1;
   });
   if (narrow == reading.recipes.end()) return;
+  auto scale = find_scale(checkpoint, "", unwanted);
   for (const auto& spare : spares_of(checkpoint, reading, unwanted)) {
-    if (!has_word(spare.path(), {"scale", "scales", "scaling", "absmax"})) continue;
-    throw Error(std::format("`{}` is stored in 8 bits, and `{}` looks like a scale for such weights", narrow->first,
-                            spare.path()),
-                "save the weights in the model's own type, with their scales applied; if it is no scale, list it in "
+    if (has_word(spare.path(), scale_words)) scale = spare.path();
+  }
+  for (const auto& [key, text] : header) {
+    if (!matches_any(unwanted, key) && (has_word(key, scale_words) || has_word(text, scale_words))) scale = key;
+  }
+  if (!scale) return;
+  throw Error(
+      std::format("`{}` is stored in 8 bits, and `{}` looks like a scale for such weights", narrow->first, *scale),
+      "save the weights in the model's own type, with their scales applied; if it is no scale, list it in `ignore`");
+}
+
+void refuse_lost_adapter(const Datum& checkpoint, const Model& model, const binding::Reading& reading,
+                         const Names& unwanted) {
+  const auto is_adapter = [](const Weight& weight) { return has_word(weight.name, adapter_words); };
+  if (std::ranges::any_of(model.weights(), is_adapter)) return;  // Then the spare ones are another copy.
+  for (const auto& spare : spares_of(checkpoint, reading, unwanted)) {
+    if (spare.tensor.dim() < 2 || !has_word(spare.path(), adapter_words)) continue;
+    throw Error(std::format("`{}` looks like part of an adapter, which the model would lose", spare.path()),
+                "merge the adapter into the weights before saving them; if they already have it, list its key in "
                 "`ignore`");
+  }
+}
+
+void refuse_passed_over_files(const std::filesystem::path& folder) {
+  const Names extensions{".safetensors", ".bin", ".pt", ".pth", ".ckpt"};
+  for (const std::filesystem::path& file : std::filesystem::directory_iterator(folder)) {
+    const std::string name = file.stem();
+    const bool is_average = has_word(name, average_words) && !has_word(name, {"non"});
+    if (std::ranges::count(extensions, file.extension()) == 0 || !(is_average || has_word(name, adapter_words)))
+      continue;
+    throw Error(std::format("the folder is ambiguous: {} looks like {} beside the weights", display(file),
+                            is_average ? "an average" : "an adapter"),
+                "name the file that you want in `checkpoint`; an adapter must be merged into the weights first");
   }
 }
 
@@ -167,12 +213,13 @@ void refuse_passed_over_average(const Datum& checkpoint, const Model& model, con
     if (weight.is_parameter && weight.value.numel() > 1) shapes.insert(weight.value.sizes().vec());
   }
   for (const auto& spare : spares) {
-    const bool is_named_so = has_word(spare.path(), {"ema", "swa", "shadow", "average", "averaged", "avg", "polyak"}) &&
+    const bool is_named_so = has_word(spare.path(), average_words) &&
                              !has_word(spare.path(), {"exp", "square", "acc", "grad"});  // An optimizer's moments.
     if (!is_named_so || !shapes.contains(spare.tensor.sizes().vec())) continue;
     throw Error(
         std::format("the checkpoint is ambiguous: `{}` looks like part of an average of the weights", spare.path()),
-        "take it with `overlay`, which needs the model's names, " + keep);
+        "to publish the average, load it into the model in Python and save that `state_dict()`; take a part that has "
+        "the model's names with `overlay`; " + keep);
   }
 }
 

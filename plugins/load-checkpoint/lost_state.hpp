@@ -3,6 +3,7 @@
 // What a checkpoint says besides the weights that bind. It takes effect, or the run stops.
 
 #include <kiln/binding.hpp>
+#include <kiln/data_files.hpp>
 #include <kiln/kiln.hpp>
 
 namespace kiln::load_checkpoint {
@@ -11,8 +12,15 @@ namespace kiln::load_checkpoint {
 Names attached_keys(const Model& model, const binding::Reading& reading);
 
 /// Throws if weights of a narrow type were taken without scales that lie elsewhere in the checkpoint.
-void refuse_lost_scales(const Datum& checkpoint, const Model& model, const binding::Reading& reading,
-                        const Names& unwanted);
+void refuse_lost_scales(const Datum& checkpoint, const Metadata& header, const Model& model,
+                        const binding::Reading& reading, const Names& unwanted);
+
+/// Throws if the matrices of an adapter lie elsewhere in the checkpoint.
+void refuse_lost_adapter(const Datum& checkpoint, const Model& model, const binding::Reading& reading,
+                         const Names& unwanted);
+
+/// Throws if a folder has an average or an adapter in a file of its own.
+void refuse_passed_over_files(const std::filesystem::path& folder);
 
 /// Throws if the checkpoint also has an average, or another set of the parameters, that is too partial to be a reading.
 void refuse_passed_over_average(const Datum& checkpoint, const Model& model, const binding::Reading& reading,

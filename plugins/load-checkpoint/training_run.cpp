@@ -45,10 +45,17 @@ LogdirEntry find_in_logdir(const std::filesystem::path& logdir, const std::strin
 }
 
 std::optional<std::int64_t> training_step(const Datum& checkpoint) {
-  for (const auto* key : {"global_step", "global_steps", "global_batch_step", "step", "iteration", "iter", "meta.iter",
-                          "global_epoch_step", "epoch_step", "epoch"}) {
-    const Datum* entry = checkpoint.find(key);
-    if (entry && entry->as<std::int64_t>()) return *entry->as<std::int64_t>();
+  // Steps come before epochs, since they tell more checkpoints apart.
+  for (const auto* name : {"global_step", "global_steps", "global_batch_step", "step", "steps", "iteration", "iter",
+                           "iter_num", "num_updates", "global_epoch_step", "epoch_step", "epoch"}) {
+    for (const auto* owner : {"", "meta", "state", "trainer_state"}) {
+      const Datum* entry = checkpoint.find(child_name(owner, name));
+      if (!entry) continue;
+      if (const auto* count = entry->as<std::int64_t>()) return *count;
+      const auto* tensor = entry->as<at::Tensor>();
+      if (tensor && tensor->numel() == 1 && at::isIntegralType(tensor->scalar_type(), /*includeBool=*/false))
+        return tensor->item<std::int64_t>();
+    }
   }
   return std::nullopt;
 }

@@ -130,11 +130,29 @@ def test_what_belongs_to_a_loaded_layer_is_never_dropped(kiln):
             "ignored": ({**state, "2.steps": one}, {"ignore": ["*.steps"]}),
             "head": ({**state, "3.weight": one}, lax),
             "unscaled": (narrow, {}),
+            "numbers": ({"model": narrow, "scales": {"0.weight": 0.5}}, {}),
+            "trainer": ({"model": narrow, "scaler": {"scale": 65536.0}}, {}),
+            "adapter": ({"model": state, "lora": {"2.A": torch.ones(1, 4)}}, {"key": "model"}),
+            "merged": ({"model": state, "lora": {"2.A": torch.ones(1, 4)}}, {"ignore": ["lora"]}),
         },
     )
-    assert errors.keys() == {"scale", "apart", "lora", "strict"}
+    assert errors.keys() == {"scale", "apart", "lora", "strict", "numbers", "adapter"}
     assert not any("strict = false" in error for error in errors.values())
     assert_same_weights(published("head"), state)
+
+
+def test_what_lies_beside_the_tensors_of_a_safetensors_file_is_not_dropped(kiln):
+    torchkiln.capture(net(), X, "model")
+    state = net().state_dict()
+    narrow = {**state, "0.weight": state["0.weight"].to(torch.float8_e4m3fn)}
+    save_file(narrow, "narrow.safetensors", metadata={"scales": '{"0.weight": 0.5}'})
+    kiln.refuse(load(checkpoint="narrow.safetensors"), save("out.ckpt"), saying="`scales` looks like a scale")
+    os.mkdir("saved")
+    save_file(state, "saved/model.safetensors")
+    save_file(net().state_dict(), "saved/ema.safetensors")
+    kiln.refuse(load(checkpoint="saved"), save("out.ckpt"), saying=["ema.safetensors", "an average"])
+    kiln.run(load(checkpoint="saved/model.safetensors"), save("own-out.ckpt"))
+    assert_same_weights(published("own"), state)
 
 
 def test_a_persistent_buffer_must_be_there(kiln):
@@ -208,5 +226,7 @@ def test_a_folder_is_read_as_its_library_reads_it(kiln):
     ranking.write_text(json.dumps({"storage": [{"logpath": "model.best.pth"}]}))
     kiln.run(target=targets)
     assert_same_weights(load_file("catalyst.safetensors"), stale)
+    Path("half.index.json").write_text('{"weight_map": {"0.weight": "sha')
+    kiln.refuse(load(checkpoint="half.index.json"), stage("trace"), status=75, saying="being written")
     Path("saved/adapter_config.json").write_text("{}")
     kiln.refuse(load(checkpoint="saved"), stage("trace"), saying="holds an adapter")

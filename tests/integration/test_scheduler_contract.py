@@ -83,20 +83,26 @@ def test_an_up_to_date_run_repeats_the_warnings(kiln, net):
 
 @pytest.mark.parametrize(
     ("earlier", "later", "steps"),
-    [("b.pth", "a.pth", (900, 1000)), ("step-900-0.75.pth", "step-1000-0.5.pth", None)],
-    ids=["by content", "by name"],
+    [
+        ("b.pth", "a.pth", ({"global_step": 900}, {"global_step": 1000})),
+        ("b.pth", "a.pth", ({"meta": {"epoch": torch.tensor(9)}}, {"meta": {"epoch": torch.tensor(10)}})),
+        ("step-900-0.75.pth", "step-1000-0.5.pth", ({}, {})),
+        ("step900-ab3f.pth", "step1000-77c0.pth", ({}, {})),
+    ],
+    ids=["by step", "by nested epoch", "by name", "by name with a hash"],
 )
 def test_a_touched_checkpoint_does_not_roll_back(kiln, net, earlier, later, steps):
     os.mkdir("run")
     weights = {earlier: Net().state_dict(), later: Net().state_dict()}
     for index, (name, state) in enumerate(weights.items()):
-        torch.save({"model": state, **({"global_step": steps[index]} if steps else {})}, f"run/{name}")
+        torch.save({"model": state, **steps[index]}, f"run/{name}")
         os.utime(f"run/{name}", (1e9 + index, 1e9 + index))
     stages, top = (load(checkpoint="${c}"), save("o.safetensors")), {"vars": {"c": {"glob": "run/*", "pick": "newest"}}}
     kiln.run(*stages, vars={"c": f"run/{later}"})
     kiln.run(*stages, **top)
     Path("run", earlier).touch()
     kiln.refuse(*stages, saying=["an earlier checkpoint", "--force"], **top)
+    kiln.refuse(*stages, saying="an earlier checkpoint", flags=["--set=seed=1"], **top)
     assert_same_weights(load_file("o.safetensors"), weights[later])
     kiln.run(*stages, flags=["--force"], **top)
     assert_same_weights(load_file("o.safetensors"), weights[earlier])

@@ -21,6 +21,9 @@ void write_torch_save(const std::filesystem::path& path, const Datum& datum);
 
 using Metadata = std::map<std::string, std::string>;
 
+/// The metadata of a safetensors file. Other kinds of file have none.
+Metadata read_header(const Bytes& file);
+
 /// Tied tensors are stored once, and their other names go in the metadata, as `safetensors.torch.save_model` does.
 void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors, Metadata metadata);
 

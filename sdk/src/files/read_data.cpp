@@ -12,9 +12,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
+StrictJson parse_whole(std::string_view text) {
+  try {
+    return parse_json<StrictJson>(text);
+  } catch (const StrictJson::parse_error& error) {
+    if (error.byte > text.size()) throw CutShort();
+    throw;
+  }
+}
+
 /// The names of the tensors in each shard.
 std::map<fs::path, Names> parse_index(const Bytes& index, const fs::path& folder) {
-  const auto json = parse_json<StrictJson>(index.view);
+  const auto json = parse_whole(index.view);
   if (!json.contains("weight_map")) throw Error("it is JSON, but no index of shards with a `weight_map`");
   std::map<fs::path, Names> shards;
   for (const auto& [key, file] : json["weight_map"].items()) {
@@ -70,6 +79,10 @@ Datum read_as(FileKind kind, const Bytes& file) {
 }  // namespace
 
 Datum read_data(const Bytes& file) { return read_as(identify(file), file); }
+
+Metadata read_header(const Bytes& file) {
+  return identify(file) == FileKind::Safetensors ? read_safetensors_metadata(file) : Metadata();
+}
 
 std::vector<fs::path> files_behind(const fs::path& path) {
   std::vector<fs::path> files;
