@@ -19,9 +19,11 @@ from torchkiln._errors import KilnError, summary, usage_error
 from torchkiln._fallback import KINDS, Attempts
 from torchkiln._files import batch_writer, record, write_all
 from torchkiln._kinds import Capture, Kind
+from torchkiln._loading import loading_rules
 from torchkiln._replacing import require_replaceable
 from torchkiln._run import StrPath
 from torchkiln._trials import Subject
+from torchkiln._untrained import untrained_weights
 from torchkiln._values import tensors
 
 
@@ -94,10 +96,11 @@ def fulfil(request: Request, model: nn.Module, batch: Any, path: Path) -> Captur
 
         kind, made = Attempts(loan, subjects, request.takes_checkpoints).best_of(kinds)
         is_script = kind == "script"
-        text = record(loan.model, calls, axes, made.guards, keeps_arguments=is_script)
+        rules = loading_rules(loan.model, untrained_weights(loan, subjects))
+        text = record(loan.model, calls, axes, made.guards, rules, keeps_arguments=is_script)
         expect = {"inputs": first.arguments if is_script else first.inputs, "outputs": _in_eval_mode(loan, subjects[0])}
         loan.as_captured.restore()
-        require_replaceable(path, batch_path, tensors(first.inputs))
+        require_replaceable(path, batch_path, expect_path, tensors(first.inputs))
         write_all(
             {
                 batch_path: write_batch,

@@ -16,7 +16,6 @@ from torchkiln._axes import Axes
 from torchkiln._calls import Call
 from torchkiln._errors import usage_error
 from torchkiln._guards import Guard
-from torchkiln._loading import loading_rules
 from torchkiln._values import leaves, tensors
 
 RECORD_VERSION = 1
@@ -29,6 +28,7 @@ def record(
     calls: Sequence[Call],
     axes: Sequence[Axes],
     guards: Mapping[str, Sequence[Guard]],
+    loading: Mapping[str, Any],
     *,
     keeps_arguments: bool,
 ) -> str:
@@ -42,7 +42,7 @@ def record(
             "non_persistent_buffers": [
                 name for name, _ in model.named_buffers(remove_duplicate=False) if name not in persistent
             ],
-            "loading": loading_rules(model),
+            "loading": loading,
             "methods": {
                 call.method: _inputs(call.arguments if keeps_arguments else call.inputs, own)
                 for call, own in zip(calls, axes, strict=True)

@@ -4,7 +4,6 @@ import copy
 import io
 from collections.abc import Iterable
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -13,18 +12,11 @@ from torchkiln._layouts import pretrained_parts, saved_layouts
 
 NO_VERSION = 0
 
-_untrained: "WeakKeyDictionary[nn.Module, list[str]]" = WeakKeyDictionary()
 
-
-def mark_untrained(model: nn.Module, names: Iterable[str]) -> None:
-    """Notes the weights that loading left random, so that the engine publishes none of them."""
-    _untrained[model] = sorted(names)
-
-
-def loading_rules(model: nn.Module) -> dict[str, Any]:
+def loading_rules(model: nn.Module, left_random: Iterable[str]) -> dict[str, Any]:
     state = model.state_dict()
     layers = dict(model.named_modules(remove_duplicate=False))
-    untrained = [name for name in _untrained.get(model, ()) if name in state and state[name].numel()]
+    untrained = [name for name in left_random if name in state and state[name].numel()]
     return {
         "versions": {name: _version_of(layer) for name, layer in layers.items() if _version_of(layer)},
         "plain_versions": {name: _plain_versions(layer) for name, layer in layers.items() if _has_own_loader(layer)},

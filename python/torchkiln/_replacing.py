@@ -11,14 +11,16 @@ from torchkiln._errors import usage_error
 from torchkiln._values import tensors
 
 
-def require_replaceable(model: Path, batch: Path, inputs: Mapping[str, Tensor]) -> None:
-    """Raises if the model file or the batch would replace what cannot be made again. `inputs` are the new batch."""
+def require_replaceable(model: Path, batch: Path, expect: Path, inputs: Mapping[str, Tensor]) -> None:
+    """Raises if a file of the capture would replace what cannot be made again. `inputs` are the new batch."""
     if _has_content(model) and not _is_capture(model):
         raise usage_error(f"{model} exists, and is no earlier capture", "choose another path, or remove that file")
+    if _has_content(expect) and not _has_content(model) and not _has_content(batch):
+        raise usage_error(f"{expect} exists, and belongs to no capture", "choose another path, or remove that file")
     if batch == Path(f"{model}.batch.pt") or not _has_content(batch):
         return
     held = _tensors_in(batch)
-    if not held or not any(_are_equal(held, own) for own in (list(inputs.values()), _expected_inputs(model))):
+    if not held or not any(_are_equal(held, own) for own in (list(inputs.values()), _expected_inputs(expect))):
         raise usage_error(
             f"{batch} exists, and is not the batch of an earlier capture", "choose another path, or remove that file"
         )
@@ -57,9 +59,9 @@ def _tensors_in(path: Path) -> list[Tensor]:
         return []
 
 
-def _expected_inputs(model: Path) -> list[Tensor]:
+def _expected_inputs(expect: Path) -> list[Tensor]:
     try:
-        return list(tensors(torch.load(f"{model}.expect.pt", weights_only=True)["inputs"]).values())
+        return list(tensors(torch.load(expect, weights_only=True)["inputs"]).values())
     except Exception:
         return []
 

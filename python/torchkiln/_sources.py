@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from torchkiln._axes import Axes
 from torchkiln._errors import KilnError, summary, usage_error
-from torchkiln._loading import mark_untrained
+from torchkiln._untrained import mark_untrained
 
 # Of different lengths, so that the batch has padding.
 SENTENCES = ["A kiln turns soft clay into something that lasts.", "It was good."]

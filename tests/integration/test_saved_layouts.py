@@ -1,10 +1,12 @@
 """A capture of a transformers model takes any later checkpoint that `save_pretrained` writes."""
 
+from pathlib import Path
+
 import pytest
 import torch
 import torchkiln
 import transformers
-from harness import assert_same_weights, distance, load, save, target
+from harness import Function, assert_same_weights, distance, load, save, target
 from safetensors.torch import load_file
 from torchkiln._sources import build
 
@@ -109,3 +111,17 @@ def test_a_head_that_loading_left_random_needs_a_checkpoint(kiln):
     kiln.refuse(load(checkpoint="body.pth", strict=False), saving, saying="left random")
     kiln.run(load(checkpoint="trained"), saving)
     assert_same_weights(load_file("out.safetensors"), trained.state_dict())
+
+
+def test_a_random_head_is_noticed_in_a_model_that_the_user_loaded(kiln):
+    saved("RobertaForSequenceClassification", "trained").roberta.save_pretrained("body")
+    ids = torch.randint(3, 10, (2, 5))
+    model = transformers.AutoModelForSequenceClassification.from_pretrained("body")
+    with pytest.raises(torchkiln.KilnError, match="left random.*classifier"):
+        torchkiln.export(model, ids, "random.pt")
+    model(ids).logits.sum().backward()
+    torch.optim.SGD(model.classifier.parameters(), lr=0.1).step()
+    torchkiln.export(model, ids, "tuned.pt")
+    with_unused_pooler = transformers.AutoModel.from_pretrained("body")
+    torchkiln.export(Function(lambda m, x: m.body(x).last_hidden_state, body=with_unused_pooler), ids, "body.pt")
+    assert sorted(map(str, Path().glob("*.pt"))) == ["body.pt", "tuned.pt"]
