@@ -7,6 +7,7 @@
 #include "bind.hpp"
 #include "expect.hpp"
 #include "lost_state.hpp"
+#include "settings.hpp"
 #include "training_run.hpp"
 
 namespace kiln::load_checkpoint {
@@ -200,6 +201,7 @@ class LoadCheckpoint final : public Stage {
     if (!expect_) {  // Otherwise the outputs themselves will show whether these matter.
       require_same_extra_state(reading, rules, unwanted_);
       require_plain_versions(reading, rules);
+      if (fs::is_directory(*checkpoint_)) require_same_settings(*checkpoint_, rules, unwanted_, context.files());
     }
     context.put(layer_state, state_of_layers(&reading, rules));
     bind_weights(model, reading);

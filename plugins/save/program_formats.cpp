@@ -4,6 +4,7 @@
 #include <kiln/provenance.hpp>
 
 #include "export_module.hpp"
+#include "own_memory.hpp"
 
 namespace kiln::save {
 namespace {
@@ -66,6 +67,7 @@ class TorchScript final : public Format {
       if (!call_on_each_layer(module, "_pack")) context.warn("`pack` did nothing: no layer has a `_pack` method");
     }
     if (options.freeze) module = frozen(module, context);
+    give_views_own_memory(module);
     export_module(module, with_signature(context, options), path);
   }
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from torchkiln._layouts import pretrained_parts, saved_layouts
+from torchkiln._settings import baked_settings
 
 NO_VERSION = 0
 
@@ -27,6 +28,7 @@ def loading_rules(model: nn.Module, left_random: Iterable[str]) -> dict[str, Any
             for name, part in pretrained_parts(model).items()
             for key in sorted(part._keys_to_ignore_on_save or ())
         ],
+        "settings": baked_settings(model),
         "layouts": saved_layouts(model),
     }
 

@@ -9,7 +9,7 @@ import numpy
 import pytest
 import torch
 import torchkiln
-from harness import IMAGE, Net, assert_agrees, images, load, save, stage, target
+from harness import IMAGE, Function, Net, assert_agrees, images, load, save, stage, target
 from safetensors.torch import save_file
 
 
@@ -113,6 +113,18 @@ def test_no_artifact_holds_the_batch_or_a_path(kiln, how):
     if how == "export":
         assert_agrees(torch.export.load("out.pt2").module(), model, images(5))
         assert_agrees(kiln.export(load("out.pt2")), model, images(5))
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_view_does_not_bring_the_rest_of_its_batch(kiln, freeze):
+    batch = torch.randn(4, 8)
+    constant = batch[1]
+    model = Function(lambda m, x: (x - m.mean) * constant)
+    model.register_buffer("mean", batch[0])
+    torch.jit.trace(model.eval(), batch).save("model")
+    kiln.run(load(), save(freeze=freeze))
+    assert batch[3].numpy().tobytes() not in Path("out.pt").read_bytes()
+    assert_agrees(torch.jit.load("out.pt"), model, batch)
 
 
 def test_replacing_keeps_permissions(kiln, net):

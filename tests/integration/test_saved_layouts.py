@@ -125,3 +125,16 @@ def test_a_random_head_is_noticed_in_a_model_that_the_user_loaded(kiln):
     with_unused_pooler = transformers.AutoModel.from_pretrained("body")
     torchkiln.export(Function(lambda m, x: m.body(x).last_hidden_state, body=with_unused_pooler), ids, "body.pt")
     assert sorted(map(str, Path().glob("*.pt"))) == ["body.pt", "tuned.pt"]
+
+
+def test_a_later_folder_with_other_settings_needs_a_new_capture(kiln):
+    later = saved("RobertaForSequenceClassification", "first")
+    source = build("hf:first", {})
+    torchkiln.capture(source.model, source.batch, "model", kind="export")
+    later.config.update({"use_cache": False, "hidden_dropout_prob": 0.3, "problem_type": "regression"})
+    later.save_pretrained("later")
+    stages = load(checkpoint="later"), save("out.safetensors")
+    kiln.run(*stages)
+    later.config.layer_norm_eps = 0.5
+    later.save_pretrained("later")
+    kiln.refuse(*stages, saying=["`layer_norm_eps` to 0.5", "capture the model from this folder"])

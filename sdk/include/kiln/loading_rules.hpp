@@ -38,6 +38,8 @@ struct LoadingRules {
   std::map<std::string, double> untrained;
   /// The weights that the library never saves, since it computes them.
   std::set<std::string> unsaved;
+  /// By JSON pointer, the texts of the values that a `config.json` may have and still describe this model.
+  std::map<std::string, Names> settings;
   std::vector<SavedLayout> layouts;
 };
 

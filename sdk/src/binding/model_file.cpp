@@ -38,6 +38,7 @@ binding::LoadingRules parse_rules(const Json& json) {
   json.at("plain_versions").get_to(rules.plain_versions);
   json.at("untrained").get_to(rules.untrained);
   json.at("unsaved").get_to(rules.unsaved);
+  json.at("settings").get_to(rules.settings);
   for (const auto& [key, saved] : json.at("extra_state").items())
     rules.extra_state[key] = read_data(from_hexadecimal(saved.get<std::string>()));
   for (const auto& layout : json.at("layouts")) {

@@ -4,6 +4,7 @@
 #include <kiln/data_files.hpp>
 #include <kiln/provenance.hpp>
 
+#include "files/cursor.hpp"
 #include "files/readers.hpp"
 #include "files/strict_json.hpp"
 
