@@ -39,6 +39,7 @@ Supervisor::Supervisor(CommandLine line, char* const* arguments)
 Status Supervisor::perform() {
   using enum CommandLine::Command;
   std::vector<Job> jobs;
+  if (line_.pipeline == "-" && std::filesystem::is_regular_file("/dev/stdin")) sources_.add("/dev/stdin");
   if (line_.command == Run || line_.command == Check)
     attempt([&] { jobs = read_jobs({line_.pipeline, line_.assignments, line_.targets}); }, Status::Invalid);
   catch_stop_signals();

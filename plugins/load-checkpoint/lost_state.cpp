@@ -191,7 +191,8 @@ void refuse_passed_over_files(const std::filesystem::path& folder) {
   for (const std::filesystem::path& file : std::filesystem::directory_iterator(folder)) {
     const std::string name = file.stem();
     const bool is_average = has_word(name, average_words) && !has_word(name, {"non"});
-    if (std::ranges::count(extensions, file.extension()) == 0 || !(is_average || has_word(name, adapter_words)))
+    if (std::ranges::count(extensions, file.extension().string()) == 0 ||
+        !(is_average || has_word(name, adapter_words)))
       continue;
     throw Error(std::format("the folder is ambiguous: {} looks like {} beside the weights", display(file),
                             is_average ? "an average" : "an adapter"),
@@ -219,7 +220,8 @@ void refuse_passed_over_average(const Datum& checkpoint, const Model& model, con
     throw Error(
         std::format("the checkpoint is ambiguous: `{}` looks like part of an average of the weights", spare.path()),
         "to publish the average, load it into the model in Python and save that `state_dict()`; take a part that has "
-        "the model's names with `overlay`; " + keep);
+        "the model's names with `overlay`; " +
+            keep);
   }
 }
 

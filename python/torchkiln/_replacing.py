@@ -16,7 +16,7 @@ def require_replaceable(model: Path, batch: Path, expect: Path, inputs: Mapping[
     if _has_content(model) and not _is_capture(model):
         raise usage_error(f"{model} exists, and is no earlier capture", "choose another path, or remove that file")
     if _has_content(expect) and not _has_content(model) and not _has_content(batch):
-        raise usage_error(f"{expect} exists, and belongs to no capture", "choose another path, or remove that file")
+        raise usage_error(f"{expect} exists, and is no part of a capture", "choose another path, or remove that file")
     if batch == Path(f"{model}.batch.pt") or not _has_content(batch):
         return
     held = _tensors_in(batch)

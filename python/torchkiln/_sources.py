@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from torchkiln._axes import Axes
+from torchkiln._borrow import borrowed
 from torchkiln._errors import KilnError, summary, usage_error
 from torchkiln._untrained import mark_untrained
 
@@ -102,7 +103,20 @@ def _from_transformers(name: str, arguments: Mapping[str, Any]) -> Source:
     batch = _transformers_batch(model, name)
     if config.is_encoder_decoder and "decoder_input_ids" in inspect.signature(model.forward).parameters:
         batch["decoder_input_ids"] = torch.randint(config.get_text_config(decoder=True).vocab_size, (2, 5))
+    _require_taken(model, without_cache(model, batch))
     return Source(model, without_cache(model, batch), transformers_axes(batch))
+
+
+def _require_taken(model: nn.Module, batch: Mapping[str, Any]) -> None:
+    """Inputs may have to agree in ways that only the model's processor knows, as image tokens and pixels do."""
+    try:
+        with borrowed(model, training=False):
+            model(**batch)
+    except Exception as error:
+        raise usage_error(
+            f"{type(model).__name__} does not take a generated batch: {summary(error)}",
+            "write a factory that returns `(model, batch)`, with a batch from the model's processor",
+        ) from error
 
 
 def _note_random(model: nn.Module, name: str, keys: Sequence[str]) -> None:
@@ -124,6 +138,8 @@ def _transformers_batch(model: nn.Module, name: str) -> dict[str, Tensor]:
             return _tokens(model, name)
         case "pixel_values":
             return _pixels(getattr(config, "encoder", config))
+        case "input_values" if hasattr(config, "num_mel_bins"):
+            return {"input_values": torch.randn(2, config.max_length, config.num_mel_bins)}
         case "input_values":
             return {"input_values": torch.randn(2, 16_000)}
         case "input_features" if hasattr(config, "num_mel_bins"):

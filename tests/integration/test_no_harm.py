@@ -78,9 +78,18 @@ def test_reports_spare_sources_and_artifacts(kiln, folders):
     assert kiln.call("report", "merge", "notes.json", "-o", "notes.json").status == 2
 
 
+def test_a_report_spares_a_pipeline_on_standard_input(kiln, net):
+    pipeline = Path(kiln.write(load(), save("out.ckpt")))
+    before = pipeline.read_text()
+    with pipeline.open() as stream:
+        result = kiln.call("run", "-", "--report", pipeline, stdin=stream)
+    assert (result.status, pipeline.read_text()) == (2, before)
+
+
 def test_a_capture_replaces_only_a_capture(net):
     numpy.savez("data.npz", x=images(9).numpy())
-    for path, options in [("best.pth", {}), ("model", {}), ("new.pt", {"batch_out": "data.npz"})]:
+    torch.save(images(1), "own.expect.pt")
+    for path, options in [("best.pth", {}), ("model", {}), ("own", {}), ("new.pt", {"batch_out": "data.npz"})]:
         with pytest.raises(torchkiln.KilnError, match="exists, and is no"):
             torchkiln.capture(net, images(2), path, **options)
     assert len(numpy.load("data.npz")["x"]) == 9

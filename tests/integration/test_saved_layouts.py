@@ -42,6 +42,7 @@ ARCHITECTURES = {
     "Swinv2ForImageClassification": WINDOWS,
     "DeiTForImageClassification": IMAGE,
     "BeitForImageClassification": IMAGE,
+    "ASTForAudioClassification": {**VISION, "max_length": 32, "num_mel_bins": 32},
     "IJepaModel": IMAGE,
     "ViTMSNModel": IMAGE,
     "Dinov2ForImageClassification": IMAGE,

@@ -7,7 +7,8 @@
 namespace kiln {
 namespace {
 
-// A probability near 1 dwarfs the others too, but is the same quantity. So the large values must be large in themselves.
+// A probability near 1 dwarfs the others too, but is the same quantity. So the large values must be large in
+// themselves.
 constexpr double least_large_value = 16;
 constexpr double least_gap = 16;
 // Fewer values may all be near zero by chance.
