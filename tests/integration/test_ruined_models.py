@@ -216,7 +216,7 @@ def test_a_constant_batch_at_capture_hides_no_ruin(kiln, value, dynamic):
     torch.save(model().state_dict(), "healthy")
     torch.save({name: torch.zeros_like(weight) for name, weight in model().state_dict().items()}, "zeros")
     branches = {name: [load(checkpoint=name), save(f"{name}.pt")] for name in ("healthy", "zeros")}
-    pruning = stage("prune", pruning_fn="l1_unstructured", amount=0.9, parameter_names=["weight"])
+    pruning = stage("prune", pruning_fn="l1_unstructured", amount=0.9)
     branches["pruned"] = [load(checkpoint="healthy"), pruning, save("pruned.pt")]
     errors = statuses(kiln, [], branches)
     assert errors.keys() == {"zeros", "pruned"}

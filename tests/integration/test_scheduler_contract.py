@@ -102,7 +102,7 @@ def test_a_touched_checkpoint_does_not_roll_back(kiln, net, earlier, later, step
     kiln.run(*stages, **top)
     Path("run", earlier).touch()
     kiln.refuse(*stages, saying=["an earlier checkpoint", "--force"], **top)
-    kiln.refuse(*stages, saying="an earlier checkpoint", flags=["--set=seed=1"], **top)
+    kiln.refuse(*stages, saying="an earlier checkpoint", flags=["--set=x=1"], vars={**top["vars"], "x": 0})
     assert_same_weights(load_file("o.safetensors"), weights[later])
     kiln.run(*stages, flags=["--force"], **top)
     assert_same_weights(load_file("o.safetensors"), weights[earlier])

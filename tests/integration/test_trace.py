@@ -104,14 +104,14 @@ class Reversing(nn.Module):
         return b.exp() - a
 
 
-class Pair(nn.Module):
+class Splitting(nn.Module):
     def forward(self, x):
         first = x.exp()
         return x.sin(), first
 
 
 def test_a_traced_layer_whose_order_is_lost(kiln):
-    model = Function(lambda m, x: m.join(*m.split(x)), split=Pair(), join=Reversing())
+    model = Function(lambda m, x: m.join(*m.split(x)), split=Splitting(), join=Reversing())
     capture(model, torch.randn(2, 4), "traced")
     kiln.refuse(load(), stage("trace", module="split"), input=ROWS, saying=["2 outputs", "--as script"])
     kiln.refuse(load(), stage("trace", module="join"), saying="2 arguments")

@@ -65,6 +65,7 @@ class Examples {
   enum class Fill : std::uint8_t;
 
   void make_all();
+  void make_calls();
   void find_id_tables();
   void add_first();
   bool varies(Fill fill) const;

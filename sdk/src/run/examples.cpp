@@ -134,6 +134,23 @@ Examples::Examples(const Examples& original, const std::vector<InputShape>& shap
 
 void Examples::make_all() {
   find_id_tables();
+  make_calls();
+  const auto has_nan = [&] {
+    return std::ranges::any_of(examples_, [&](const Example& example) { return gives_nan(source_, example); });
+  };
+  if (!has_nan()) return;
+  // NaN hides both a wrong file and drift. A logarithm or a root gives numbers for inputs between 0 and 1.
+  const auto as_given = std::tuple(inputs_, examples_);
+  for (auto& input : inputs_) input.use_fractions();
+  try {
+    make_calls();
+    if (!has_nan()) return;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the model rejects such values
+  }
+  std::tie(inputs_, examples_) = as_given;
+}
+
+void Examples::make_calls() {
   add_first();
   if (!sizes_.empty()) {
     add_second_sizes();
@@ -141,12 +158,6 @@ void Examples::make_all() {
     if (auto varied = make(sizes_, Fill::VariedSamples); !rejection(source_, varied)) examples_.push_back(varied);
   }
   if (source_.capture() == Capture::Traced) refuse_baked_sizes();
-  // NaN hides both a wrong file and drift, so such a call gets a twin that gives numbers.
-  for (const auto& example : std::vector(examples_)) {
-    if (!gives_nan(source_, example)) continue;
-    if (auto twin = make(example.axes, Fill::Fractions); !rejection(source_, twin) && !gives_nan(source_, twin))
-      examples_.push_back(std::move(twin));
-  }
 }
 
 void Examples::find_id_tables() {

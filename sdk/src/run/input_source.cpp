@@ -236,11 +236,10 @@ c10::IValue Examples::Source::make(const Sizes& axes, const c10::TypePtr& type, 
   const auto data = spec_.value                     ? literal_tensor(resized(*spec_.value, sizes), dtype(), name())
                     : data_.defined() && !is_varied ? resized(data_, sizes, generator, adds_rows_first)
                                                     : generated(sizes, generator);
-  if (fill == Fill::Fractions && data.is_floating_point() && !spec_.file && !spec_.value && !spec_.range)
-    return data.sigmoid();
   const bool can_vary =
       other_values && data.is_floating_point() && (spec_.value || data_.defined()) && data.numel() > 0;
-  return can_vary ? resampled(data, data.sizes(), generator) : data;
+  const auto values = can_vary ? resampled(data, data.sizes(), generator) : data;
+  return is_fraction_ && values.is_floating_point() ? values.sigmoid() : values;
 }
 
 }  // namespace kiln

@@ -18,7 +18,6 @@ enum class Examples::Fill : std::uint8_t {
   Other,          ///< Of the same distribution.
   VariedSamples,  ///< A model file's sample is varied, but the pipeline's own data stays as it is.
   Varied,
-  Fractions,  ///< Floats that the pipeline does not describe lie between 0 and 1, as a logarithm or a root needs.
 };
 
 /// Makes one input at any size: from a file, a literal or the model's sample, or else from the seed.
@@ -50,6 +49,8 @@ class Examples::Source {
   bool may_be_ids() const;
   /// Says that its values index a table of so many rows, or takes that back.
   void set_id_count(std::optional<std::int64_t> count) { id_count_ = count; }
+  /// From now on, floats that the pipeline does not describe lie between 0 and 1.
+  void use_fractions() { is_fraction_ = !spec_.file && !spec_.value && !spec_.range; }
   /// Whether it would differ from what it was given.
   bool varies(Fill fill) const;
 
@@ -75,6 +76,7 @@ class Examples::Source {
   std::vector<std::int64_t> captured_sizes_;
   std::vector<Dimension> captured_shape_;
   std::optional<std::int64_t> id_count_;
+  bool is_fraction_ = false;
 };
 
 }  // namespace kiln
