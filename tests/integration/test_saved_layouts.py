@@ -118,7 +118,7 @@ def test_a_random_head_is_noticed_in_a_model_that_the_user_loaded(kiln):
     saved("RobertaForSequenceClassification", "trained").roberta.save_pretrained("body")
     ids = torch.randint(3, 10, (2, 5))
     model = transformers.AutoModelForSequenceClassification.from_pretrained("body")
-    with pytest.raises(torchkiln.KilnError, match="left random.*classifier"):
+    with pytest.raises(torchkiln.KilnError, match=r"left random.*classifier"):
         torchkiln.export(model, ids, "random.pt")
     model(ids).logits.sum().backward()
     torch.optim.SGD(model.classifier.parameters(), lr=0.1).step()
