@@ -109,6 +109,7 @@ class Quantize final : public Stage {
                   "set `device = \"cpu\"` in a `set-mode` stage before this one");
     const auto quantizer = is_static() ? static_quantizer(context, {scheme(), calibration_.value(), percentile_})
                                        : dynamic_quantizer(context.model(), context.entry_point(), scheme());
+    if (is_static()) context.put(calibrated_on, CalibratedOn{context.examples().all().front().id, first_rows(context)});
     const Model& model = quantizer.model;
     const Selection wanted(model, spec_.value_or(Names{"*"}), "qconfig_spec");
     const Selection excluded(model, exclude_, "exclude");
@@ -173,13 +174,15 @@ class Quantize final : public Stage {
                    R"(set mode = "static")");
   }
 
+  Example first_rows(const Context& context) const {
+    constexpr std::int64_t rows = 32;
+    return Dataset(calibration_.value(), context.files(), context.examples(), "labels", rows).batch(0).example;
+  }
+
   /// Those on which drift is reported, and the first of the calibration data.
   DriftSamples budget_samples(const Context& context) const {
     auto samples = drift_samples(context);
-    constexpr std::int64_t rows = 32;
-    if (calibration_)
-      samples.examples.push_back(
-          Dataset(*calibration_, context.files(), context.examples(), "labels", rows).batch(0).example);
+    if (calibration_ && !calibration_rows(context)) samples.examples.push_back(first_rows(context));
     return samples;
   }
 

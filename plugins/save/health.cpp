@@ -113,7 +113,7 @@ class Checkup {
  private:
   std::optional<Example> with_other_values() const {
     const auto other = examples_.with_other_values();
-    return other ? other : variation_of(examples_, 0);
+    return other ? other : variation_of(examples_.without_dummies(), 0);
   }
 
   Leaves values_at(const Example& example) const {
@@ -168,6 +168,7 @@ void require_healthy(const Context& context, const Model& model) {
 }
 
 void require_some_number(const Context& context) {
+  if (context.reference().weights().empty()) return;  // A bare function has nothing that could be ruined.
   for (const auto& example : context.examples().all()) {
     const auto outputs = flatten(context.reference().run(example));
     if (outputs.empty() || !std::ranges::all_of(outputs | std::views::values, is_only_nan)) return;

@@ -228,3 +228,12 @@ def test_a_budget_leaves_the_most_harmful_layer_and_its_list_can_be_pinned(kiln,
     again = kiln.run(*start, stage("quantize", **mode, **pinned), save(), **top)
     assert again.report["artifacts"][0]["sha256"] == found.report["artifacts"][0]["sha256"]
     kiln.refuse(*start, stage("quantize", **mode, max_error=1e-9), save(), **top, status=3, saying="with only `")
+
+
+@torch.no_grad()
+def test_drift_is_judged_on_inputs_like_the_calibration(kiln):
+    model, data = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 4)), torch.rand(40, 8)
+    prepare(model, (8,), "traced", data)
+    script, served = both_formats(kiln, static(), input=[tensor_input("x", "batch", 8)])
+    assert [artifact["drift"] < 0.05 for artifact in kiln.last.report["artifacts"]] == [True, True]
+    assert max(distance(script(data), model(data)), error_of(served(data), model(data))) < 0.05

@@ -17,6 +17,16 @@ inline constexpr Slot<bool> drift_is_bounded{"drift is bounded"};
 /// Set by a gate that has a threshold on real data.
 inline constexpr Slot<bool> is_gated_on_data{"is gated on data"};
 
+/// Real inputs on which a stage has calibrated the model, which is then fit only for inputs like them.
+struct CalibratedOn {
+  std::uint64_t first_example = 0;  ///< The `id` at the time. It changes if the model comes to take other inputs.
+  Example rows;
+};
+inline constexpr Slot<CalibratedOn> calibrated_on{"calibrated on"};
+
+/// The rows that stand in for generated or captured examples, which may lie in any range. Null if there are none.
+const Example* calibration_rows(const Context& context);
+
 /// The calls on which drift is measured.
 struct DriftSamples {
   /// Each must pass by itself.
@@ -27,8 +37,8 @@ struct DriftSamples {
 
 DriftSamples drift_samples(const Context& context);
 
-/// The first example with its values mixed anew, in a way that the seed chooses. Nothing if it has none to mix.
-std::optional<Example> variation_of(const Examples& examples, std::uint64_t seed);
+/// An example with its values mixed anew, in a way that the seed chooses. Nothing if it has none to mix.
+std::optional<Example> variation_of(const Example& example, std::uint64_t seed);
 
 /// As `measure`, but where a class has changed, an offset that the logits share hides nothing, and the outputs of a
 /// threshold or an `argmax` are judged by what went into it. It may stop early once the error is above `enough`.

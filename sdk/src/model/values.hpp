@@ -23,6 +23,9 @@ at::Tensor literal_tensor(const Literal& literal, std::optional<at::ScalarType> 
 /// The value of an argument that no input gives: the entry point's, or its default.
 c10::IValue fixed_value(const c10::Argument& argument, const EntryPoint& entry);
 
+/// Models remember their outputs by the `id` of an example, so each new one needs its own.
+std::uint64_t next_example_id();
+
 using TensorMap = std::function<at::Tensor(const at::Tensor&)>;
 
 /// A copy of a value, layers and containers included, with each tensor passed through a function.

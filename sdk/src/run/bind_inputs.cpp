@@ -77,8 +77,12 @@ c10::IValue build(const std::string& name, const c10::TypePtr& declared, const s
 
 }  // namespace
 
-Example bind_inputs(const Model& model, const EntryPoint& entry, const std::vector<NamedInput>& inputs) {
+std::uint64_t next_example_id() {
   static std::atomic<std::uint64_t> last_id;
+  return ++last_id;
+}
+
+Example bind_inputs(const Model& model, const EntryPoint& entry, const std::vector<NamedInput>& inputs) {
   auto open = model.signature(entry);
   Names names;
   for (const auto& argument : open) names.push_back(argument.name());
@@ -101,7 +105,7 @@ Example bind_inputs(const Model& model, const EntryPoint& entry, const std::vect
   const auto named = [&](const Group& group) { return std::ranges::find(open, group.first, &c10::Argument::name); };
   const bool by_name = std::ranges::all_of(groups, [&](const Group& group) { return named(group) != open.end(); });
 
-  Example example{.id = ++last_id, .entry = entry};
+  Example example{.id = next_example_id(), .entry = entry};
   for (const auto& group : groups) {
     const auto& argument = by_name ? *named(group) : open[example.arguments.size()];
     example.arguments.emplace_back(argument.name(), build(group.first, argument.type(), group.second));

@@ -46,12 +46,12 @@ std::int64_t rows_in(const c10::IValue& outputs) {
   return std::max<std::int64_t>(fewest, 1);
 }
 
-std::vector<Example> variations_for(const Context& context) {
+std::vector<Example> variations_for(const Context& context, const Example& first, const Example& source) {
   const Model& reference = context.reference();
-  const auto rows = rows_in(reference.run(context.examples().all().front()));
+  const auto rows = rows_in(reference.run(first));
   std::vector<Example> found;
   for (std::size_t i = 0; i < most_variations && rows < enough_rows && std::ssize(found) * rows < enough_rows; ++i) {
-    const auto other = variation_of(context.examples(), context.seed() * most_variations + i);
+    const auto other = variation_of(source, context.seed() * most_variations + i);
     if (!other) continue;
     try {
       reference.run(*other);
@@ -65,9 +65,10 @@ std::vector<Example> variations_for(const Context& context) {
 
 }  // namespace
 
-std::optional<Example> variation_of(const Examples& examples, std::uint64_t seed) {
+std::optional<Example> variation_of(const Example& example, std::uint64_t seed) {
   const auto generator = at::detail::createCPUGenerator(seed);
-  auto other = examples.without_dummies();
+  auto other = example;
+  other.id = next_example_id();
   bool has_changed = false;
   for (auto& [name, value] : other.arguments) {
     value = map_tensors(value, [&](const at::Tensor& tensor) {
@@ -79,12 +80,22 @@ std::optional<Example> variation_of(const Examples& examples, std::uint64_t seed
   return has_changed ? std::optional(other) : std::nullopt;
 }
 
-DriftSamples drift_samples(const Context& context) {
-  const auto& examples = context.examples().all();
+const Example* calibration_rows(const Context& context) {
   const auto* known = context.find(known_variations);
-  if (!known || !*known) return {examples};
-  if (!(*known)->contains(examples.front().id)) (**known)[examples.front().id] = variations_for(context);
-  return {examples, (*known)->at(examples.front().id)};
+  const auto* found = context.find(calibrated_on);
+  return known && *known && found && found->first_example == context.examples().all().front().id ? &found->rows
+                                                                                                 : nullptr;
+}
+
+DriftSamples drift_samples(const Context& context) {
+  const auto* known = context.find(known_variations);
+  if (!known || !*known) return {context.examples().all()};
+  const Example* rows = calibration_rows(context);
+  const auto examples = rows ? std::vector{*rows} : context.examples().all();
+  const Example& first = examples.front();
+  if (!(*known)->contains(first.id))
+    (**known)[first.id] = variations_for(context, first, rows ? *rows : context.examples().without_dummies());
+  return {examples, (*known)->at(first.id)};
 }
 
 }  // namespace kiln
