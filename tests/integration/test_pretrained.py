@@ -175,6 +175,22 @@ def test_a_published_classifier_becomes_int8_onnx_in_three_commands(record_prope
     assert Path("out/model.onnx").stat().st_size < 0.7 * Path("sst2/model.safetensors").stat().st_size
 
 
+@pytest.mark.parametrize("name", ["timm:resnet18.a1_in1k", "hf:google/vit-base-patch16-224"])
+@torch.no_grad()
+def test_the_int8_pipeline_of_init_keeps_an_image_classifier(name, record_property):
+    from sklearn.datasets import load_sample_images
+    from torchkiln._sources import build
+
+    model = build(name, {}).model.eval()  # Which downloads it.
+    done = shell(f"kiln capture {name}; kiln init model.pt2 --int8 > kiln.toml; kiln run kiln.toml")
+    assert done.returncode == 0, done.stderr
+    photographs = torch.stack([torch.tensor(image) for image in load_sample_images().images]).permute(0, 3, 1, 2)
+    crops = torch.cat([photographs[:, :, 100:324, left : left + 224] for left in range(0, 400, 50)]) / 127.5 - 1
+    error = error_of(torch.jit.load("out/model.pt")(crops), model(crops))
+    record_property("error", error)
+    assert 0 < error < 0.25
+
+
 def test_distilbert_within_half_the_drift_of_plain_int8(kiln, record_property):
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
