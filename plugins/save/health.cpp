@@ -168,7 +168,6 @@ void require_healthy(const Context& context, const Model& model) {
 }
 
 void require_some_number(const Context& context) {
-  if (context.reference().weights().empty()) return;  // A bare function has nothing that could be ruined.
   for (const auto& example : context.examples().all()) {
     const auto outputs = flatten(context.reference().run(example));
     if (outputs.empty() || !std::ranges::all_of(outputs | std::views::values, is_only_nan)) return;

@@ -1,7 +1,6 @@
 #include "verify.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <format>
 #include <span>
 
@@ -111,21 +110,6 @@ std::string first_difference(const Artifact& artifact, const Example& example, d
   }
 }
 
-/// An output of a value or two may be near zero by chance, and its rounding is no smaller for that. Returns how many
-/// times as large that output usually is, or 1 for any other.
-double shrinkage(const std::string& name, const c10::IValue& outputs, const c10::IValue& usual_outputs) {
-  const auto values_in = [&](const c10::IValue& all) {
-    const auto leaves = flatten(all);
-    const auto found = std::ranges::find(leaves, name, &Leaves::value_type::first);
-    return found != leaves.end() && found->second.isTensor() ? found->second.toTensor() : at::empty({0});
-  };
-  const auto own = values_in(outputs);
-  const auto usual = values_in(usual_outputs);
-  if (own.numel() == 0 || own.numel() > 2 || usual.numel() == 0) return 1;
-  const double ratio = usual.abs().to(at::kDouble).mean().div(own.abs().to(at::kDouble).mean()).item<double>();
-  return std::isfinite(ratio) ? ratio : 1;
-}
-
 /// Compares an artifact with the model that it was meant to hold.
 class Comparison {
  public:
@@ -167,10 +151,8 @@ class Comparison {
     const auto distance =
         is_comparable_ ? measure(actual, expected) : measure(structure_of(actual), structure_of(expected));
     auto allowed = bound();
-    if (rounding_ && is_extreme && distance.error > allowed) {
-      allowed = std::max({allowed, allowed * shrinkage(distance.worst, expected, expected_at(examples_.all().front())),
-                          2 * rounding_error(context_.history(), {&example, 1}).value_or(0)});
-    }
+    if (rounding_ && is_extreme && distance.error > allowed)
+      allowed = std::max(allowed, 2 * rounding_error(context_.history(), {&example, 1}).value_or(0));
     // Other rounding may tip an integer output, so the gates judge those.
     const bool is_right =
         rounding_ ? distance.error <= allowed

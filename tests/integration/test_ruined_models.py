@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import torchkiln
-from harness import Function, capture, distance, load, save, stage, target
+from harness import Function, capture, distance, load, save, stage, target, tensor_input
 from onnx_harness import Served
 from torch import nn
 
@@ -104,6 +104,8 @@ def test_outputs_that_are_only_nan_verify_nothing(kiln):
     model = Function(lambda m, x: m.body((x - 9).log()), body=classifier())
     capture(model, ROWS, "traced")
     kiln.refuse(load(), save(), status=3, saying=["only NaN", "`range`"])
+    torch.jit.freeze(torch.jit.load("model").eval()).save("frozen")
+    kiln.refuse(load("frozen"), save(), input=[tensor_input("x", "batch", 8)], status=3, saying="only NaN")
     artifact = kiln.export(load(), input=[{"name": "x", "range": [10, 20]}])
     assert distance(artifact(ROWS + 20), model(ROWS + 20)) < 1e-4
 

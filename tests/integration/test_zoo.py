@@ -93,6 +93,8 @@ COMPRESSIONS = {
     "int8": [stage("quantize")],
     "bfloat16": [stage("amp-init", opt_level="O2", dtype="bfloat16")],
 }
+# Calibrated on five rows, these drift past the default bound on the rows that the pipeline gives.
+NEED_MORE_CALIBRATION = {"shufflenet_v2_x0_5", "embedding_bag"}
 WITHOUT_LINEAR_LAYERS = ["deeplabv3_mobilenet_v3_large", "unet"]
 
 
@@ -135,8 +137,11 @@ def test_static_int8(kiln, name, kind, record_property):
         stage("set-mode"),
         stage("quantize", mode="static", calibration="calibration.pt"),
     )
-    # Five rows calibrate for themselves. On the pipeline's other rows, the drift may pass the default bound.
-    kiln.run(*stages, save(max_error=0.5), stage("onnx"), save("out.onnx", max_error=0.5), **entry.pipeline())
+    gate = {}
+    if name in NEED_MORE_CALIBRATION:
+        kiln.refuse(*stages, save(), status=3, saying="the drift from the reference is", **entry.pipeline())
+        gate = {"max_error": 0.5}
+    kiln.run(*stages, save(**gate), stage("onnx"), save("out.onnx", **gate), **entry.pipeline())
     served, expected = onnx_harness.serve("out.onnx"), trained(*batch)
     drifts = distance(torch.jit.load("out.pt")(*batch), expected), onnx_harness.error_of(served(*batch), expected)
     record_property("drifts", (name, kind, *(round(drift, 3) for drift in drifts)))
