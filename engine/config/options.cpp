@@ -187,7 +187,7 @@ std::vector<fs::path> OptionReader::existing_paths(const Setting* list) {
 
 fs::path OptionReader::resolve(const Setting& setting) const {
   secrets_.allow(setting);
-  return setting.path_from(folder_);
+  return as_if_path(setting);
 }
 
 void OptionReader::add_source(const fs::path& path, Span span) {

@@ -35,7 +35,10 @@ class OptionReader {
   /// The files or folders in a list, each of which must exist.
   std::vector<std::filesystem::path> existing_paths(const Setting* list);
 
+  /// The file that a setting names. Text from the environment may be shown as part of it.
   std::filesystem::path resolve(const Setting& setting) const;
+  /// The same for a setting that may be no path at all, and so stays concealed.
+  std::filesystem::path as_if_path(const Setting& setting) const { return setting.path_from(folder_); }
 
   /// Notes a file that is read on account of the setting at `span`, unless an earlier stage writes it.
   void add_source(const std::filesystem::path& path, Span span);

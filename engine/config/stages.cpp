@@ -110,9 +110,9 @@ class StageChecker::StageReview final : public Review {
 
  private:
   std::filesystem::path source_at(const Setting& setting) const {
-    auto path = checker_.reader_.resolve(setting);
+    auto path = checker_.reader_.as_if_path(setting);
     if (std::error_code ignored; std::filesystem::exists(path, ignored))
-      checker_.reader_.add_source(path, setting.span);
+      checker_.reader_.add_source(checker_.reader_.resolve(setting), setting.span);
     return path;
   }
 

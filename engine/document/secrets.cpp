@@ -89,6 +89,9 @@ Event Secrets::hidden_in(Event event) const {
                  [&](event::Progress& progress) { progress.task = hidden_in(progress.task); },
                  [&](event::StageStarted& stage) { stage.target = hidden_in(stage.target); },
                  [&](event::Metric& metric) { metric.value = hidden_in(metric.value); },
+                 [&](event::ArtifactPublished& artifact) {
+                   for (auto& line : artifact.accepts) line = hidden_in(line);
+                 },
                  [&](event::Failed& failed) { failed.text = hidden_in(failed.text); },
                  [](const auto&) {},
              },

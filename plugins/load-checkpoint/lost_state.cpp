@@ -263,9 +263,12 @@ void refuse_untrained(const Model& model, const Model& original, const binding::
   Names random;
   for (const auto& [name, first_value] : rules.untrained) {
     const Weight* weight = model.find_weight(name);
-    if (!weight || identity_of(weight->value) != identity_of(original.weight(name).value)) continue;
     // A .pt2 that was published with trained weights still has the record.
-    if (weight->value.numel() > 0 && weight->value.flatten()[0].item<double>() == first_value) random.push_back(name);
+    if (!weight || weight->value.numel() == 0 || weight->value.flatten()[0].item<double>() != first_value) continue;
+    const auto& captured = original.weight(name).value;
+    // A checkpoint may bring the same random values back. Zeros or ones it may well have of its own.
+    const bool is_copy = same_bits(weight->value, captured) && !captured.eq(first_value).all().item<bool>();
+    if (is_copy || identity_of(weight->value) == identity_of(captured)) random.push_back(name);
   }
   if (random.empty()) return;
   throw Error("these weights were left random when the model was loaded for its capture: " + list_names(random),

@@ -167,3 +167,15 @@ def test_the_environment_shows_only_in_paths(kiln, net):
     found = {"licence": ""}
     torch.jit.load("published/m.pt", _extra_files=found)
     assert found["licence"] == b'key made-up "token"'
+
+
+def test_the_environment_does_not_show_as_a_key_or_a_name(kiln, net):
+    batch = images(2)
+    torch.save({"model": net.state_dict(), "made-up-key": {"inputs": batch, "outputs": net(batch)}}, "last.pth")
+    env = {"KEY": "made-up-key", "AXIS": "made_up_axis"}
+    inputs = [{**IMAGE[0], "shape": ["${env.AXIS}", *IMAGE[0]["shape"][1:]]}]
+    ran = kiln.run(load(checkpoint="last.pth", expect="${env.KEY}"), save(), input=inputs, env=env, flags=["-v"])
+    shown = f"{ran.stdout}{ran.stderr}{ran.report}{kiln.call('check', 'pipeline.toml', env=env).stdout}"
+    shown += "".join(state.read_text() for state in Path(".kiln").iterdir())
+    assert "${env.KEY}" in shown and "${env.AXIS}" in shown
+    assert not [value for value in env.values() if value in shown]
