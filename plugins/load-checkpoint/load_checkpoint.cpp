@@ -163,10 +163,13 @@ class LoadCheckpoint final : public Stage {
   void locate_expectation(const std::string& expect, Review& review) {
     const auto path = review.as_path("expect");
     const Names file_extensions{".pt", ".pth", ".npz", ".safetensors", ".ckpt", ".pkl"};
+    const bool may_be_key = (checkpoint_ || logdir_) && expect.find('/') == std::string::npos &&
+                            std::ranges::count(file_extensions, path.extension().string()) == 0;
+    // The run state lists each file that was looked for in vain, and a key may come from the environment.
+    if (may_be_key && !fs::exists(path)) return;
     if (review.has_file(path)) {
       expect_file_ = path;
-    } else if ((!checkpoint_ && !logdir_) || expect.find('/') != std::string::npos ||
-               std::ranges::count(file_extensions, path.extension().string()) > 0) {
+    } else {
       review.error("expect", display(path) + " does not exist", "name a file, or a key of the checkpoint");
     }
   }
