@@ -103,8 +103,9 @@ def _from_transformers(name: str, arguments: Mapping[str, Any]) -> Source:
     batch = _transformers_batch(model, name)
     if config.is_encoder_decoder and "decoder_input_ids" in inspect.signature(model.forward).parameters:
         batch["decoder_input_ids"] = torch.randint(config.get_text_config(decoder=True).vocab_size, (2, 5))
-    _require_taken(model, without_cache(model, batch))
-    return Source(model, without_cache(model, batch), transformers_axes(batch))
+    call = without_cache(model, batch)
+    _require_taken(model, call)
+    return Source(model, call, transformers_axes(batch))
 
 
 def _require_taken(model: nn.Module, batch: Mapping[str, Any]) -> None:

@@ -10,9 +10,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torchkiln
+from deciding_models import LENGTH, centres, rescales, small
 from harness import Function, assert_agrees, capture, load, shell, stage
 from onnx_harness import Served, error_of
-from test_decisions import LENGTH, centres, guards_of, rescales, small
+from test_decisions import guards_of
 from torch import nn
 from torch.nn import functional
 

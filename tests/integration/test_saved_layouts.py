@@ -141,3 +141,14 @@ def test_a_later_folder_with_other_settings_needs_a_new_capture(kiln):
     later.config.layer_norm_eps = 0.5
     later.save_pretrained("later")
     kiln.refuse(*stages, saying=["`layer_norm_eps` to 0.5", "capture the model from this folder"])
+
+
+def test_a_model_that_takes_no_generated_batch_asks_for_a_factory():
+    config = transformers.LlavaConfig(
+        vision_config={**IMAGE, "model_type": "clip_vision_model"},
+        text_config={**DECODER, "model_type": "llama"},
+        image_token_index=59,
+    )
+    transformers.LlavaForConditionalGeneration(config).save_pretrained("llava")
+    with pytest.raises(torchkiln.KilnError, match="write a factory"):
+        build("hf:llava", {})

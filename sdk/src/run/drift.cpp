@@ -26,13 +26,14 @@ class Sums {
   void add(const at::Tensor& actual, const at::Tensor& expected) {
     auto wanted = expected.to(at::kDouble).nan_to_num(0, 0, 0);
     auto got = actual.to(at::kDouble).nan_to_num(0, 0, 0);
-    whole_.add(got, wanted);
+    const auto all = Squares::of(got, wanted);
+    whole_ += all;
     const auto dwarfed = dwarfed_places(wanted);
     if (dwarfed) {
       wanted = wanted * *dwarfed;
       got = got * *dwarfed;
     }
-    plain_.add(got, wanted);
+    plain_ += dwarfed ? Squares::of(got, wanted) : all;
     if (wanted.dim() < 2 || wanted.numel() == 0) return;
     const auto classes = wanted.dim() >= 4 ? 1 : -1;
     if (wanted.size(classes) < 2) return;
@@ -43,7 +44,7 @@ class Sums {
     };
     const auto got_centred = centred(got);
     const auto wanted_centred = centred(wanted);
-    centred_.add(got_centred, wanted_centred);
+    centred_ += Squares::of(got_centred, wanted_centred);
     const auto fits = [&](at::ScalarType dtype) { return got.to(dtype).to(at::kDouble).equal(got); };
     is_half_ = is_half_ && (fits(at::kHalf) || fits(at::kBFloat16));
     has_other_class_ = has_other_class_ || !got_centred.argmax(classes).equal(wanted_centred.argmax(classes));
@@ -66,9 +67,12 @@ class Sums {
     double difference = 0;
     double scale = 0;
 
-    void add(const at::Tensor& got, const at::Tensor& wanted) {
-      difference += (got - wanted).square().sum().item<double>();
-      scale += wanted.square().sum().item<double>();
+    static Squares of(const at::Tensor& got, const at::Tensor& wanted) {
+      return {(got - wanted).square().sum().item<double>(), wanted.square().sum().item<double>()};
+    }
+    void operator+=(const Squares& other) {
+      difference += other.difference;
+      scale += other.scale;
     }
     double error() const { return std::sqrt(difference / (scale > 0 ? scale : 1)); }
   };
