@@ -1,4 +1,4 @@
-"""Exports the samples of PyTorch's own operator database with kiln and with torch.onnx, and judges both.
+"""Exports the samples of PyTorch's own operator database with kiln and with torch.onnx, and judges each file.
 
 Each sample is traced, exported at opset 18 and run in ONNX Runtime. It is right within 1e-4, refused if no file was
 written, and wrong if the file differs or does not run. Samples that cannot be traced, or are random, are left out.
@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import io
 import itertools
+import logging
 import os
 import signal
 import sys
@@ -23,6 +24,9 @@ from harness import Function, Kiln
 from onnx_harness import Job, Served, error_of, export_all, leaves
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
+
+# Whether each of torch.onnx's exporters uses dynamo. The first is its default.
+PEERS = {"dynamo": True, "torchscript": False}
 
 
 def as_numpy_holds(x):
@@ -81,18 +85,18 @@ def verdict(path, inputs, expected):
     return "right" if succeeds(agrees) else "wrong"
 
 
-def torch_onnx_verdict(model, inputs, expected):
+def torch_onnx_verdict(peer, model, inputs, expected):
     def exports():
         names = [f"x_{i}" for i in range(len(inputs))]
-        torch.onnx.export(model, inputs, "peer.onnx", opset_version=18, input_names=names, dynamo=False)
+        torch.onnx.export(model, inputs, "peer.onnx", opset_version=18, input_names=names, dynamo=PEERS[peer])
         return True
 
     return verdict("peer.onnx", inputs, expected) if succeeds(exports) else "refused"
 
 
 def judge(arguments, numbers):
-    """Returns a row of name, kiln's verdict, torch.onnx's verdict and kiln's error for each sample."""
-    torch.set_num_threads(1)
+    """Returns a row of name, each exporter's verdict and kiln's error for each sample."""
+    logging.disable()
     warnings.simplefilter("ignore")
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # torch.onnx prints each graph that it fails on.
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), torch.no_grad():
@@ -109,8 +113,11 @@ def judge(arguments, numbers):
         return [
             (
                 name,
-                "refused" if job.error else verdict(job.artifact, job.inputs, expected),
-                "" if arguments.kiln_only else torch_onnx_verdict(model, job.inputs, expected),
+                {"kiln": "refused" if job.error else verdict(job.artifact, job.inputs, expected)}
+                | {
+                    f"torch.onnx with {peer}": torch_onnx_verdict(peer, model, job.inputs, expected)
+                    for peer in arguments.peers
+                },
                 f"{[list(x.shape) for x in job.inputs]} {job.error}",
             )
             for name, job, model, expected in cases
@@ -122,24 +129,26 @@ def main():
     parser.add_argument("names", nargs="*", help="only the entries whose names contain one of these")
     parser.add_argument("--samples", type=int, default=8, help="the most samples of each entry and type")
     parser.add_argument("--dtypes", nargs="+", default=["float32", "int64", "bool"])
-    parser.add_argument("--kiln-only", action="store_true")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="which exporters of torch.onnx")
+    parser.add_argument("--kiln-only", dest="peers", action="store_const", const=[])
     parser.add_argument("--verbose", action="store_true", help="print why kiln refused each sample")
     arguments = parser.parse_args()
 
-    if not arguments.kiln_only:  # What it imports on first use is then inherited by every process.
-        torch.onnx.export(torch.nn.ReLU(), (torch.ones(1),), io.BytesIO(), dynamo=False)
+    torch.set_num_threads(1)  # OpenMP's threads would not survive a fork.
+    for peer in arguments.peers:  # What it imports on first use is then inherited by every process.
+        torch.onnx.export(torch.nn.ReLU().eval(), (torch.ones(1),), io.BytesIO(), dynamo=PEERS[peer], verbose=False)
     chosen = [i for i, op in enumerate(op_db) if any(name in op.full_name for name in arguments.names or [""])]
     with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         batches = pool.map(partial(judge, arguments), [chosen[i : i + 8] for i in range(0, len(chosen), 8)])
         rows = list(itertools.chain.from_iterable(batches))
-    for name, ours, _, detail in rows:
-        if ours == "wrong" or (ours == "refused" and arguments.verbose):
-            print(f"{ours}: {name}: {' '.join(detail.split())}")
-    print(f"{len(rows)} samples of {len({row[0].split()[0] for row in rows})} entries")
-    for column, exporter in enumerate(["kiln"] if arguments.kiln_only else ["kiln", "torch.onnx"], 1):
-        counts = Counter(row[column] for row in rows)
+    for name, verdicts, detail in rows:
+        if verdicts["kiln"] == "wrong" or (verdicts["kiln"] == "refused" and arguments.verbose):
+            print(f"{verdicts['kiln']}: {name}: {' '.join(detail.split())}")
+    print(f"{len(rows)} samples of {len({name.split()[0] for name, _, _ in rows})} entries")
+    for exporter in rows[0][1] if rows else []:
+        counts = Counter(verdicts[exporter] for _, verdicts, _ in rows)
         print(f"{exporter}: " + ", ".join(f"{counts[kind]} {kind}" for kind in ("right", "refused", "wrong")))
-    return any(row[1] == "wrong" for row in rows)
+    return any(verdicts["kiln"] == "wrong" for _, verdicts, _ in rows)
 
 
 if __name__ == "__main__":
