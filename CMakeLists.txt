@@ -25,10 +25,8 @@ include(cmake/Installing.cmake)
 include(cmake/KilnPlugin.cmake)
 
 add_subdirectory(sdk)
-add_subdirectory(tools)
 add_subdirectory(engine)
 add_subdirectory(plugins)
-add_subdirectory(testkit)
 
 # What `kiln capture` runs in the user's Python, and what `kiln new-plugin` copies.
 file(MAKE_DIRECTORY ${KILN_PRIVATE_DIRECTORY}/python)

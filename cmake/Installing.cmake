@@ -8,7 +8,7 @@ function(kiln_install target folder)
   install(TARGETS ${target} DESTINATION ${folder})
 endfunction()
 
-install(DIRECTORY sdk/include/ engine/include/ testkit/include/ DESTINATION include)
+install(DIRECTORY sdk/include/ engine/include/ DESTINATION include)
 install(DIRECTORY sdk/template DESTINATION lib/kiln)
 install(DIRECTORY python/torchkiln DESTINATION lib/kiln/python PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY docs examples pipelines DESTINATION share/kiln REGEX "/(out|work|__pycache__|\\.kiln)$" EXCLUDE)

@@ -19,13 +19,27 @@ target_link_libraries(kiln_engine PUBLIC kiln::sdk PRIVATE kiln_document Boost::
 target_compile_definitions(kiln_engine PRIVATE BOOST_DLL_USE_STD_FS)
 kiln_install(kiln_engine lib)
 
+# The commands that run no pipeline. Like plugins, they use only the SDK.
+add_library(kiln_commands STATIC)
+kiln_add_folders(kiln_commands commands)
+target_include_directories(kiln_commands PUBLIC .)
+target_link_libraries(kiln_commands PRIVATE kiln::sdk nlohmann_json::nlohmann_json)
+kiln_use_precompiled_headers(kiln_commands)
+
+# The test kit for the authors of plugins.
+add_library(kiln_testing SHARED testing/testing.cpp)
+add_library(kiln::testing ALIAS kiln_testing)
+target_link_libraries(kiln_testing PUBLIC kiln::engine PRIVATE kiln_commands)
+kiln_use_precompiled_headers(kiln_testing)
+kiln_install(kiln_testing lib)
+
 # With jemalloc, large graphs take less time and tensors leave fewer holes than with glibc's allocator.
 add_library(kiln_allocator OBJECT allocator/jemalloc.cpp)
 target_link_libraries(kiln_allocator PUBLIC ${JEMALLOC_LIBRARY})
 
 add_executable(kiln-worker)
 kiln_add_folders(kiln-worker worker)
-target_link_libraries(kiln-worker PRIVATE kiln_allocator kiln_protocol kiln_engine kiln_tools)
+target_link_libraries(kiln-worker PRIVATE kiln_allocator kiln_protocol kiln_engine kiln_commands)
 set_target_properties(kiln-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${KILN_PRIVATE_DIRECTORY})
 kiln_install(kiln-worker lib/kiln)
 

@@ -3,7 +3,7 @@ target_include_directories(kiln_headers INTERFACE include)
 target_compile_features(kiln_headers INTERFACE cxx_std_20)
 
 # The part of the SDK that needs no LibTorch. The supervisor links it too.
-file(GLOB core_sources CONFIGURE_DEPENDS src/core/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS src/support/*.cpp)
 add_library(kiln_core OBJECT ${core_sources})
 target_link_libraries(kiln_core PUBLIC kiln_headers PRIVATE OpenSSL::Crypto xxhash::headers)
 
@@ -13,7 +13,8 @@ add_library(kiln_lowering OBJECT ${onnx_sources})
 target_link_libraries(kiln_lowering PRIVATE kiln_headers)
 
 add_library(kiln_sdk SHARED)
-kiln_add_folders(kiln_sdk src/binding src/files src/graph src/inspect src/model src/pt2 src/run)
+kiln_add_folders(kiln_sdk src/support/libtorch src/files src/graph src/model src/pt2 src/data src/stage src/format
+  src/checkpoint)
 add_library(kiln::sdk ALIAS kiln_sdk)
 target_include_directories(kiln_sdk PRIVATE src)
 target_link_libraries(kiln_sdk

@@ -11,8 +11,8 @@
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/csrc/jit/serialization/pickle.h>
 
-#include <kiln/mapped_file.hpp>
 #include <kiln/staging.hpp>
+#include <kiln/support/mapped_file.hpp>
 
 namespace {
 

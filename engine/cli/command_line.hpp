@@ -7,9 +7,9 @@
 #include <variant>
 #include <vector>
 
-#include <kiln/error.hpp>
-#include <kiln/events.hpp>
-#include <kiln/text.hpp>
+#include <kiln/stage/events.hpp>
+#include <kiln/support/error.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln {
 

@@ -2,7 +2,7 @@
 
 #include <format>
 
-#include <kiln/text.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln {
 namespace {

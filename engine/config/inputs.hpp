@@ -1,6 +1,6 @@
 #pragma once
 
-#include <kiln/inputs.hpp>
+#include <kiln/model/inputs.hpp>
 
 #include "config/options.hpp"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <format>
 
-#include <kiln/provenance.hpp>
+#include <kiln/stage/provenance.hpp>
 
 namespace kiln {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <kiln/declaration.hpp>
+#include <kiln/stage/declaration.hpp>
 
 #include "document/document.hpp"
 #include "document/secrets.hpp"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <format>
 
-#include <kiln/error.hpp>
-#include <kiln/staged_elsewhere.hpp>
+#include <kiln/stage/staged_elsewhere.hpp>
+#include <kiln/support/error.hpp>
 
 #include "config/inputs.hpp"
 #include "config/stages.hpp"

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <kiln/context.hpp>
+#include <kiln/stage/context.hpp>
 
 #include "document/jobs.hpp"
 #include "document/secrets.hpp"

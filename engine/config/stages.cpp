@@ -5,8 +5,8 @@
 #include <ranges>
 #include <span>
 
-#include <kiln/error.hpp>
-#include <kiln/registry.hpp>
+#include <kiln/support/error.hpp>
+#include <kiln/support/registry.hpp>
 
 #include "config/inputs.hpp"
 

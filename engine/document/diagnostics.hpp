@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include <kiln/json.hpp>
-#include <kiln/mapped_file.hpp>
-#include <kiln/text.hpp>
+#include <kiln/support/json.hpp>
+#include <kiln/support/mapped_file.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include <kiln/literal.hpp>
+#include <kiln/support/literal.hpp>
 
 #include "document/diagnostics.hpp"
 

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include <kiln/text.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln {
 

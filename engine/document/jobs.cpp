@@ -6,7 +6,7 @@
 #include <set>
 
 #include <kiln/limits.hpp>
-#include <kiln/mapped_file.hpp>
+#include <kiln/support/mapped_file.hpp>
 
 #include "document/secrets.hpp"
 #include "document/variables.hpp"

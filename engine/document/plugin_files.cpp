@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <set>
 
-#include <kiln/text.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln {
 

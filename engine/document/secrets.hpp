@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <kiln/events.hpp>
+#include <kiln/stage/events.hpp>
 
 #include "document/document.hpp"
 

@@ -7,8 +7,8 @@
 #include <boost/dll/runtime_symbol_info.hpp>
 #include <boost/dll/shared_library.hpp>
 
-#include <kiln/error.hpp>
-#include <kiln/plugin.hpp>
+#include <kiln/support/error.hpp>
+#include <kiln/support/plugin.hpp>
 
 #include "document/plugin_files.hpp"
 #include "loader/stamps.hpp"

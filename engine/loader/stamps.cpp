@@ -2,9 +2,9 @@
 
 #include <elf.h>
 
-#include <kiln/error.hpp>
-#include <kiln/mapped_file.hpp>
-#include <kiln/plugin.hpp>
+#include <kiln/support/error.hpp>
+#include <kiln/support/mapped_file.hpp>
+#include <kiln/support/plugin.hpp>
 
 namespace kiln {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <kiln/text.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln {
 

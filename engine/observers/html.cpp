@@ -5,7 +5,7 @@
 #include <format>
 #include <map>
 
-#include <kiln/text.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include <kiln/json.hpp>
+#include <kiln/support/json.hpp>
 
 namespace kiln {
 

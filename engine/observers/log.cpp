@@ -9,7 +9,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <kiln/text.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln {
 namespace {

@@ -4,8 +4,8 @@
 #include <iostream>
 #include <set>
 
-#include <kiln/mapped_file.hpp>
-#include <kiln/sources.hpp>
+#include <kiln/support/mapped_file.hpp>
+#include <kiln/support/sources.hpp>
 
 #include "observers/report.hpp"
 #include "observers/report_files.hpp"

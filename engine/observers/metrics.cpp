@@ -5,9 +5,9 @@
 #include <format>
 #include <map>
 
-#include <kiln/mapped_file.hpp>
 #include <kiln/staging.hpp>
-#include <kiln/text.hpp>
+#include <kiln/support/mapped_file.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln {
 namespace {

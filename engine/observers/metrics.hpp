@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include <kiln/json.hpp>
+#include <kiln/support/json.hpp>
 
 namespace kiln {
 

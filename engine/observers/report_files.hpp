@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <vector>
 
-#include <kiln/json.hpp>
+#include <kiln/support/json.hpp>
 
 #include "cli/command_line.hpp"
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include <kiln/json.hpp>
+#include <kiln/support/json.hpp>
 
 namespace kiln {
 

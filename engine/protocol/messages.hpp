@@ -6,7 +6,7 @@
 #include <optional>
 #include <variant>
 
-#include <kiln/events.hpp>
+#include <kiln/stage/events.hpp>
 
 #include "document/jobs.hpp"
 #include "state/record.hpp"

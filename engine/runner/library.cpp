@@ -1,5 +1,5 @@
 #include <kiln/engine.hpp>
-#include <kiln/sources.hpp>
+#include <kiln/support/sources.hpp>
 
 #include "config/plan.hpp"
 #include "loader/plugins.hpp"

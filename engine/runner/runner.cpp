@@ -4,7 +4,7 @@
 
 #include <ATen/core/grad_mode.h>
 
-#include <kiln/provenance.hpp>
+#include <kiln/stage/provenance.hpp>
 
 #include "loader/plugins.hpp"
 

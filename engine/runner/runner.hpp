@@ -4,7 +4,7 @@
 #include <list>
 #include <optional>
 
-#include <kiln/context.hpp>
+#include <kiln/stage/context.hpp>
 #include <kiln/staging.hpp>
 
 #include "config/plan.hpp"

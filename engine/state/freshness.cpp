@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include <kiln/mapped_file.hpp>
 #include <kiln/staging.hpp>
+#include <kiln/support/mapped_file.hpp>
 
 #include "document/plugin_files.hpp"
 

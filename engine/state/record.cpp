@@ -1,7 +1,7 @@
 #include "state/record.hpp"
 
-#include <kiln/mapped_file.hpp>
 #include <kiln/staging.hpp>
+#include <kiln/support/mapped_file.hpp>
 
 namespace kiln {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include <kiln/events.hpp>
-#include <kiln/json.hpp>
+#include <kiln/stage/events.hpp>
+#include <kiln/support/json.hpp>
 
 namespace kiln {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include <kiln/mapped_file.hpp>
-#include <kiln/text.hpp>
+#include <kiln/support/mapped_file.hpp>
+#include <kiln/support/text.hpp>
 
 #include "state/rollback.hpp"
 

@@ -7,8 +7,8 @@
 
 #include <unistd.h>
 
-#include <kiln/error.hpp>
-#include <kiln/text.hpp>
+#include <kiln/support/error.hpp>
+#include <kiln/support/text.hpp>
 
 #include "cli/installation.hpp"
 

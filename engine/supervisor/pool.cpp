@@ -5,8 +5,8 @@
 
 #include <poll.h>
 
-#include <kiln/mapped_file.hpp>
 #include <kiln/staging.hpp>
+#include <kiln/support/mapped_file.hpp>
 
 #include "supervisor/stopping.hpp"
 #include "supervisor/worker_process.hpp"

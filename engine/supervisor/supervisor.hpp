@@ -1,6 +1,6 @@
 #pragma once
 
-#include <kiln/sources.hpp>
+#include <kiln/support/sources.hpp>
 
 #include "cli/command_line.hpp"
 #include "observers/log.hpp"

@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <kiln/error.hpp>
+#include <kiln/support/error.hpp>
 
 #include "cli/installation.hpp"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <format>
 
-#include <kiln/registry.hpp>
+#include <kiln/support/registry.hpp>
 
 #include "config/options.hpp"
 

@@ -10,15 +10,15 @@
 
 #include "cli/command_line.hpp"
 #include "cli/installation.hpp"
+#include "commands/init.hpp"
+#include "commands/inspect.hpp"
+#include "commands/new_plugin.hpp"
 #include "loader/plugins.hpp"
 #include "protocol/channel.hpp"
 #include "protocol/messages.hpp"
 #include "runner/runner.hpp"
 #include "state/recorder.hpp"
 #include "state/rollback.hpp"
-#include "tools/init.hpp"
-#include "tools/inspect.hpp"
-#include "tools/new_plugin.hpp"
 #include "worker/deep_stack.hpp"
 #include "worker/listings.hpp"
 #include "worker/schema.hpp"
@@ -69,9 +69,9 @@ class Worker final : public Observer {
     switch (line_.command) {
       using enum CommandLine::Command;
       case Schema: return pipeline_schema();
-      case Inspect: return tools::inspection(line_.model, line_.checkpoint, line_.json);
-      case Init: return tools::first_pipeline({line_.model, line_.checkpoint, line_.format, line_.int8}, *this);
-      case NewPlugin: return tools::new_plugin(line_.name, private_folder());
+      case Inspect: return commands::inspection(line_.model, line_.checkpoint, line_.json);
+      case Init: return commands::first_pipeline({line_.model, line_.checkpoint, line_.format, line_.int8}, *this);
+      case NewPlugin: return commands::new_plugin(line_.name, private_folder());
       default:
         return line_.markdown ? stage_reference() : line_.name.empty() ? list_stages() : describe_stage(line_.name);
     }

@@ -1,7 +1,7 @@
 #include "worker/schema.hpp"
 
-#include <kiln/json.hpp>
-#include <kiln/registry.hpp>
+#include <kiln/support/json.hpp>
+#include <kiln/support/registry.hpp>
 
 #include "config/plan.hpp"
 

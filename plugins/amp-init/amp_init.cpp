@@ -2,7 +2,7 @@
 #include <format>
 
 #include <kiln/compression.hpp>
-#include <kiln/kernels.hpp>
+#include <kiln/graph/kernels.hpp>
 #include <kiln/kiln.hpp>
 
 #include "casts.hpp"

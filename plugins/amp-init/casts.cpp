@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include <kiln/autocast.hpp>
+#include <kiln/graph/autocast.hpp>
 
 namespace kiln::amp {
 namespace {

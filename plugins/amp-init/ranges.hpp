@@ -3,7 +3,7 @@
 #include <set>
 #include <string>
 
-#include <kiln/context.hpp>
+#include <kiln/stage/context.hpp>
 
 namespace kiln::amp {
 

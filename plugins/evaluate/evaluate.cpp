@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <format>
 
-#include <kiln/dataset.hpp>
-#include <kiln/drift.hpp>
+#include <kiln/data/dataset.hpp>
 #include <kiln/kiln.hpp>
+#include <kiln/stage/drift.hpp>
 
 #include "bounded.hpp"
 

@@ -3,9 +3,9 @@
 #include <format>
 #include <set>
 
-#include <kiln/error.hpp>
 #include <kiln/graph.hpp>
-#include <kiln/tensors.hpp>
+#include <kiln/support/error.hpp>
+#include <kiln/support/tensors.hpp>
 
 namespace kiln::load_checkpoint {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <kiln/context.hpp>
+#include <kiln/stage/context.hpp>
 
 namespace kiln::load_checkpoint {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <kiln/binding.hpp>
+#include <kiln/checkpoint/binding.hpp>
 #include <kiln/kiln.hpp>
 
 namespace kiln::load_checkpoint {

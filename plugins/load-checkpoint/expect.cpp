@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <format>
 
-#include <kiln/mode.hpp>
+#include <kiln/model/mode.hpp>
 
 namespace kiln::load_checkpoint {
 namespace {

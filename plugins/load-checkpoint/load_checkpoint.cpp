@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <format>
 
-#include <kiln/provenance.hpp>
+#include <kiln/stage/provenance.hpp>
 
 #include "baked_copies.hpp"
 #include "bind.hpp"

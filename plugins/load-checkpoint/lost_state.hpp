@@ -2,7 +2,7 @@
 
 // What a checkpoint says besides the weights that bind. It takes effect, or the run stops.
 
-#include <kiln/binding.hpp>
+#include <kiln/checkpoint/binding.hpp>
 #include <kiln/data_files.hpp>
 #include <kiln/kiln.hpp>
 

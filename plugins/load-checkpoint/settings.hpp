@@ -1,7 +1,7 @@
 #pragma once
 
+#include <kiln/checkpoint/loading_rules.hpp>
 #include <kiln/kiln.hpp>
-#include <kiln/loading_rules.hpp>
 
 namespace kiln::load_checkpoint {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <format>
 
-#include <kiln/json.hpp>
+#include <kiln/support/json.hpp>
 
 namespace kiln::load_checkpoint {
 namespace {

@@ -125,7 +125,7 @@ Export::Export(const Context& context, ExportOptions how)
                 "let `forward` take that state as an argument and return its new value, or save as TorchScript");
   }
   for (const auto& warning : warnings) context.warn(warning);
-  landmarks = evaluator.landmarks();
+  matched_tensors = evaluator.matched_tensors();
 
   outputs = output_ports(output_structure, source->outputs().front()->type(), inputs);
   rename(outputs, options.output_names, "output_names");

@@ -45,8 +45,8 @@ struct Export final : Exported {
   Ports outputs;
   IValue output_structure;
   std::shared_ptr<const Examples> examples;  ///< Null if the pipeline's examples fit the file.
-  std::shared_ptr<graph::Graph> source;      ///< The landmarks are its nodes.
-  std::vector<Landmark> landmarks;
+  std::shared_ptr<graph::Graph> source;      ///< The matched_tensors are its nodes.
+  std::vector<MatchedTensor> matched_tensors;
   std::set<std::string> lowerings;  ///< The keys of those that were used.
   std::optional<Draft> draft;
 };

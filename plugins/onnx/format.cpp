@@ -101,12 +101,12 @@ class ReopenedOnnx final : public Artifact {
   /// Runs a copy of the file that also gives every intermediate value, beside the model.
   std::string first_difference(const Example& example, double tolerance) const override {
     const auto computed = export_->draft->computed();
-    std::map<Place, const Landmark*> landmarks;
+    std::map<Place, const MatchedTensor*> matched_tensors;
     std::map<std::string, std::size_t> positions;
     Names names;
-    for (const auto& landmark : export_->landmarks) {
-      if (!computed.contains(landmark.value) || !landmarks.try_emplace(landmark.place, &landmark).second) continue;
-      if (positions.try_emplace(landmark.value, names.size()).second) names.push_back(landmark.value);
+    for (const auto& matched : export_->matched_tensors) {
+      if (!computed.contains(matched.value) || !matched_tensors.try_emplace(matched.place, &matched).second) continue;
+      if (positions.try_emplace(matched.value, names.size()).second) names.push_back(matched.value);
     }
     if (names.empty()) return {};
     const Staging scratch(path_);
@@ -115,12 +115,12 @@ class ReopenedOnnx final : public Artifact {
 
     std::string first;
     watch_results(export_->model, example, [&](Place place, const at::Tensor& expected) {
-      const auto landmark = landmarks.extract(place);
-      if (!first.empty() || landmark.empty()) return;
-      const auto actual = tensor_of(values[positions.at(landmark.mapped()->value)].front());
+      const auto matched = matched_tensors.extract(place);
+      if (!first.empty() || matched.empty()) return;
+      const auto actual = tensor_of(values[positions.at(matched.mapped()->value)].front());
       const auto distance = measure(Leaves{{"its value", actual}}, Leaves{{"its value", expected}});
       if (!distance.within(tolerance))
-        first = graph::describe(landmark.mapped()->node) + ": " + distance.describe(tolerance);
+        first = graph::describe(matched.mapped()->node) + ": " + distance.describe(tolerance);
     });
     return first;
   }

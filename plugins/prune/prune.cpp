@@ -7,8 +7,8 @@
 
 #include <kiln/compression.hpp>
 #include <kiln/kiln.hpp>
+#include <kiln/model/reparametrization.hpp>
 #include <kiln/parallel.hpp>
-#include <kiln/reparametrization.hpp>
 
 #include "selection.hpp"
 

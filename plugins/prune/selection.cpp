@@ -10,7 +10,7 @@
 
 #include <ATen/ATen.h>
 
-#include <kiln/error.hpp>
+#include <kiln/support/error.hpp>
 
 namespace kiln::prune {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <kiln/declaration.hpp>
+#include <kiln/stage/declaration.hpp>
 
 namespace kiln::prune {
 

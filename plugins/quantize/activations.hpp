@@ -4,9 +4,9 @@
 #include <optional>
 #include <set>
 
-#include <kiln/context.hpp>
-#include <kiln/dataset.hpp>
-#include <kiln/static_int8.hpp>
+#include <kiln/data/dataset.hpp>
+#include <kiln/graph/static_int8.hpp>
+#include <kiln/stage/context.hpp>
 
 namespace kiln::quantize {
 

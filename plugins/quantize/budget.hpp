@@ -1,6 +1,6 @@
 #pragma once
 
-#include <kiln/drift.hpp>
+#include <kiln/stage/drift.hpp>
 
 #include "quantizer.hpp"
 

@@ -1,8 +1,8 @@
 #include <set>
 
-#include <kiln/kernels.hpp>
+#include <kiln/graph/kernels.hpp>
 #include <kiln/parallel.hpp>
-#include <kiln/tensors.hpp>
+#include <kiln/support/tensors.hpp>
 
 #include "quantizer.hpp"
 

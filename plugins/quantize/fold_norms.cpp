@@ -5,8 +5,8 @@
 
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
+#include <kiln/graph/static_int8.hpp>
 #include <kiln/kiln.hpp>
-#include <kiln/static_int8.hpp>
 
 namespace kiln::quantize {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <kiln/model.hpp>
+#include <kiln/model/model.hpp>
 
 namespace kiln::quantize {
 

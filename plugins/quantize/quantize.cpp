@@ -4,7 +4,7 @@
 #include <set>
 
 #include <kiln/compression.hpp>
-#include <kiln/dataset.hpp>
+#include <kiln/data/dataset.hpp>
 #include <kiln/kiln.hpp>
 
 #include "budget.hpp"

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include <kiln/context.hpp>
+#include <kiln/stage/context.hpp>
 
 #include "survey.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <torch/csrc/jit/passes/remove_mutation.h>
 
-#include <kiln/kernels.hpp>
+#include <kiln/graph/kernels.hpp>
 #include <kiln/kiln.hpp>
 
 #include "activations.hpp"

@@ -4,8 +4,8 @@
 #include <format>
 #include <map>
 
-#include <kiln/kernels.hpp>
-#include <kiln/reparametrization.hpp>
+#include <kiln/graph/kernels.hpp>
+#include <kiln/model/reparametrization.hpp>
 
 namespace kiln::quantize {
 namespace {

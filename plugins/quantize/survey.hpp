@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <kiln/model.hpp>
+#include <kiln/model/model.hpp>
 
 namespace kiln::quantize {
 

@@ -6,8 +6,8 @@
 
 #include <torch/csrc/jit/runtime/interpreter.h>
 
-#include <kiln/error.hpp>
 #include <kiln/graph.hpp>
+#include <kiln/support/error.hpp>
 
 namespace kiln {
 namespace {

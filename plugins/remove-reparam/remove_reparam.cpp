@@ -4,7 +4,7 @@
 
 #include <kiln/compression.hpp>
 #include <kiln/kiln.hpp>
-#include <kiln/reparametrization.hpp>
+#include <kiln/model/reparametrization.hpp>
 
 #include "parametrizations.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include <kiln/format.hpp>
+#include <kiln/format/format.hpp>
 #include <kiln/graph.hpp>
 
 namespace kiln::save {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <format>
 
-#include <kiln/drift.hpp>
+#include <kiln/stage/drift.hpp>
 
 #include "worst_layers.hpp"
 

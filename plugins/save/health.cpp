@@ -4,8 +4,8 @@
 #include <ranges>
 #include <set>
 
-#include <kiln/drift.hpp>
-#include <kiln/provenance.hpp>
+#include <kiln/stage/drift.hpp>
+#include <kiln/stage/provenance.hpp>
 
 namespace kiln::save {
 namespace {

@@ -6,7 +6,7 @@
 #include <torch/csrc/jit/api/function_impl.h>
 
 #include <kiln/graph.hpp>
-#include <kiln/tensors.hpp>
+#include <kiln/support/tensors.hpp>
 
 namespace kiln::save {
 namespace {

@@ -1,7 +1,7 @@
 // The formats that LibTorch runs.
 #include <kiln/graph.hpp>
 #include <kiln/kiln.hpp>
-#include <kiln/provenance.hpp>
+#include <kiln/stage/provenance.hpp>
 
 #include "export_module.hpp"
 #include "own_memory.hpp"

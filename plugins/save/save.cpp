@@ -6,9 +6,9 @@
 
 #include <c10/util/ScopeExit.h>
 
-#include <kiln/mode.hpp>
-#include <kiln/provenance.hpp>
-#include <kiln/staged_elsewhere.hpp>
+#include <kiln/model/mode.hpp>
+#include <kiln/stage/provenance.hpp>
+#include <kiln/stage/staged_elsewhere.hpp>
 #include <kiln/staging.hpp>
 
 #include "compatibility.hpp"

@@ -4,8 +4,8 @@
 #include <format>
 #include <span>
 
-#include <kiln/drift.hpp>
-#include <kiln/rounding.hpp>
+#include <kiln/data/rounding.hpp>
+#include <kiln/stage/drift.hpp>
 
 #include "draws.hpp"
 

@@ -9,10 +9,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <kiln/error.hpp>
-#include <kiln/mapped_file.hpp>
-#include <kiln/permissions.hpp>
-#include <kiln/text.hpp>
+#include <kiln/support/error.hpp>
+#include <kiln/support/mapped_file.hpp>
+#include <kiln/support/permissions.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln::save {
 

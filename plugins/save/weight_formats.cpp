@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <format>
 
+#include <kiln/files/state_dict.hpp>
 #include <kiln/kiln.hpp>
-#include <kiln/provenance.hpp>
-#include <kiln/state_dict.hpp>
+#include <kiln/stage/provenance.hpp>
 
 namespace kiln::save {
 namespace {

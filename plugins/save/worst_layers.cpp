@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <kiln/drift.hpp>
+#include <kiln/stage/drift.hpp>
 
 #include "verify.hpp"
 

@@ -1,7 +1,7 @@
 #include <format>
 
 #include <kiln/kiln.hpp>
-#include <kiln/mode.hpp>
+#include <kiln/model/mode.hpp>
 
 namespace kiln {
 namespace {

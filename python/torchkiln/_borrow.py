@@ -12,7 +12,7 @@ from torchkiln._snapshot import Snapshot
 from torchkiln._values import map_tensors, plain
 
 
-class Loan:
+class EagerModel:
     """The model itself, since a copy fails on pruned weights and leaves closures pointing at the original."""
 
     def __init__(self, model: nn.Module, *, training: bool) -> None:
@@ -64,17 +64,17 @@ def unwrapped(model: nn.Module) -> nn.Module:
 
 
 @contextmanager
-def borrowed(model: nn.Module, *, training: bool) -> Iterator[Loan]:
+def borrowed(model: nn.Module, *, training: bool) -> Iterator[EagerModel]:
     with torch.inference_mode(False), torch.no_grad(), torch.compiler.set_stance("force_eager"), ExitStack() as stack:
-        loan = Loan(unwrapped(model), training=training)
-        stack.enter_context(torch.random.fork_rng([loan.device] if loan.device.type == "cuda" else []))
-        stack.enter_context(torch.autocast(loan.device.type, enabled=False))
-        for tensor in loan.as_given.tensors():
+        eager = EagerModel(unwrapped(model), training=training)
+        stack.enter_context(torch.random.fork_rng([eager.device] if eager.device.type == "cuda" else []))
+        stack.enter_context(torch.autocast(eager.device.type, enabled=False))
+        for tensor in eager.as_given.tensors():
             if not tensor.is_inference():  # Its values come back, so a pending backward pass stays right.
                 stack.enter_context(torch.autograd._unsafe_preserve_version_counter(tensor))
-        stack.callback(loan.as_given.restore)
-        loan.prepare()
-        yield loan
+        stack.callback(eager.as_given.restore)
+        eager.prepare()
+        yield eager
 
 
 def _strip(layer: nn.Module) -> None:

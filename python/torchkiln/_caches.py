@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from torchkiln._borrow import Loan
+from torchkiln._borrow import EagerModel
 
 
 @dataclass
@@ -42,31 +42,31 @@ def are_equal(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
     )
 
 
-def empty_caches(loan: Loan, runs: Sequence[Callable[[], Any]]) -> bool:
+def empty_caches(eager: EagerModel, runs: Sequence[Callable[[], Any]]) -> bool:
     """Empties what an earlier run has cached, so that the capture computes it, from the weights of any checkpoint.
 
     A cache is an attribute that a run leaves alone, but fills with the same values when it is empty. Returns whether
     there was one.
     """
     groups: dict[tuple[type, str], list[Attribute]] = {}
-    for attribute in unsaved_attributes(loan.model):
+    for attribute in unsaved_attributes(eager.model):
         groups.setdefault((type(attribute.layer), attribute.key), []).append(attribute)
-    before = loan.as_captured
+    before = eager.as_captured
     for group in groups.values():
-        empty = next((way for way in (_clear, _delete) if _is_refilled(loan, runs, group, way)), None)
-        if empty and not _is_refilled(loan, runs, group, lambda _: None):
-            loan.rewind()
+        empty = next((way for way in (_clear, _delete) if _is_refilled(eager, runs, group, way)), None)
+        if empty and not _is_refilled(eager, runs, group, lambda _: None):
+            eager.rewind()
             for attribute in group:
                 empty(attribute)
-            loan.settle()
-    loan.rewind()
-    return loan.as_captured is not before
+            eager.settle()
+    eager.rewind()
+    return eager.as_captured is not before
 
 
 def _is_refilled(
-    loan: Loan, runs: Sequence[Callable[[], Any]], group: Sequence[Attribute], empty: Callable[[Attribute], None]
+    eager: EagerModel, runs: Sequence[Callable[[], Any]], group: Sequence[Attribute], empty: Callable[[Attribute], None]
 ) -> bool:
-    loan.rewind()
+    eager.rewind()
     before = [tensor for attribute in group for tensor in attribute.floats()]
     with suppress(Exception):
         for attribute in group:

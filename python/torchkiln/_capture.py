@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from torchkiln._axes import Axes, batch_axes, checked_axes, resized, sizes_of
-from torchkiln._borrow import Loan, borrowed
+from torchkiln._borrow import EagerModel, borrowed
 from torchkiln._caches import empty_caches
 from torchkiln._calls import Call, InputKey, PredictFn, find_calls
 from torchkiln._errors import KilnError, summary, usage_error
@@ -87,19 +87,22 @@ def fulfil(request: Request, model: nn.Module, batch: Any, path: Path) -> Captur
     if batch_path.resolve() in (path.resolve(), expect_path.resolve()):
         raise usage_error(f"the batch cannot go to {batch_path}, which the capture needs too")
 
-    with borrowed(model, training=request.mode == "train") as loan, warnings.catch_warnings():
+    with borrowed(model, training=request.mode == "train") as eager, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The capture answers the tracer's doubts, and the rest is about PyTorch's API.
-        subjects = _subjects_of(loan, batch, request)
+        subjects = _subjects_of(eager, batch, request)
         calls, axes = [subject.call for subject in subjects], [subject.axes for subject in subjects]
         first = calls[0].mapped(lambda _, tensor: tensor.cpu())
         write_batch = batch_writer(tensors(first.inputs), batch_path)
 
-        kind, made = Attempts(loan, subjects, request.takes_checkpoints).best_of(kinds)
+        kind, made = Attempts(eager, subjects, request.takes_checkpoints).best_of(kinds)
         is_script = kind == "script"
-        rules = loading_rules(loan.model, untrained_weights(loan, subjects))
-        text = record(loan.model, calls, axes, made.guards, rules, keeps_arguments=is_script)
-        expect = {"inputs": first.arguments if is_script else first.inputs, "outputs": _in_eval_mode(loan, subjects[0])}
-        loan.as_captured.restore()
+        rules = loading_rules(eager.model, untrained_weights(eager, subjects))
+        text = record(eager.model, calls, axes, made.guards, rules, keeps_arguments=is_script)
+        expect = {
+            "inputs": first.arguments if is_script else first.inputs,
+            "outputs": _in_eval_mode(eager, subjects[0]),
+        }
+        eager.as_captured.restore()
         require_replaceable(path, batch_path, expect_path, tensors(first.inputs))
         write_all(
             {
@@ -131,24 +134,24 @@ def _kinds_for(path: Path, kind: Kind | Sequence[Kind] | None) -> Sequence[Kind]
     return ["export"] if path.suffix == ".pt2" else kinds
 
 
-def _subjects_of(loan: Loan, batch: Any, request: Request) -> list[Subject]:
+def _subjects_of(eager: EagerModel, batch: Any, request: Request) -> list[Subject]:
     names = [request.methods] if isinstance(request.methods, str) else list(dict.fromkeys(request.methods))
-    calls = find_calls(loan.model, names, batch, request.input_key, request.predict_fn)
+    calls = find_calls(eager.model, names, batch, request.input_key, request.predict_fn)
     # The copy keeps a slice from bringing its whole data set into the file.
-    calls = [call.mapped(lambda _, tensor: tensor.detach().to(loan.device, copy=True)) for call in calls]
+    calls = [call.mapped(lambda _, tensor: tensor.detach().to(eager.device, copy=True)) for call in calls]
     declared = None if request.dynamic is None else checked_axes(request.dynamic, calls)
-    empty_caches(loan, [partial(loan.outputs, call) for call in calls])
+    empty_caches(eager, [partial(eager.outputs, call) for call in calls])
     if declared is None:
-        return [_with_default_axes(loan, call) for call in calls]
-    return [Subject(loan, _grown(call, axes), axes) for call, axes in zip(calls, declared, strict=True)]
+        return [_with_default_axes(eager, call) for call in calls]
+    return [Subject(eager, _grown(call, axes), axes) for call, axes in zip(calls, declared, strict=True)]
 
 
-def _with_default_axes(loan: Loan, call: Call) -> Subject:
+def _with_default_axes(eager: EagerModel, call: Call) -> Subject:
     axes = batch_axes(call)
     try:
-        return Subject(loan, _grown(call, axes), axes)
+        return Subject(eager, _grown(call, axes), axes)
     except KilnError:
-        fixed = Subject(loan, call, {})
+        fixed = Subject(eager, call, {})
     print(f"warning: `{call.method}` takes no other first dimension, so every size is fixed", file=sys.stderr)
     return fixed
 
@@ -158,10 +161,10 @@ def _grown(call: Call, axes: Axes) -> Call:
     return resized(call, axes, {axis: max(size, 2) for axis, size in sizes_of(call, axes).items()})
 
 
-def _in_eval_mode(loan: Loan, subject: Subject) -> Any:
+def _in_eval_mode(eager: EagerModel, subject: Subject) -> Any:
     """The outputs for `expect`, which is defined in eval mode."""
-    if not loan.training:
+    if not eager.training:
         return subject.example.expected
-    loan.rewind()
-    loan.model.eval()
-    return loan.outputs(subject.call)
+    eager.rewind()
+    eager.model.eval()
+    return eager.outputs(subject.call)

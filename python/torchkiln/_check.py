@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torchkiln._borrow import Loan, kept_outputs
+from torchkiln._borrow import EagerModel, kept_outputs
 from torchkiln._calls import Call
 from torchkiln._difference import difference
 from torchkiln._errors import CaptureError, summary
@@ -18,27 +18,27 @@ from torchkiln._trials import Subject, Trial
 Runner = Callable[[Call], Any]
 
 
-def check(capture: Capture, loan: Loan, subject: Subject) -> bool:
+def check(capture: Capture, eager: EagerModel, subject: Subject) -> bool:
     """Raises unless the capture is right on every trial that it takes. Returns whether it takes all but size 1."""
-    _check_calls_in_a_row(capture, loan, subject)
+    _check_calls_in_a_row(capture, eager, subject)
     is_whole = True
     if loud := subject.on_large_values():
         with suppress(Rejected):
-            _check_trial(capture, loan, loud)
+            _check_trial(capture, eager, loud)
     for trial in [*subject.at_second_sizes, *subject.at_large_sizes(), *subject.at_size_one()]:
         try:
-            _check_trial(capture, loan, trial)
+            _check_trial(capture, eager, trial)
         except Rejected as rejection:
             if not trial.has_size_one:
-                _require_dynamic(capture, loan, subject, next(iter(trial.sizes)), rejection)
+                _require_dynamic(capture, eager, subject, next(iter(trial.sizes)), rejection)
                 is_whole = False
     return is_whole
 
 
-def agrees(loan: Loan, runner: Runner, trial: Trial) -> bool:
-    loan.rewind()
+def agrees(eager: EagerModel, runner: Runner, trial: Trial) -> bool:
+    eager.rewind()
     with suppress(Exception):
-        return not _mismatch(loan, outputs_of(runner, trial.call), trial)
+        return not _mismatch(eager, outputs_of(runner, trial.call), trial)
     return False
 
 
@@ -50,14 +50,14 @@ def outputs_of(runner: Runner, call: Call) -> Any:
         raise rejection_in(error) or error from None
 
 
-def _check_calls_in_a_row(capture: Capture, loan: Loan, subject: Subject) -> None:
-    loan.rewind()
+def _check_calls_in_a_row(capture: Capture, eager: EagerModel, subject: Subject) -> None:
+    eager.rewind()
     runner, method = capture.open(), subject.call.method
     try:
         all_outputs = [_run(runner, trial) for trial in subject.in_a_row]
         for trial, outputs in zip(subject.in_a_row, all_outputs, strict=True):
-            if how := _mismatch(loan, outputs, trial):
-                _check_trial(capture, loan, Trial(trial.where, trial.call, loan.first_outputs(trial.call), {}))
+            if how := _mismatch(eager, outputs, trial):
+                _check_trial(capture, eager, Trial(trial.where, trial.call, eager.first_outputs(trial.call), {}))
                 raise CaptureError(
                     f"`{method}` keeps state between calls, and the capture does not: on a later call {how}",
                     KEEP_STATE,
@@ -67,9 +67,9 @@ def _check_calls_in_a_row(capture: Capture, loan: Loan, subject: Subject) -> Non
         raise CaptureError(f"`{method}` would take only values like the example's: {rejection}", status=3) from None
 
 
-def _check_trial(capture: Capture, loan: Loan, trial: Trial) -> None:
-    loan.rewind()
-    if how := _mismatch(loan, _run(capture.open(), trial), trial):
+def _check_trial(capture: Capture, eager: EagerModel, trial: Trial) -> None:
+    eager.rewind()
+    if how := _mismatch(eager, _run(capture.open(), trial), trial):
         raise CaptureError(f"`{trial.call.method}` differs from the model {trial.where}: {how}", status=3)
 
 
@@ -84,12 +84,12 @@ def _run(runner: Runner, trial: Trial) -> Any:
         raise CaptureError(f"`{trial.call.method}` fails {trial.where}: {summary(error)}", status=3) from error
 
 
-def _require_dynamic(capture: Capture, loan: Loan, subject: Subject, axis: str, rejection: Rejected) -> None:
+def _require_dynamic(capture: Capture, eager: EagerModel, subject: Subject, axis: str, rejection: Rejected) -> None:
     size = subject.sizes[axis]
     others = {size + 1, size + 2, size + 8, 2 * size, size - 1, size // 2} - {0, 1}
     for trial in filter(None, (subject.at({axis: other}) for other in sorted(others))):
         with suppress(Rejected):
-            return _check_trial(capture, loan, trial)
+            return _check_trial(capture, eager, trial)
     raise CaptureError(
         f"the axis `{axis}` would be fixed at {size}: {rejection}",
         f"use that size as it is, with no `int`, `float` or `range`, or move the code into a function marked "
@@ -98,20 +98,20 @@ def _require_dynamic(capture: Capture, loan: Loan, subject: Subject, axis: str, 
     )
 
 
-def _mismatch(loan: Loan, outputs: Any, trial: Trial) -> str | None:
+def _mismatch(eager: EagerModel, outputs: Any, trial: Trial) -> str | None:
     """Two right ways to compute differ by more than the tolerance in a model that amplifies rounding."""
     how = difference(outputs, trial.expected)
-    return how and difference(outputs, trial.expected, _in_float64(loan, trial.call))
+    return how and difference(outputs, trial.expected, _in_float64(eager, trial.call))
 
 
-def _in_float64(loan: Loan, call: Call) -> Any:
-    loan.rewind()
+def _in_float64(eager: EagerModel, call: Call) -> Any:
+    eager.rewind()
     try:
-        for tensor in loan.as_captured.tensors():
+        for tensor in eager.as_captured.tensors():
             if tensor.is_floating_point():
                 tensor.data = tensor.data.double()
-        return loan.outputs(call.mapped(lambda _, tensor: tensor.double() if tensor.is_floating_point() else tensor))
+        return eager.outputs(call.mapped(lambda _, tensor: tensor.double() if tensor.is_floating_point() else tensor))
     except Exception:
         return None
     finally:
-        loan.rewind()
+        eager.rewind()

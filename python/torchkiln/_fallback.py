@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from torchkiln._borrow import Loan
+from torchkiln._borrow import EagerModel
 from torchkiln._check import check
 from torchkiln._errors import CaptureError, summary
 from torchkiln._exporting import export
@@ -14,12 +14,16 @@ from torchkiln._state import check_state
 from torchkiln._tracing import trace
 from torchkiln._trials import Subject
 
-KINDS: dict[Kind, Callable[[Loan, Sequence[Subject]], Capture]] = {"trace": trace, "export": export, "script": script}
+KINDS: dict[Kind, Callable[[EagerModel, Sequence[Subject]], Capture]] = {
+    "trace": trace,
+    "export": export,
+    "script": script,
+}
 
 
 @dataclass
 class Attempts:
-    loan: Loan
+    eager: EagerModel
     subjects: Sequence[Subject]
     takes_checkpoints: bool
 
@@ -42,13 +46,13 @@ class Attempts:
 
     def _checked(self, kind: Kind) -> tuple[Capture, bool]:
         try:
-            self.loan.rewind()
-            capture = KINDS[kind](self.loan, self.subjects)
-            is_whole = [check(capture, self.loan, subject) for subject in self.subjects]
+            self.eager.rewind()
+            capture = KINDS[kind](self.eager, self.subjects)
+            is_whole = [check(capture, self.eager, subject) for subject in self.subjects]
             for subject in self.subjects if kind != "script" else ():  # A script keeps its attributes.
-                check_state(capture, self.loan, subject)
+                check_state(capture, self.eager, subject)
             if self.takes_checkpoints:
-                check_other_weights(capture, self.loan, self.subjects)
+                check_other_weights(capture, self.eager, self.subjects)
         except CaptureError:
             raise
         except Exception as error:

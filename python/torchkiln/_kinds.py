@@ -10,7 +10,7 @@ from typing import IO, Any, Literal
 import torch
 from torch import nn
 
-from torchkiln._borrow import Loan
+from torchkiln._borrow import EagerModel
 from torchkiln._calls import Call
 from torchkiln._guards import Guard
 from torchkiln._trials import Subject
@@ -36,11 +36,11 @@ class Capture:
     other_sides: Sequence[Callable[[], Any]] = ()
 
 
-def script(loan: Loan, subjects: Sequence[Subject]) -> Capture:
-    module, calls = torch.jit.script(loan.model), [subject.call for subject in subjects]
+def script(eager: EagerModel, subjects: Sequence[Subject]) -> Capture:
+    module, calls = torch.jit.script(eager.model), [subject.call for subject in subjects]
     for call in calls:
         if not module._c._has_method(call.method):  # As if it were marked @torch.jit.export.
-            torch.jit._recursive.compile_unbound_method(module._concrete_type, getattr(type(loan.model), call.method))
+            torch.jit._recursive.compile_unbound_method(module._concrete_type, getattr(type(eager.model), call.method))
 
     def open_copy() -> Callable[[Call], Any]:
         own = copy.deepcopy(module)  # A script has attributes of its own, which a run may assign to.

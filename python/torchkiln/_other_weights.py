@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchkiln._borrow import Loan
+from torchkiln._borrow import EagerModel
 from torchkiln._caches import are_equal, unsaved_attributes
 from torchkiln._calls import Call
 from torchkiln._check import outputs_of
@@ -22,14 +22,14 @@ _SPREADS = 0.2, 0.01
 _LIVE_WEIGHTS = "load the trained weights into the model, and publish it with `torchkiln.export`"
 
 
-def check_other_weights(capture: Capture, loan: Loan, subjects: Sequence[Subject]) -> None:
+def check_other_weights(capture: Capture, eager: EagerModel, subjects: Sequence[Subject]) -> None:
     calls = [subject.call for subject in subjects]
     try:
-        spread, expected = _expected_outputs(loan, calls)
+        spread, expected = _expected_outputs(eager, calls)
         # The engine gives a capture the checkpoint's tensors as they are, and runs no Python.
-        loan.as_captured.restore()
-        _set_other_weights(loan, spread)
-        _leave_views_behind(loan)
+        eager.as_captured.restore()
+        _set_other_weights(eager, spread)
+        _leave_views_behind(eager)
         runner = capture.open()
         torch.manual_seed(0)
         for call, wanted in zip(calls, expected, strict=True):
@@ -38,40 +38,40 @@ def check_other_weights(capture: Capture, loan: Loan, subjects: Sequence[Subject
             except Exception as error:
                 how = summary(error)
             if how:
-                raise _not_following(loan, calls, spread, how)
-        _check_stale_attributes(capture, loan, calls, spread)
+                raise _not_following(eager, calls, spread, how)
+        _check_stale_attributes(capture, eager, calls, spread)
     finally:
-        loan.as_captured.restore()
+        eager.as_captured.restore()
 
 
-def _check_stale_attributes(capture: Capture, loan: Loan, calls: Sequence[Call], spread: float) -> None:
+def _check_stale_attributes(capture: Capture, eager: EagerModel, calls: Sequence[Call], spread: float) -> None:
     """The model with the attributes that it had at the capture stands in for the capture, where that cannot be run.
 
     That is on the sides that the example does not take, and with other integers, which a guard may turn away.
     """
-    has_integers = bool(_integers_of(loan.model))
+    has_integers = bool(_integers_of(eager.model))
     runs = list(capture.other_sides)
-    runs += [partial(loan.outputs, call) for call in calls if has_integers]
+    runs += [partial(eager.outputs, call) for call in calls if has_integers]
     for run in runs:
         try:
-            _train_further(loan, calls, spread, moves_integers=True)
+            _train_further(eager, calls, spread, moves_integers=True)
             wanted = run()
-            loan.as_captured.restore()
-            _set_other_weights(loan, spread, moves_integers=True)
+            eager.as_captured.restore()
+            _set_other_weights(eager, spread, moves_integers=True)
             torch.manual_seed(0)
             how = difference(run(), wanted)
         except Exception:  # Such a checkpoint is not one that the model takes.
             continue
         if how:
-            raise _not_following(loan, calls, spread, how)
+            raise _not_following(eager, calls, spread, how)
 
 
-def _expected_outputs(loan: Loan, calls: Sequence[Call]) -> tuple[float, list[Any]]:
+def _expected_outputs(eager: EagerModel, calls: Sequence[Call]) -> tuple[float, list[Any]]:
     """A model may need its weights to be just so, as for a factorisation. It then gets a smaller change."""
     for spread in _SPREADS:
-        _train_further(loan, calls, spread)
+        _train_further(eager, calls, spread)
         try:
-            return spread, [loan.outputs(call) for call in calls]
+            return spread, [eager.outputs(call) for call in calls]
         except Exception as error:
             cause = summary(error)
     raise CaptureError(
@@ -80,48 +80,48 @@ def _expected_outputs(loan: Loan, calls: Sequence[Call]) -> tuple[float, list[An
     )
 
 
-def _train_further(loan: Loan, calls: Sequence[Call], spread: float, *, moves_integers: bool = False) -> None:
+def _train_further(eager: EagerModel, calls: Sequence[Call], spread: float, *, moves_integers: bool = False) -> None:
     """Takes the model through what training would: other weights in train mode, a step, and back."""
-    loan.as_captured.restore()
-    loan.model.train(True)
-    _set_other_weights(loan, spread, moves_integers=moves_integers)
-    if unsaved_attributes(loan.model):
-        buffers = [(buffer, buffer.clone()) for buffer in loan.model.buffers()]
+    eager.as_captured.restore()
+    eager.model.train(True)
+    _set_other_weights(eager, spread, moves_integers=moves_integers)
+    if unsaved_attributes(eager.model):
+        buffers = [(buffer, buffer.clone()) for buffer in eager.model.buffers()]
         for call in calls:
             with suppress(Exception):  # It may want labels.
-                loan.outputs(call)
+                eager.outputs(call)
         for buffer, values in buffers:
             buffer.data.copy_(values)
     with suppress(Exception):
-        loan.model.load_state_dict(loan.model.state_dict())  # Its hooks may compute from the weights.
-    loan.model.train(loan.training)
+        eager.model.load_state_dict(eager.model.state_dict())  # Its hooks may compute from the weights.
+    eager.model.train(eager.training)
     torch.manual_seed(0)
 
 
-def _set_other_weights(loan: Loan, spread: float, *, moves_integers: bool = False) -> None:
+def _set_other_weights(eager: EagerModel, spread: float, *, moves_integers: bool = False) -> None:
     """The same each time. Signs and zeros stay, since a buffer may be a mask or a variance."""
     noise = torch.rand(_NOISE_LENGTH, generator=torch.Generator().manual_seed(0))
-    state = loan.model.state_dict(keep_vars=True).values()
+    state = eager.model.state_dict(keep_vars=True).values()
     for weight in {id(each): each for each in state if _may_change(each)}.values():
-        values = loan.as_trained.values_of(weight).to(weight.device)
+        values = eager.as_trained.values_of(weight).to(weight.device)
         change = noise.to(values).repeat(values.numel() // _NOISE_LENGTH + 1)[: values.numel()].view(values.shape)
         weight.data.copy_(
             change.sub_(0.5).mul_(spread).add_(1).mul_(values) if values.any() else change.mul_(spread / 10)
         )
         noise = noise.roll(1)
-    for table in _integers_of(loan.model) if moves_integers else ():
-        values = loan.as_trained.values_of(table)
+    for table in _integers_of(eager.model) if moves_integers else ():
+        values = eager.as_trained.values_of(table)
         table.data.copy_(values.roll(1) if values.numel() > 1 else values + 1)
 
 
-def _leave_views_behind(loan: Loan) -> None:
+def _leave_views_behind(eager: EagerModel) -> None:
     """An attribute that is a view of a weight follows it in memory, but is a constant of its own in a file."""
-    views = [tensor for each in unsaved_attributes(loan.model) for tensor in each.floats()]
+    views = [tensor for each in unsaved_attributes(eager.model) for tensor in each.floats()]
     viewed = {view.untyped_storage().data_ptr() for view in views if view.layout == torch.strided}
-    for weight in filter(_may_change, loan.model.state_dict(keep_vars=True).values()):
+    for weight in filter(_may_change, eager.model.state_dict(keep_vars=True).values()):
         if weight.untyped_storage().data_ptr() in viewed:
             shared, weight.data = weight.data, weight.data.clone()
-            shared.copy_(loan.as_captured.values_of(weight))
+            shared.copy_(eager.as_captured.values_of(weight))
 
 
 def _integers_of(model: nn.Module) -> list[Tensor]:
@@ -140,13 +140,13 @@ def _may_change(weight: object) -> bool:
     return not is_flag
 
 
-def _not_following(loan: Loan, calls: Sequence[Call], spread: float, how: str) -> CaptureError:
-    loan.as_captured.restore()
-    _set_other_weights(loan, spread)
-    loaded = {name: each.clone() for name, each in loan.model.state_dict().items() if _may_change(each)}
-    constants = {each.name: [tensor.clone() for tensor in each.floats()] for each in unsaved_attributes(loan.model)}
-    _train_further(loan, calls, spread)
-    state, attributes = loan.model.state_dict(), {each.name: each.floats() for each in unsaved_attributes(loan.model)}
+def _not_following(eager: EagerModel, calls: Sequence[Call], spread: float, how: str) -> CaptureError:
+    eager.as_captured.restore()
+    _set_other_weights(eager, spread)
+    loaded = {name: each.clone() for name, each in eager.model.state_dict().items() if _may_change(each)}
+    constants = {each.name: [tensor.clone() for tensor in each.floats()] for each in unsaved_attributes(eager.model)}
+    _train_further(eager, calls, spread)
+    state, attributes = eager.model.state_dict(), {each.name: each.floats() for each in unsaved_attributes(eager.model)}
     changed = [name for name, values in loaded.items() if not are_equal([values], [state.get(name, values)])]
     stale = [name for name, values in constants.items() if not are_equal(values, attributes.get(name, values))]
     if changed:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from torchkiln._axes import Axes, resized, sizes_of
-from torchkiln._borrow import Loan
+from torchkiln._borrow import EagerModel
 from torchkiln._calls import Call
 from torchkiln._errors import KilnError, summary, usage_error
 from torchkiln._hush import hushed
@@ -35,11 +35,11 @@ class Trial:
 class Subject:
     """One method to capture. The model has run on each of its trials."""
 
-    def __init__(self, loan: Loan, call: Call, axes: Axes) -> None:
-        self._loan, self.call, self.axes = loan, call, axes
+    def __init__(self, eager: EagerModel, call: Call, axes: Axes) -> None:
+        self._eager, self.call, self.axes = eager, call, axes
         self._trials: dict[frozenset[tuple[str, int]], Trial | str] = {}  # Or how the model failed.
         self.sizes = sizes_of(call, self.axes)
-        self._is_cheap = _elements(call) * sum(weight.numel() for weight in loan.model.parameters()) < _CHEAP_WORK
+        self._is_cheap = _elements(call) * sum(weight.numel() for weight in eager.model.parameters()) < _CHEAP_WORK
         self.in_a_row = self._calls_in_a_row()
         self.at_second_sizes = [self._at_second_size(axis, size) for axis, size in self.sizes.items()]
 
@@ -56,7 +56,7 @@ class Subject:
                 ", ".join(f"{axis} = {size}" for axis, size in sizes.items()),
             )
             try:
-                self._trials[key] = Trial(f"at {where}", call, self._loan.first_outputs(call), sizes)
+                self._trials[key] = Trial(f"at {where}", call, self._eager.first_outputs(call), sizes)
             except Exception as error:
                 self._trials[key] = summary(error)
         found = self._trials[key]
@@ -95,22 +95,22 @@ class Subject:
         call = _scaled(self.call, 256)
         if self._is_cheap and any(tensor.is_floating_point() for tensor in tensors(call.inputs).values()):
             with suppress(Exception), hushed():
-                return Trial("on values 256 times as large", call, self._loan.first_outputs(call), {})
+                return Trial("on values 256 times as large", call, self._eager.first_outputs(call), {})
         return None
 
     def fails_on(self, call: Call) -> bool:
         with suppress(Exception), hushed():
-            self._loan.first_outputs(call)
+            self._eager.first_outputs(call)
             return False
         return True
 
     def _calls_in_a_row(self) -> list[Trial]:
         """The example, other values, and the example again, with whatever the model keeps between them."""
-        loan, call = self._loan, self.call
+        eager, call = self._eager, self.call
         try:
-            loan.rewind()
-            with _table_sizes(loan.model) as rows:
-                outputs = loan.outputs(call)
+            eager.rewind()
+            with _table_sizes(eager.model) as rows:
+                outputs = eager.outputs(call)
         except Exception as error:
             raise KilnError(
                 f"the model itself fails in `{call.method}({', '.join(call.arguments)})`: {summary(error)}",
@@ -121,9 +121,9 @@ class Subject:
         example = Trial("on the batch itself", call, outputs, {})
         for others in ([_varied(call, rows)], [_varied(call, {})], []):
             with suppress(Exception):
-                later = [Trial("on other values of the same sizes", each, loan.outputs(each), {}) for each in others]
-                return [example, *later, Trial("on the batch once more", call, loan.outputs(call), {})]
-            loan.first_outputs(call)
+                later = [Trial("on other values of the same sizes", each, eager.outputs(each), {}) for each in others]
+                return [example, *later, Trial("on the batch once more", call, eager.outputs(call), {})]
+            eager.first_outputs(call)
         return [example]
 
     def _at_second_size(self, axis: str, size: int) -> Trial:

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from torchkiln._borrow import Loan
+from torchkiln._borrow import EagerModel
 from torchkiln._difference import difference
 from torchkiln._layouts import pretrained_parts
 from torchkiln._trials import Subject
@@ -19,13 +19,13 @@ def mark_untrained(model: nn.Module, names: Iterable[str]) -> None:
     _marked[model] = sorted(names)
 
 
-def untrained_weights(loan: Loan, subjects: Sequence[Subject]) -> list[str]:
-    if loan.model in _marked:
-        return _marked[loan.model]
+def untrained_weights(eager: EagerModel, subjects: Sequence[Subject]) -> list[str]:
+    if eager.model in _marked:
+        return _marked[eager.model]
     return [
         f"{name}.{key}"
-        for name, layer in _fresh_layers(loan.model).items()
-        if _affects_outputs(layer, loan, subjects)  # A pooler that nothing reads is often missing.
+        for name, layer in _fresh_layers(eager.model).items()
+        if _affects_outputs(layer, eager, subjects)  # A pooler that nothing reads is often missing.
         for key, _ in layer.named_parameters(recurse=False)
     ]
 
@@ -55,13 +55,13 @@ def _is_fresh(layer: nn.Module) -> bool:
     return all(each._version == 1 for each in own.values())
 
 
-def _affects_outputs(layer: nn.Module, loan: Loan, subjects: Sequence[Subject]) -> bool:
+def _affects_outputs(layer: nn.Module, eager: EagerModel, subjects: Sequence[Subject]) -> bool:
     given = [(parameter, parameter.data) for parameter in layer.parameters(recurse=False)]
-    loan.rewind()
+    eager.rewind()
     try:
         for parameter, value in given:
             parameter.data = value + torch.randn_like(value)
-        return any(difference(loan.outputs(subject.call), subject.example.expected) for subject in subjects)
+        return any(difference(eager.outputs(subject.call), subject.example.expected) for subject in subjects)
     finally:
         for parameter, value in given:
             parameter.data = value

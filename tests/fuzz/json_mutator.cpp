@@ -5,7 +5,7 @@
 #include <random>
 #include <vector>
 
-#include <kiln/json.hpp>
+#include <kiln/support/json.hpp>
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t most);

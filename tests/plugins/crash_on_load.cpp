@@ -1,7 +1,7 @@
 // A plugin with a valid stamp, whose initialiser crashes.
 #include <cstdlib>
 
-#include <kiln/plugin.hpp>
+#include <kiln/support/plugin.hpp>
 
 namespace {
 

@@ -1,7 +1,7 @@
 // A plugin built for another LibTorch. It ends the process if any of its code runs.
 #include <cstdlib>
 
-#include <kiln/plugin.hpp>
+#include <kiln/support/plugin.hpp>
 
 namespace {
 

@@ -1,6 +1,6 @@
 // A plugin that needs a function which no library has.
-#include <kiln/plugin.hpp>
-#include <kiln/stage.hpp>
+#include <kiln/stage/stage.hpp>
+#include <kiln/support/plugin.hpp>
 
 void never_defined(int argument);
 

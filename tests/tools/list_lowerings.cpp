@@ -1,7 +1,7 @@
 // Prints the operators of each built-in ONNX lowering on a line.
 #include <iostream>
 
-#include <kiln/text.hpp>
+#include <kiln/support/text.hpp>
 
 #include "ops/families.hpp"
 

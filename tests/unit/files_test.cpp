@@ -5,7 +5,7 @@
 
 #include <kiln/data_files.hpp>
 #include <kiln/staging.hpp>
-#include <kiln/tensors.hpp>
+#include <kiln/support/tensors.hpp>
 
 #include "files/readers.hpp"
 #include "files/stored_tensor.hpp"

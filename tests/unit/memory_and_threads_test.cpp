@@ -5,10 +5,10 @@
 #include <c10/util/Exception.h>
 #include <gmock/gmock.h>
 
-#include <kiln/error.hpp>
-#include <kiln/mapped_file.hpp>
 #include <kiln/parallel.hpp>
 #include <kiln/staging.hpp>
+#include <kiln/support/error.hpp>
+#include <kiln/support/mapped_file.hpp>
 
 namespace kiln {
 namespace {

@@ -3,7 +3,7 @@
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>
 
-#include <kiln/outputs.hpp>
+#include <kiln/data/outputs.hpp>
 
 namespace kiln {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <gtest/gtest.h>
 
-#include <kiln/error.hpp>
+#include <kiln/support/error.hpp>
 
 namespace kiln::pt2 {
 namespace {

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include <kiln/literal.hpp>
-#include <kiln/text.hpp>
+#include <kiln/support/literal.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln {
 namespace {

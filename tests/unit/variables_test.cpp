@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include <kiln/error.hpp>
+#include <kiln/support/error.hpp>
 
 namespace kiln {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <kiln/context.hpp>
+#include <kiln/stage/context.hpp>
 
 namespace kiln {
 

@@ -6,8 +6,8 @@
 
 #include <onnx/checker.h>
 
-#include <kiln/error.hpp>
-#include <kiln/text.hpp>
+#include <kiln/support/error.hpp>
+#include <kiln/support/text.hpp>
 
 #include "emit/passes.hpp"
 #include "emit/proto.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include <kiln/text.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln::onnx {
 

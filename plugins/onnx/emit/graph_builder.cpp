@@ -5,10 +5,10 @@
 #include <set>
 #include <utility>
 
-#include <kiln/error.hpp>
 #include <kiln/onnx/arithmetic.hpp>
 #include <kiln/onnx/shapes.hpp>
-#include <kiln/text.hpp>
+#include <kiln/support/error.hpp>
+#include <kiln/support/text.hpp>
 
 #include "emit/axis_names.hpp"
 #include "emit/name_table.hpp"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include <kiln/overloaded.hpp>
-#include <kiln/text.hpp>
+#include <kiln/support/overloaded.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln::onnx {
 

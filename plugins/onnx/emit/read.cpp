@@ -4,9 +4,9 @@
 #include <cmath>
 #include <format>
 
-#include <kiln/error.hpp>
-#include <kiln/mapped_file.hpp>
-#include <kiln/text.hpp>
+#include <kiln/support/error.hpp>
+#include <kiln/support/mapped_file.hpp>
+#include <kiln/support/text.hpp>
 
 #include "emit/proto.hpp"
 

@@ -5,8 +5,8 @@
 
 #include <google/protobuf/io/coded_stream.h>
 
-#include <kiln/mapped_file.hpp>
 #include <kiln/staging.hpp>
+#include <kiln/support/mapped_file.hpp>
 
 #include "emit/draft.hpp"
 #include "emit/proto.hpp"

@@ -64,7 +64,7 @@ IValues Evaluator::run_block(graph::Block* block, const IValues& inputs) {
       const bool is_uninitialised = graph::aten_name(node).find("empty") != std::string_view::npos;
       if (subgraph_depth_ == 0 && !is_uninitialised && place && term && term->value.exists() &&
           !term->value.facts().is_complex)
-        landmarks_.push_back({*place, term->value.facts().name, node});
+        matched_tensors_.push_back({*place, term->value.facts().name, node});
     }
   }
   return values_at(block->outputs());

@@ -20,7 +20,7 @@
 namespace kiln::onnx {
 
 /// A tensor of the model that is also a value of the ONNX graph.
-struct Landmark {
+struct MatchedTensor {
   Place place;
   std::string value;
   const graph::Node* node;
@@ -52,7 +52,7 @@ class Evaluator {
 
   const std::vector<Problem>& problems() const { return problems_; }
   Names kept_between_calls() const { return state_.kept_between_calls(); }
-  const std::vector<Landmark>& landmarks() const { return landmarks_; }
+  const std::vector<MatchedTensor>& matched_tensors() const { return matched_tensors_; }
 
  private:
   IValues run_block(graph::Block* block, const IValues& inputs);
@@ -109,7 +109,7 @@ class Evaluator {
   int subgraph_depth_ = 0;
 
   std::vector<Problem> problems_;
-  std::vector<Landmark> landmarks_;
+  std::vector<MatchedTensor> matched_tensors_;
   std::optional<std::map<Place, Value::Facts>> observations_;
 };
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include <kiln/error.hpp>
 #include <kiln/onnx/arithmetic.hpp>
+#include <kiln/support/error.hpp>
 
 #include "emit/graph_builder.hpp"
 #include "prepare/weights.hpp"

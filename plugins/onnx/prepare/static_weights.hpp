@@ -1,6 +1,6 @@
 #pragma once
 
-#include <kiln/static_int8.hpp>
+#include <kiln/graph/static_int8.hpp>
 
 #include "prepare/terms.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include <kiln/tensors.hpp>
+#include <kiln/support/tensors.hpp>
 
 namespace kiln::onnx {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include <kiln/kernels.hpp>
+#include <kiln/graph/kernels.hpp>
 #include <kiln/onnx/call.hpp>
 
 #include "prepare/aliases.hpp"

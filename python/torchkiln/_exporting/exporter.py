@@ -8,7 +8,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from torchkiln._axes import Axes, sizes_of
-from torchkiln._borrow import Loan
+from torchkiln._borrow import EagerModel
 from torchkiln._calls import Call
 from torchkiln._check import agrees
 from torchkiln._errors import CaptureError
@@ -24,7 +24,7 @@ from torchkiln._trials import Subject
 from torchkiln._values import tensors
 
 
-def export(loan: Loan, subjects: Sequence[Subject]) -> Capture:
+def export(eager: EagerModel, subjects: Sequence[Subject]) -> Capture:
     if len(subjects) > 1:
         raise CaptureError("a .pt2 holds one method", status=2)
     [subject] = subjects
@@ -32,7 +32,7 @@ def export(loan: Loan, subjects: Sequence[Subject]) -> Capture:
     shapes = torch.export.ShapesCollection()
     for name, tensor in tensors(inputs).items():
         shapes[tensor] = dict.fromkeys(subject.axes.get(name, ()), torch.export.Dim.DYNAMIC)
-    adapter = adapter_for(loan.model, subject.call)
+    adapter = adapter_for(eager.model, subject.call)
     try:
         with hushed(), len_as_size(), recurrent_layers_by_shape(), noted_assumptions() as assumptions:
             program = torch.export.export(adapter, tuple(inputs.values()), dynamic_shapes=shapes, strict=False)
@@ -47,7 +47,7 @@ def export(loan: Loan, subjects: Sequence[Subject]) -> Capture:
     for assumption in assumptions:
         if not assumption.is_taken_for_granted:
             assertions.add(assumption)
-    _settle_size_one(loan, subject, runner, assertions, assumptions)
+    _settle_size_one(eager, subject, runner, assertions, assumptions)
     return Capture(
         lambda: runner,
         lambda file, record: torch.export.save(program, file, extra_files={RECORD: record}),
@@ -56,7 +56,7 @@ def export(loan: Loan, subjects: Sequence[Subject]) -> Capture:
 
 
 def _settle_size_one(
-    loan: Loan, subject: Subject, runner: "_Runner", assertions: Assertions, assumptions: Sequence[Assumption]
+    eager: EagerModel, subject: Subject, runner: "_Runner", assertions: Assertions, assumptions: Sequence[Assumption]
 ) -> None:
     """The engine lets a size of 1 through, which export assumed away. Where that is wrong, this adds a guard."""
     for trial in subject.at_size_one():
@@ -66,7 +66,7 @@ def _settle_size_one(
         broken = [each for each in assumptions if not assertions.holds(each.condition, sizes)]
         # The side that the program lacks may differ only when another axis is long.
         trials = [trial, *(subject.at_large_sizes(trial.sizes) if broken else ())]
-        if not all(agrees(loan, runner, each) for each in trials if not runner.broken_guard({**sizes, **each.sizes})):
+        if not all(agrees(eager, runner, each) for each in trials if not runner.broken_guard({**sizes, **each.sizes})):
             for assumption in broken or [each for axis in trial.sizes for each in assertions.at_least_two(axis)]:
                 assertions.add(assumption)
 

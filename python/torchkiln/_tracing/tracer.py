@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import torch
 
-from torchkiln._borrow import Loan, kept_outputs
+from torchkiln._borrow import EagerModel, kept_outputs
 from torchkiln._caches import empty_caches
 from torchkiln._calls import Call
 from torchkiln._guards import Guard
@@ -32,13 +32,13 @@ from torchkiln._trials import Subject
 from torchkiln._values import plain, tensors
 
 
-def trace(loan: Loan, subjects: Sequence[Subject]) -> Capture:
-    module = torch.jit.trace_module(adapter_for(loan.model), {})  # The layers and weights, with no method yet.
-    tracer = _Tracer(module, loan)
+def trace(eager: EagerModel, subjects: Sequence[Subject]) -> Capture:
+    module = torch.jit.trace_module(adapter_for(eager.model), {})  # The layers and weights, with no method yet.
+    tracer = _Tracer(module, eager)
     all_findings = [Explorer(tracer.record, subject).explore() for subject in subjects]
     other_sides = [partial(tracer.outputs_of, run) for each in all_findings for run in each.program.other_sides()]
-    if other_sides and empty_caches(loan, other_sides):
-        return trace(loan, subjects)
+    if other_sides and empty_caches(eager, other_sides):
+        return trace(eager, subjects)
 
     guards: dict[str, list[Guard]] = {}
     for subject, findings in zip(subjects, all_findings, strict=True):
@@ -46,7 +46,7 @@ def trace(loan: Loan, subjects: Sequence[Subject]) -> Capture:
         _trace_method(module, subject.call, partial(_write, statements))
         refusals = [each.step for each in statements if isinstance(each.step, Refusal)]
         guards[subject.call.method] = [each.guard for each in refusals if each.limits_inputs]
-    scripted = {id(layer) for layer in loan.model.modules() if isinstance(layer, torch.jit.ScriptModule)}
+    scripted = {id(layer) for layer in eager.model.modules() if isinstance(layer, torch.jit.ScriptModule)}
     for layer in module.modules():
         for name in layer._c._method_names() if id(layer) not in scripted else ():
             close_branches(layer._c._get_method(name).graph)
@@ -58,15 +58,15 @@ def trace(loan: Loan, subjects: Sequence[Subject]) -> Capture:
 
 
 class _Tracer:
-    def __init__(self, module: Any, loan: Loan) -> None:
-        self._module, self._loan = module, loan
+    def __init__(self, module: Any, eager: EagerModel) -> None:
+        self._module, self._eager = module, eager
         self._catalogue, self._asides = Catalogue(), Asides()
         self._tested: set[Step] = set()
-        self._layer_names = {id(layer): name for name, layer in loan.model.named_modules()}
+        self._layer_names = {id(layer): name for name, layer in eager.model.named_modules()}
 
     def record(self, call: Call, forced: Answers, sought: Answers) -> Run:
         def once(lie: int = 0) -> Run:
-            self._loan.rewind()
+            self._eager.rewind()
             self._asides.lie = lie
             try:
                 return self._run(Run(call, forced, sought))
@@ -95,7 +95,7 @@ class _Tracer:
             watcher = Watcher(recorder, self._asides)
             try:
                 with len_as_size(), watcher.watching():
-                    outputs = plain(traced.on(self._loan.model))
+                    outputs = plain(traced.on(self._eager.model))
                 recorder.finish(outputs)
                 with untraced():
                     run.outputs = kept_outputs(outputs) if keeps_outputs else None

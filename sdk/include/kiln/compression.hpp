@@ -6,7 +6,7 @@
 
 #include <ATen/core/Generator.h>
 
-#include <kiln/context.hpp>
+#include <kiln/stage/context.hpp>
 
 namespace kiln {
 

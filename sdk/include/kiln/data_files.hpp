@@ -4,8 +4,8 @@
 #include <map>
 #include <string>
 
-#include <kiln/datum.hpp>
-#include <kiln/mapped_file.hpp>
+#include <kiln/files/datum.hpp>
+#include <kiln/support/mapped_file.hpp>
 
 namespace kiln {
 

@@ -12,7 +12,7 @@
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/ir/ir.h>
 
-#include <kiln/model.hpp>
+#include <kiln/model/model.hpp>
 
 namespace kiln::graph {
 

@@ -4,12 +4,12 @@
 
 #include <ATen/ATen.h>
 
-#include <kiln/context.hpp>
+#include <kiln/data/outputs.hpp>
 #include <kiln/data_files.hpp>
-#include <kiln/error.hpp>
-#include <kiln/format.hpp>
-#include <kiln/outputs.hpp>
-#include <kiln/plugin.hpp>
-#include <kiln/stage.hpp>
-#include <kiln/tensors.hpp>
-#include <kiln/text.hpp>
+#include <kiln/format/format.hpp>
+#include <kiln/stage/context.hpp>
+#include <kiln/stage/stage.hpp>
+#include <kiln/support/error.hpp>
+#include <kiln/support/plugin.hpp>
+#include <kiln/support/tensors.hpp>
+#include <kiln/support/text.hpp>

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include <kiln/error.hpp>
+#include <kiln/support/error.hpp>
 
 /// Bounds far above real use, which keep a damaged file from taking all memory or time. docs/security.md lists them.
 namespace kiln::limits {

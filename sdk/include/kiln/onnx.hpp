@@ -5,4 +5,4 @@
 #include <kiln/onnx/arithmetic.hpp>
 #include <kiln/onnx/call.hpp>
 #include <kiln/onnx/shapes.hpp>
-#include <kiln/plugin.hpp>
+#include <kiln/support/plugin.hpp>

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include <kiln/limits.hpp>
-#include <kiln/text.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln {
 

@@ -4,7 +4,7 @@
 #include <bit>
 #include <string_view>
 
-#include <kiln/error.hpp>
+#include <kiln/support/error.hpp>
 
 namespace kiln {
 

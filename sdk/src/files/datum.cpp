@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <format>
 
-#include <kiln/datum.hpp>
-#include <kiln/error.hpp>
-#include <kiln/overloaded.hpp>
-#include <kiln/text.hpp>
+#include <kiln/files/datum.hpp>
+#include <kiln/support/error.hpp>
+#include <kiln/support/overloaded.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln {
 

@@ -4,10 +4,10 @@
 #include <format>
 
 #include <kiln/data_files.hpp>
-#include <kiln/json.hpp>
+#include <kiln/support/json.hpp>
 
-#include "core/pattern.hpp"
 #include "files/readers.hpp"
+#include "support/pattern.hpp"
 
 namespace kiln {
 namespace {

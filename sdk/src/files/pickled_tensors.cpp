@@ -2,12 +2,12 @@
 
 #include <ATen/ATen.h>
 
-#include <kiln/tensors.hpp>
-#include <kiln/text.hpp>
+#include <kiln/support/tensors.hpp>
+#include <kiln/support/text.hpp>
 
-#include "files/dtypes.hpp"
 #include "files/readers.hpp"
 #include "files/stored_tensor.hpp"
+#include "support/libtorch/dtypes.hpp"
 
 namespace kiln {
 namespace {

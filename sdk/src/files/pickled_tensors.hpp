@@ -6,8 +6,8 @@
 #include <string>
 #include <tuple>
 
-#include <kiln/datum.hpp>
-#include <kiln/mapped_file.hpp>
+#include <kiln/files/datum.hpp>
+#include <kiln/support/mapped_file.hpp>
 
 #include "files/allowance.hpp"
 #include "files/pickle.hpp"

@@ -2,7 +2,7 @@
 #include <map>
 
 #include <kiln/data_files.hpp>
-#include <kiln/provenance.hpp>
+#include <kiln/stage/provenance.hpp>
 
 #include "files/cursor.hpp"
 #include "files/readers.hpp"

@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include <kiln/data_files.hpp>
-#include <kiln/error.hpp>
-#include <kiln/mapped_file.hpp>
+#include <kiln/support/error.hpp>
+#include <kiln/support/mapped_file.hpp>
 
 #include "files/allowance.hpp"
 #include "files/zip.hpp"

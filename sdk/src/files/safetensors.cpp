@@ -7,13 +7,13 @@
 
 #include <kiln/data_files.hpp>
 #include <kiln/staging.hpp>
-#include <kiln/tensors.hpp>
+#include <kiln/support/tensors.hpp>
 
 #include "files/cursor.hpp"
-#include "files/dtypes.hpp"
 #include "files/readers.hpp"
 #include "files/stored_tensor.hpp"
 #include "files/strict_json.hpp"
+#include "support/libtorch/dtypes.hpp"
 
 namespace kiln {
 namespace {

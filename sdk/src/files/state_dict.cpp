@@ -1,5 +1,5 @@
-#include <kiln/state_dict.hpp>
-#include <kiln/text.hpp>
+#include <kiln/files/state_dict.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln {
 namespace {

@@ -9,10 +9,10 @@
 #include <c10/util/strides.h>
 
 #include <kiln/limits.hpp>
-#include <kiln/text.hpp>
+#include <kiln/support/text.hpp>
 
 #include "files/cursor.hpp"
-#include "files/dtypes.hpp"
+#include "support/libtorch/dtypes.hpp"
 
 namespace kiln {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <kiln/mapped_file.hpp>
+#include <kiln/support/mapped_file.hpp>
 
 namespace kiln {
 

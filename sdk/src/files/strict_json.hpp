@@ -2,7 +2,7 @@
 
 #include <concepts>
 
-#include <kiln/json.hpp>
+#include <kiln/support/json.hpp>
 
 namespace kiln {
 

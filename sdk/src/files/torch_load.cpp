@@ -3,12 +3,12 @@
 #include <map>
 #include <set>
 
-#include <kiln/state_dict.hpp>
+#include <kiln/files/state_dict.hpp>
 
-#include "files/dtypes.hpp"
 #include "files/pickled_tensors.hpp"
 #include "files/readers.hpp"
 #include "files/stored_tensor.hpp"
+#include "support/libtorch/dtypes.hpp"
 
 namespace kiln {
 namespace {

@@ -5,13 +5,13 @@
 #include <ATen/ATen.h>
 
 #include <kiln/data_files.hpp>
-#include <kiln/state_dict.hpp>
-#include <kiln/tensors.hpp>
-#include <kiln/text.hpp>
+#include <kiln/files/state_dict.hpp>
+#include <kiln/support/tensors.hpp>
+#include <kiln/support/text.hpp>
 
-#include "files/dtypes.hpp"
 #include "files/pickle.hpp"
 #include "files/zip_writer.hpp"
+#include "support/libtorch/dtypes.hpp"
 
 namespace kiln {
 namespace {

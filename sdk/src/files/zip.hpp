@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include <kiln/mapped_file.hpp>
-#include <kiln/text.hpp>
+#include <kiln/support/mapped_file.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln {
 

@@ -4,7 +4,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include <kiln/autocast.hpp>
+#include <kiln/graph/autocast.hpp>
 
 namespace kiln::graph {
 namespace {

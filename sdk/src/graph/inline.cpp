@@ -4,7 +4,7 @@
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/passes/inline_fork_wait.h>
 
-#include <kiln/tensors.hpp>
+#include <kiln/support/tensors.hpp>
 
 #include "graph/passes.hpp"
 

@@ -2,8 +2,8 @@
 
 #include <kiln/graph.hpp>
 
-#include "core/pattern.hpp"
 #include "graph/passes.hpp"
+#include "support/pattern.hpp"
 
 namespace kiln::graph {
 namespace {

@@ -7,7 +7,7 @@
 #include <torch/csrc/jit/passes/constant_propagation.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
-#include <kiln/error.hpp>
+#include <kiln/support/error.hpp>
 
 namespace kiln::graph {
 namespace {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include <kiln/error.hpp>
-#include <kiln/model.hpp>
-#include <kiln/tensors.hpp>
+#include <kiln/model/model.hpp>
+#include <kiln/support/error.hpp>
+#include <kiln/support/tensors.hpp>
 
 #include "graph/passes.hpp"
 #include "model/capture_record.hpp"

@@ -6,10 +6,10 @@
 #include <map>
 #include <set>
 
-#include <kiln/tensors.hpp>
+#include <kiln/model/values.hpp>
+#include <kiln/support/tensors.hpp>
 
 #include "model/records.hpp"
-#include "model/values.hpp"
 
 namespace kiln {
 namespace {

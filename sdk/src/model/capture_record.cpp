@@ -2,7 +2,7 @@
 
 #include <format>
 
-#include <kiln/json.hpp>
+#include <kiln/support/json.hpp>
 
 #include "files/readers.hpp"
 

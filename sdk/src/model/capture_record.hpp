@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <kiln/model.hpp>
+#include <kiln/model/model.hpp>
 
 #include "files/zip.hpp"
 #include "model/size_limits.hpp"

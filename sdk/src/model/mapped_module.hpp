@@ -2,7 +2,7 @@
 
 #include <torch/csrc/jit/api/module.h>
 
-#include <kiln/mapped_file.hpp>
+#include <kiln/support/mapped_file.hpp>
 
 namespace kiln {
 

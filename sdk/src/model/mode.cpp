@@ -1,7 +1,7 @@
 
 #include <algorithm>
 
-#include <kiln/mode.hpp>
+#include <kiln/model/mode.hpp>
 
 #include "model/architecture.hpp"
 

@@ -4,13 +4,13 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
-#include <kiln/format.hpp>
-#include <kiln/tensors.hpp>
+#include <kiln/format/format.hpp>
+#include <kiln/model/values.hpp>
+#include <kiln/support/tensors.hpp>
 
 #include "files/readers.hpp"
 #include "model/assemble.hpp"
 #include "model/records.hpp"
-#include "model/values.hpp"
 
 namespace kiln {
 

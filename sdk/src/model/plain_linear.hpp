@@ -2,7 +2,7 @@
 
 #include <ATen/core/ivalue.h>
 
-#include <kiln/weight.hpp>
+#include <kiln/model/weight.hpp>
 
 namespace kiln {
 

@@ -6,7 +6,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include <kiln/autocast.hpp>
+#include <kiln/graph/autocast.hpp>
 #include <kiln/parallel.hpp>
 
 #include "model/plain_linear.hpp"

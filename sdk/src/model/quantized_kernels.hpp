@@ -4,8 +4,8 @@
 #include <map>
 #include <string>
 
-#include <kiln/datum.hpp>
-#include <kiln/kernels.hpp>
+#include <kiln/files/datum.hpp>
+#include <kiln/graph/kernels.hpp>
 
 namespace kiln {
 

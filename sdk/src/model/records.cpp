@@ -1,6 +1,6 @@
 #include "model/records.hpp"
 
-#include <kiln/kernels.hpp>
+#include <kiln/graph/kernels.hpp>
 
 #include "graph/passes.hpp"
 #include "model/static_kernels.hpp"

@@ -4,10 +4,10 @@
 
 #include <ATen/ATen.h>
 
-#include <kiln/error.hpp>
 #include <kiln/graph.hpp>
-#include <kiln/reparametrization.hpp>
-#include <kiln/tensors.hpp>
+#include <kiln/model/reparametrization.hpp>
+#include <kiln/support/error.hpp>
+#include <kiln/support/tensors.hpp>
 
 #include "graph/passes.hpp"
 

@@ -4,7 +4,7 @@
 #include <format>
 #include <map>
 
-#include <kiln/contents.hpp>
+#include <kiln/format/contents.hpp>
 
 #include "model/architecture.hpp"
 

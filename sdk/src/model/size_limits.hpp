@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include <kiln/examples.hpp>
+#include <kiln/data/examples.hpp>
 
 namespace kiln {
 

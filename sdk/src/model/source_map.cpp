@@ -4,8 +4,8 @@
 #include <map>
 #include <mutex>
 
-#include "core/pattern.hpp"
 #include "files/pickle.hpp"
+#include "support/pattern.hpp"
 
 namespace kiln {
 namespace {

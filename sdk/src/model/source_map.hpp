@@ -4,7 +4,7 @@
 
 #include <torch/csrc/jit/serialization/source_range_serialization.h>
 
-#include <kiln/mapped_file.hpp>
+#include <kiln/support/mapped_file.hpp>
 
 namespace kiln {
 

@@ -1,8 +1,9 @@
 // Tracing, as a partial evaluation of the graph. LibTorch's own tracer would bake sizes and branches in.
 #include <algorithm>
 
+#include <kiln/model/values.hpp>
+
 #include "model/assemble.hpp"
-#include "model/values.hpp"
 
 namespace kiln {
 namespace {

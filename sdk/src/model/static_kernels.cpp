@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <format>
 
-#include <kiln/static_int8.hpp>
+#include <kiln/graph/static_int8.hpp>
 
 #include "model/quantized_kernels.hpp"
 

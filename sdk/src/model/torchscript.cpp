@@ -3,13 +3,13 @@
 
 #include <torch/csrc/jit/api/function_impl.h>
 
-#include <kiln/tensors.hpp>
+#include <kiln/support/tensors.hpp>
 
-#include "core/pattern.hpp"
 #include "files/readers.hpp"
 #include "graph/library_operators.hpp"
 #include "model/architecture.hpp"
 #include "model/mapped_module.hpp"
+#include "support/pattern.hpp"
 
 namespace kiln {
 namespace {

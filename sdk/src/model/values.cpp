@@ -1,10 +1,9 @@
-#include "model/values.hpp"
-
 #include <format>
 
 #include <ATen/ATen.h>
 
-#include <kiln/error.hpp>
+#include <kiln/model/values.hpp>
+#include <kiln/support/error.hpp>
 
 namespace kiln {
 namespace {

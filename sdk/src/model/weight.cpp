@@ -4,8 +4,8 @@
 
 #include <ATen/ATen.h>
 
-#include <kiln/tensors.hpp>
-#include <kiln/weight.hpp>
+#include <kiln/model/weight.hpp>
+#include <kiln/support/tensors.hpp>
 
 namespace kiln {
 namespace {

@@ -2,8 +2,9 @@
 #include <algorithm>
 #include <format>
 
+#include <kiln/model/values.hpp>
+
 #include "model/assemble.hpp"
-#include "model/values.hpp"
 
 namespace kiln {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include <kiln/onnx/call.hpp>
-#include <kiln/text.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln::onnx {
 namespace {

@@ -5,10 +5,10 @@
 
 #include <ATen/ATen.h>
 
-#include <kiln/error.hpp>
+#include <kiln/support/error.hpp>
 
-#include "files/dtypes.hpp"
 #include "pt2/program.hpp"
+#include "support/libtorch/dtypes.hpp"
 
 namespace kiln::pt2 {
 namespace {

@@ -4,7 +4,7 @@
 #include <format>
 #include <set>
 
-#include <kiln/error.hpp>
+#include <kiln/support/error.hpp>
 
 namespace kiln::pt2 {
 namespace {

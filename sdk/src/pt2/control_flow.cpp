@@ -3,8 +3,8 @@
 #include <format>
 #include <limits>
 
-#include <kiln/autocast.hpp>
-#include <kiln/error.hpp>
+#include <kiln/graph/autocast.hpp>
+#include <kiln/support/error.hpp>
 
 #include "pt2/importer.hpp"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <format>
 
-#include <kiln/tensors.hpp>
+#include <kiln/support/tensors.hpp>
 
 #include "files/readers.hpp"
 #include "graph/library_operators.hpp"

@@ -8,7 +8,7 @@
 #include <torch/csrc/jit/frontend/parser.h>
 
 #include <kiln/limits.hpp>
-#include <kiln/text.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln::pt2 {
 namespace {

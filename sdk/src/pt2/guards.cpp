@@ -6,10 +6,10 @@
 
 #include <torch/csrc/jit/frontend/error_report.h>
 
-#include <kiln/error.hpp>
+#include <kiln/support/error.hpp>
 
-#include "core/pattern.hpp"
 #include "pt2/asserted.hpp"
+#include "support/pattern.hpp"
 
 namespace kiln::pt2 {
 namespace {

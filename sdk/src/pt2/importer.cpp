@@ -6,10 +6,11 @@
 #include <torch/csrc/jit/frontend/error_report.h>
 #include <torch/csrc/jit/frontend/schema_matching.h>
 
-#include "core/pattern.hpp"
+#include <kiln/model/values.hpp>
+
 #include "model/architecture.hpp"
-#include "model/values.hpp"
 #include "pt2/formula.hpp"
+#include "support/pattern.hpp"
 
 namespace kiln::pt2 {
 namespace {

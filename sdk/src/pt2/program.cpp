@@ -5,7 +5,7 @@
 
 #include <ATen/ATen.h>
 
-#include <kiln/tensors.hpp>
+#include <kiln/support/tensors.hpp>
 
 #include "files/readers.hpp"
 #include "files/stored_tensor.hpp"

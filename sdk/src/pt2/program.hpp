@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include <kiln/datum.hpp>
+#include <kiln/files/datum.hpp>
 
 #include "files/strict_json.hpp"
 #include "files/zip.hpp"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <kiln/text.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln::onnx {
 namespace {

@@ -3,7 +3,7 @@
 #include <map>
 #include <numeric>
 
-#include <kiln/text.hpp>
+#include <kiln/support/text.hpp>
 
 #include "ops/families.hpp"
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include <kiln/context.hpp>
+#include <kiln/stage/context.hpp>
 
 namespace kiln::onnx {
 

@@ -1,0 +1,85 @@
+// The calls at size 1 and at large sizes. There are two at most, since every export pays for them.
+#include <algorithm>
+
+#include <kiln/data/outputs.hpp>
+
+#include "data/input_source.hpp"
+
+namespace kiln {
+namespace {
+
+/// The factor that makes an axis much larger. A multiple of the example size divides as that does.
+std::int64_t growth_of(std::int64_t size) {
+  return std::max<std::int64_t>(2, std::clamp<std::int64_t>(8 * size, 100, 1024) / std::max<std::int64_t>(size, 1));
+}
+
+/// The elements that an input may have for a run to be quick, were each to meet every weight as a token does.
+double affordable_elements(const Model& model) {
+  double weights = 1;
+  for (const auto& weight : model.weights()) weights += static_cast<double>(weight.value.numel());
+  return std::clamp(0x1p31 / weights, 0x1p5, 0x1p18);
+}
+
+std::ptrdiff_t empty_outputs(const Model& model, const Example& example) {
+  return std::ranges::count_if(flatten(model.run(example)), [](const auto& leaf) {
+    return leaf.second.isTensor() && leaf.second.toTensor().numel() == 0;
+  });
+}
+
+}  // namespace
+
+const std::vector<Example>& Examples::extremes() const {
+  if (extremes_) return *extremes_;
+  Names rows;
+  Names others;
+  for (const auto& axis : sizes_ | std::views::keys) {
+    const auto leads = [&](const Source& input) {
+      return !input.shape().empty() && input.shape().front().axis == axis;
+    };
+    (std::ranges::any_of(inputs_, leads) ? rows : others).push_back(axis);
+  }
+  const auto affordable = affordable_elements(source_);
+  double already_paid = 0;
+  for (const auto& example : examples_) already_paid = std::max(already_paid, largest_input(example.axes));
+
+  std::vector<Example> found;
+  // One long row shows most, so it may cost as much as another example does.
+  if (auto long_row = extreme(rows, others, std::max(affordable, already_paid))) found.push_back(*long_row);
+  if (auto short_rows = extreme(others, rows, affordable)) found.push_back(*short_rows);
+  return extremes_.emplace(std::move(found));
+}
+
+/// Some axes at 1 and the others grown, or as near to that as the source accepts.
+std::optional<Example> Examples::extreme(const Names& ones, const Names& grown, double budget) const {
+  std::vector<std::int64_t> growths;
+  for (const auto& axis : grown) growths.push_back(growth_of(sizes_.at(axis)));
+  std::vector<Sizes> starts{sizes_};
+  for (const auto& axis : ones) starts.front()[axis] = 1;
+  if (starts.front() != sizes_) starts.push_back(sizes_);
+
+  for (const auto& start : starts) {
+    for (auto factor = growths.empty() ? 1 : std::ranges::min(growths); factor > 0; factor /= 2) {
+      auto sizes = start;
+      for (const auto& axis : grown) sizes[axis] *= factor;
+      if (factor > 1 && largest_input(sizes) > budget) continue;
+      if (std::ranges::count(examples_, sizes, &Example::axes) > 0) continue;
+      const auto is_possible = [&](const Source& input) { return input.can_have(sizes); };
+      if (!std::ranges::all_of(inputs_, is_possible)) continue;
+      auto example = accepted(sizes, Fill::Varied);
+      // A size that leaves nothing of an output is below those that the model is meant for.
+      if (example && empty_outputs(source_, *example) <= empty_outputs(source_, examples_.front())) return example;
+    }
+  }
+  return std::nullopt;
+}
+
+double Examples::largest_input(const Sizes& sizes) const {
+  double largest = 0;
+  for (const auto& input : inputs_) {
+    const auto is_fixed = [](const Dimension& size) { return size.axis.empty(); };
+    if (!std::ranges::all_of(input.shape(), is_fixed)) largest = std::max(largest, most_elements(input.shape(), sizes));
+  }
+  return largest;
+}
+
+}  // namespace kiln

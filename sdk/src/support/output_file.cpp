@@ -1,0 +1,42 @@
+#include <utility>
+
+#include <kiln/staging.hpp>
+#include <kiln/support/mapped_file.hpp>
+
+#include "descriptor.hpp"
+
+namespace kiln {
+
+OutputFile::OutputFile(std::filesystem::path path)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) throw file_error("create", path_);
+}
+
+OutputFile::~OutputFile() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+void OutputFile::write(std::string_view bytes) noexcept {
+  while (!bytes.empty() && error_ == 0) {
+    const auto written = ::write(descriptor_, bytes.data(), bytes.size());
+    if (written >= 0) {
+      release_pages(bytes.substr(0, static_cast<std::size_t>(written)));
+      bytes.remove_prefix(static_cast<std::size_t>(written));
+    } else if (errno != EINTR) {
+      error_ = errno;
+    }
+  }
+}
+
+void OutputFile::close() {
+  if (::close(std::exchange(descriptor_, -1)) != 0 && error_ == 0) error_ = errno;
+  if (error_ != 0) throw file_error("write", path_.filename(), error_);
+}
+
+void write_file(const std::filesystem::path& path, std::string_view bytes) {
+  OutputFile file(path);
+  file.write(bytes);
+  file.close();
+}
+
+}  // namespace kiln

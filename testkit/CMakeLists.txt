@@ -1,6 +1,0 @@
-add_library(kiln_testing SHARED testing.cpp)
-add_library(kiln::testing ALIAS kiln_testing)
-target_include_directories(kiln_testing PUBLIC include)
-target_link_libraries(kiln_testing PUBLIC kiln::engine PRIVATE kiln_tools)
-kiln_use_precompiled_headers(kiln_testing)
-kiln_install(kiln_testing lib)
