@@ -3,10 +3,12 @@ function(kiln_add_built_in name)
   kiln_install(kiln_plugin_${name} lib/kiln/plugins)
 endfunction()
 
-foreach(name IN ITEMS load-checkpoint set-mode amp-init trace quantize prune remove-reparam wrap evaluate benchmark save)
-  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+foreach(name IN ITEMS load-checkpoint set-mode amp-init trace quantize prune remove-reparam wrap evaluate benchmark save
+    tensor-files)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
   kiln_add_built_in(${name} ${sources})
 endforeach()
 target_link_libraries(kiln_plugin_load-checkpoint PRIVATE nlohmann_json::nlohmann_json)
+target_include_directories(kiln_plugin_quantize PRIVATE quantize)
 
 add_subdirectory(onnx)

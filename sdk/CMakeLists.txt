@@ -14,7 +14,7 @@ target_link_libraries(kiln_lowering PRIVATE kiln_headers)
 
 add_library(kiln_sdk SHARED)
 kiln_add_folders(kiln_sdk src/support/libtorch src/files src/graph src/model src/pt2 src/data src/stage src/format
-  src/checkpoint)
+  src/checkpoint src/onnx/libtorch)
 add_library(kiln::sdk ALIAS kiln_sdk)
 target_include_directories(kiln_sdk PRIVATE src)
 target_link_libraries(kiln_sdk

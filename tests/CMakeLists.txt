@@ -14,6 +14,15 @@ target_link_libraries(kiln_unit_tests PRIVATE kiln_document kiln::sdk GTest::gmo
 kiln_test_only(kiln_unit_tests)
 add_test(NAME unit COMMAND kiln_unit_tests --gtest_brief=1)
 
+# The built-in plugins, through the kit that other authors get.
+file(GLOB stage_sources CONFIGURE_DEPENDS stages/*.cpp)
+add_executable(kiln_stage_tests ${stage_sources})
+target_link_libraries(kiln_stage_tests PRIVATE kiln::testing GTest::gmock_main)
+kiln_use_precompiled_headers(kiln_stage_tests)
+target_compile_options(kiln_stage_tests PRIVATE -fPIC)
+kiln_test_only(kiln_stage_tests)
+add_test(NAME stages COMMAND kiln_stage_tests --gtest_brief=1)
+
 # Without the sanitizers nothing builds it, and it only tells clang-tidy its flags.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
 add_executable(kiln_fuzzer EXCLUDE_FROM_ALL ${fuzz_sources})
@@ -26,7 +35,7 @@ target_include_directories(list_lowerings PRIVATE ${PROJECT_SOURCE_DIR}/plugins/
 target_link_libraries(list_lowerings PRIVATE kiln_onnx_ops kiln_lowering kiln_core)
 kiln_test_only(list_lowerings)
 
-foreach(name IN ITEMS mischief foreign_stamp operators lowerings)
+foreach(name IN ITEMS mischief extensions foreign_stamp operators lowerings)
   kiln_add_own_plugin(${name} ${CMAKE_CURRENT_BINARY_DIR}/plugins plugins/${name}.cpp)
   kiln_test_only(kiln_plugin_${name})
 endforeach()

@@ -57,8 +57,10 @@ int main(int count, char** words) try {
   const auto calls = torch::jit::pickle_load({pickled.view.begin(), pickled.view.end()});
   const at::NoGradGuard no_grad;
   const torch::jit::GraphOptimizerEnabledGuard no_optimiser(false);
-  for (const auto& model : std::span(arguments).subspan(3))
-    (model.ends_with(".onnx") ? run_onnx : run_torchscript)(model, calls.toListRef());
+  for (const auto& model : std::span(arguments).subspan(3)) {
+    const auto run = model.ends_with(".onnx") ? run_onnx : run_torchscript;
+    run(model, calls.toListRef());
+  }
   std::cout.flush();
   std::_Exit(EXIT_SUCCESS);
 } catch (const std::exception& error) {

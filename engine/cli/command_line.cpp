@@ -61,6 +61,9 @@ void add_run_flags(CLI::App& run, CommandLine& line) {
       ->allow_extra_args(false);
   add_metrics_flag(run, line);
   run.add_flag("--force", line.force, "Export even if the artifacts are up to date");
+  run.add_option("--print-after", line.print_after, "Print the graph after this stage or ONNX rewrite; may be repeated")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
   run.add_option("--state-dir", line.state_folder, "Where successes are recorded (default: .kiln beside the pipeline)")
       ->type_name("DIR")
       ->envname("KILN_STATE_DIR");

@@ -34,6 +34,7 @@ struct CommandLine {
   Names targets;
   std::optional<Shard> shard;
   bool force = false;
+  Names print_after;
   int jobs = 1;
   int threads = 0;
   std::optional<double> timeout;

@@ -33,7 +33,7 @@ class PipelineText {
   PipelineText(const InitRequest& request, Observer& observer)
       : request_(request),
         observer_(observer),
-        format_(registry::create<Format>("format", request.format)),
+        format_(choose<Format>(request.format)),
         model_(Model::load(request.model)),
         methods_(exported_methods()) {
     if (request.checkpoint) read_data(*request.checkpoint);
@@ -42,7 +42,9 @@ class PipelineText {
           std::format("the model was captured in train mode ({}), and has lost the branches of eval mode", *evidence),
           "capture it again after `model.eval()`");
     }
-    if (request.int8 && (!format_->runs() || format_->obstacles().contains("quantized weights")))
+    const bool refuses_int8 =
+        std::ranges::count(format_.declaration->refused(), "quantized weights", &Refusal::what) > 0;
+    if (request.int8 && (!format_->runs() || refuses_int8))
       throw Error(std::format("the format `{}` cannot hold int8 weights", request.format), "use onnx or torchscript");
   }
 
@@ -175,7 +177,7 @@ class PipelineText {
               "within this\n"
               "# exclude = [\"head\"]  # layers to leave in float\n"
               "# mode = \"static\"  # for convolutions too, with real inputs:\n# calibration = \"data.npz\"\n";
-    if (std::ranges::count(format_->needs(), "onnx") > 0) text += stage("onnx") + "opset_version = 18\n";
+    if (std::ranges::count(format_.declaration->needed(), "onnx") > 0) text += stage("onnx") + "opset_version = 18\n";
 
     const auto extensions = registry::aliases("format", request_.format);
     const auto name = child_name(request_.model.stem().string(), methods_.size() > 1 ? method : "");
@@ -187,7 +189,7 @@ class PipelineText {
 
   const InitRequest& request_;
   Observer& observer_;
-  std::shared_ptr<Format> format_;
+  Chosen<Format> format_;
   Model model_;
   Names methods_;
 };

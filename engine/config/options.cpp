@@ -4,7 +4,9 @@
 #include <cmath>
 #include <format>
 
-#include <kiln/stage/provenance.hpp>
+#include <kiln/data_files.hpp>
+#include <kiln/support/folders.hpp>
+#include <kiln/support/sources.hpp>
 
 namespace kiln {
 namespace {
@@ -68,6 +70,12 @@ std::string missing_file_hint(const fs::path& path, const std::string& written, 
                               : "a relative path starts at the pipeline file's folder";
 }
 
+/// A folder's path that ends in its own name, as "out/" and "out/." do not.
+fs::path named_folder(const fs::path& path) {
+  const auto normal = path.filename() == "." || path.filename() == ".." ? path.lexically_normal() : path;
+  return normal.has_filename() ? normal : normal.parent_path();
+}
+
 }  // namespace
 
 std::string describe_type(OptionType type) {
@@ -109,7 +117,7 @@ std::optional<Literal::Table> OptionReader::read(const Setting& table, const Dec
   bool is_valid = true;
   for (const auto& option : declaration.options()) {
     const Setting* setting = table.find(option.name);
-    if (const auto value = setting ? checked(*setting, option) : std::nullopt) {
+    if (const auto value = setting ? checked(*setting, option, declaration.is_writing_folder()) : std::nullopt) {
       option.assign(*value);
       values.emplace_back(option.name, option.type == OptionType::Path ? Literal{display(to_text(*value))} : *value);
     } else if (setting || std::ranges::count(misspelled, option.name) > 0) {
@@ -122,7 +130,7 @@ std::optional<Literal::Table> OptionReader::read(const Setting& table, const Dec
   return is_valid ? std::optional(values) : std::nullopt;
 }
 
-std::optional<Literal> OptionReader::checked(const Setting& setting, const Option& option) {
+std::optional<Literal> OptionReader::checked(const Setting& setting, const Option& option, bool writes_folder) {
   if (setting.has_fault()) return std::nullopt;
   auto value = converted(setting, option.type);
   if (!value) {
@@ -140,8 +148,11 @@ std::optional<Literal> OptionReader::checked(const Setting& setting, const Optio
   }
   if (!is_allowed(setting, option)) return std::nullopt;
   if (option.type != OptionType::Path) return value;
-  claim(setting, option.access);
-  return Literal{resolve(setting).string()};
+  const bool is_written = option.access == Option::Access::Writes;
+  const auto path = is_written && writes_folder ? named_folder(resolve(setting)) : resolve(setting);
+  if (checks_files_ && option.access == Option::Access::Reads) claim_source(setting);
+  if (checks_files_ && is_written) claim_output(setting, path, writes_folder);
+  return Literal{path.string()};
 }
 
 bool OptionReader::is_allowed(const Setting& setting, const Option& option) const {
@@ -155,8 +166,11 @@ bool OptionReader::is_allowed(const Setting& setting, const Option& option) cons
   };
   if (is_text(setting)) check(to_text(setting.scalar), setting.span, "be");
   for (const auto& member : setting.members) {
-    setting.kind == Kind::Table ? check(member.key, member.key_span, "have the key")
-                                : check(to_text(member.scalar), member.span, "hold");
+    if (setting.kind == Kind::Table) {
+      check(member.key, member.key_span, "have the key");
+    } else {
+      check(to_text(member.scalar), member.span, "hold");
+    }
   }
   return diagnostics_.count() == before;
 }
@@ -203,39 +217,52 @@ std::vector<fs::path> OptionReader::sources() const {
 }
 
 const OptionReader::Claim* OptionReader::claim_on(const fs::path& path) const {
-  const auto found = std::ranges::find(claims_, file_identity(path), &Claim::identity);
+  const auto identity = file_identity(path);
+  const auto found = std::ranges::find_if(claims_, [&](const Claim& claim) {
+    return claim.identity == identity || (claim.is_folder && is_inside(path, claim.path));
+  });
   return found == claims_.end() ? nullptr : &*found;
 }
 
-void OptionReader::claim(const Setting& setting, Option::Access access) {
-  if (!checks_files_ || access == Option::Access::None) return;
+void OptionReader::claim_source(const Setting& setting) {
   const auto path = resolve(setting);
-  std::error_code error;
   const Claim* earlier = claim_on(path);
-  if (access == Option::Access::Reads) {
-    const bool will_exist = earlier && earlier->access == Option::Access::Writes;
-    if (!will_exist && !fs::exists(path, error)) {
-      diagnostics_.add(setting.span, std::format("{} does not exist", display(path)),
-                       missing_file_hint(path, to_text(setting.scalar), setting.is_from_command_line));
-    }
-    add_source(path, setting.span);
-    for (const auto& file : files_behind(path)) add_source(file, setting.span);
-    return;
+  const bool will_exist = earlier && earlier->access == Option::Access::Writes;
+  if (std::error_code ignored; !will_exist && !fs::exists(path, ignored)) {
+    diagnostics_.add(setting.span, std::format("{} does not exist", display(path)),
+                     missing_file_hint(path, to_text(setting.scalar), setting.is_from_command_line));
   }
+  add_source(path, setting.span);
+  for (const auto& file : files_behind(path)) add_source(file, setting.span);
+}
+
+void OptionReader::claim_output(const Setting& setting, const fs::path& path, bool is_folder) {
+  const auto refuse = [&](const std::string& cause, const char* way_out) {
+    diagnostics_.add(setting.span, display(path) + " " + cause, way_out);
+  };
+  const auto use_of = [](const Claim& claim) {
+    return std::format("{} on line {}", claim.access == Option::Access::Reads ? "read" : "written", claim.span.line);
+  };
+  const Claim* earlier = claim_on(path);
+  const auto inner =
+      std::ranges::find_if(claims_, [&](const Claim& claim) { return is_folder && is_inside(claim.path, path); });
+  std::error_code ignored;
   if (earlier && earlier->span.line == 0) {
-    diagnostics_.add(setting.span, std::format("{} is the pipeline itself", display(path)), "choose another path");
+    refuse("is the pipeline itself", "choose another path");
+  } else if (earlier && earlier->identity != file_identity(path)) {
+    refuse("is in a folder that is " + use_of(*earlier) + ", and replaced whole", "choose another path");
   } else if (earlier) {
-    const auto* verb = earlier->access == Option::Access::Reads ? "read" : "written";
-    diagnostics_.add(setting.span, std::format("{} is also {} on line {}", display(path), verb, earlier->span.line),
-                     "choose another path");
-  } else if (!path.has_filename() || fs::is_directory(path, error)) {
-    diagnostics_.add(setting.span, std::format("{} is a folder", display(path)), "name a file in it");
-  } else if (fs::is_other(path, error)) {
-    diagnostics_.add(setting.span, std::format("{} is a device or a pipe", display(path)), "name a regular file");
+    refuse("is also " + use_of(*earlier), "choose another path");
+  } else if (inner != claims_.end()) {
+    refuse("would be replaced whole, and with it " + display(inner->path), "choose a folder of its own");
+  } else if (!is_folder && (!path.has_filename() || fs::is_directory(path, ignored))) {
+    refuse("is a folder", "name a file in it");
+  } else if (fs::is_other(path, ignored)) {
+    refuse("is a device or a pipe", "name a regular file");
   } else if (to_text(setting.scalar).starts_with("~/")) {
     diagnostics_.add(setting.span, "~ would be the name of a new folder here", "write ${env.HOME} for ~");
   }
-  claims_.push_back({path, file_identity(path), access, setting.span});
+  claims_.push_back({path, file_identity(path), Option::Access::Writes, setting.span, is_folder});
 }
 
 }  // namespace kiln

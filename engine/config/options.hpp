@@ -53,12 +53,14 @@ class OptionReader {
     std::string identity;
     Option::Access access;
     Span span;
+    bool is_folder = false;  ///< Whether a folder is written there, whole.
   };
 
-  std::optional<Literal> checked(const Setting& setting, const Option& option);
+  std::optional<Literal> checked(const Setting& setting, const Option& option, bool writes_folder = false);
   bool is_allowed(const Setting& setting, const Option& option) const;
   const Claim* claim_on(const std::filesystem::path& path) const;
-  void claim(const Setting& setting, Option::Access access);
+  void claim_source(const Setting& setting);
+  void claim_output(const Setting& setting, const std::filesystem::path& path, bool is_folder);
 
   std::filesystem::path folder_;
   Diagnostics& diagnostics_;

@@ -76,6 +76,19 @@ std::vector<const Step*> steps_of(const Plan& plan) {
   return steps;
 }
 
+void check_printed(const Plan& plan, Diagnostics& diagnostics) {
+  std::set<std::string> known;
+  for (const Step* step : steps_of(plan)) {
+    known.insert(step->use);
+    known.insert(step->shown.begin(), step->shown.end());
+  }
+  for (const auto& name : plan.printed) {
+    if (known.contains(name)) continue;
+    diagnostics.add({}, std::format("`--print-after` names `{}`, which is no stage or rewrite of this run", name),
+                    suggest(name, {known.begin(), known.end()}));
+  }
+}
+
 void read_plan(Job& job, Plan& plan) {
   const Setting& document = job.document;
   Diagnostics& diagnostics = job.diagnostics;
@@ -94,6 +107,7 @@ void read_plan(Job& job, Plan& plan) {
   plan.sources = reader.sources();
   place_steps(plan);
   refuse_late_thresholds(plan, diagnostics);
+  check_printed(plan, diagnostics);
   diagnostics.throw_if_any();
 }
 
@@ -115,8 +129,8 @@ std::vector<std::filesystem::path> Plan::staged_paths() const {
   return all;
 }
 
-Plan make_plan(Job job) {
-  Plan plan{.name = job.name(), .secrets = Secrets(job.document)};
+Plan make_plan(Job job, const Names& print_after) {
+  Plan plan{.name = job.name(), .secrets = Secrets(job.document), .printed = print_after};
   try {
     read_plan(job, plan);
   } catch (const Error& error) {

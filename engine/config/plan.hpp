@@ -6,12 +6,19 @@
 #include <string>
 #include <vector>
 
-#include <kiln/stage/context.hpp>
+#include <kiln/stage/stage.hpp>
 
 #include "document/jobs.hpp"
 #include "document/secrets.hpp"
 
 namespace kiln {
+
+/// Where the plan has put a stage.
+struct Placement {
+  EntryPoint entry;
+  std::optional<Inputs> inputs;  ///< The examples from here on, if the stage gives new ones.
+  bool is_published_later = false;
+};
 
 /// One use of a stage.
 struct Step {
@@ -27,6 +34,7 @@ struct Step {
   Literal::Table options;  ///< Those that the pipeline sets.
   Placement placement;
   std::vector<std::filesystem::path> absent_files;  ///< Those that its check looked for.
+  Names shown;                                      ///< The steps within it that `--print-after` may name.
   Span span;
   bool has_threshold = false;  ///< Whether its check provided "threshold", as a gate that can fail does.
 };
@@ -47,6 +55,7 @@ struct Plan {
   /// Every file that an enabled stage reads, in any target, and the pipeline's own.
   std::vector<std::filesystem::path> sources;
   Secrets secrets;
+  Names printed;  ///< The stages, and steps within them, after which the graph is printed.
 
   std::vector<std::filesystem::path> paths(Option::Access access) const;
   /// The destinations that its stages give `Staging`.
@@ -54,6 +63,6 @@ struct Plan {
 };
 
 /// Throws one Error, of status Invalid, that shows every mistake.
-Plan make_plan(Job job);
+Plan make_plan(Job job, const Names& print_after = {});
 
 }  // namespace kiln

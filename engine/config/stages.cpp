@@ -31,7 +31,9 @@ void resolve_chain(const std::vector<Step*>& chain) {
     const auto end =
         std::find_if(start + 1, chain.end(), [](const Step* step) { return step->declaration->starts_entry_point(); });
     std::optional<EntryPoint> entry;
-    for (const Step* step : std::span(start, end)) entry = entry ? entry : step->stage->entry_point();
+    for (const Step* step : std::span(start, end)) {
+      if (!entry) entry = step->stage->entry_point();
+    }
     for (Step* step : std::span(start, end)) step->placement.entry = entry.value_or(EntryPoint{});
     start = end;
   }
@@ -81,7 +83,11 @@ class StageChecker::StageReview final : public Review {
     return paths;
   }
   bool has_file(const std::filesystem::path& path) override {
-    std::filesystem::exists(path) ? checker_.reader_.add_source(path, step_.span) : step_.absent_files.push_back(path);
+    if (std::filesystem::exists(path)) {
+      checker_.reader_.add_source(path, step_.span);
+    } else {
+      step_.absent_files.push_back(path);
+    }
     return Review::has_file(path);
   }
   void provides(const std::string& what) override {
@@ -89,6 +95,15 @@ class StageChecker::StageReview final : public Review {
     step_.has_threshold = step_.has_threshold || what == "threshold";
   }
   void withdraws(const std::string& what) override { checker_.provided_.erase(what); }
+  void shows(const std::string& name) override { step_.shown.push_back(name); }
+
+  /// Holds what a stage or its extension needs and refuses against the earlier stages.
+  void check_order(const Declaration& declaration, std::string_view option) {
+    for (const auto& what : declaration.needed()) needs(what);
+    for (const auto& [what, cause, way_out] : declaration.refused()) {
+      if (has(what)) error(option, cause, way_out);
+    }
+  }
 
   void error(std::string_view option, std::string message, std::string hint) override {
     const Setting* setting = table_.find(option);
@@ -129,15 +144,17 @@ std::vector<Step> StageChecker::read(const std::vector<const Setting*>& tables, 
     follows_unknown_stage_ = follows_unknown_stage_ || (runs && !step);
     if (!step) continue;
     reader_.set_checks_files(runs);
-    const auto options =
-        reader_.read(*table, *step->declaration, std::format("stage `{}`", step->use), {"use", "enabled"});
+    const auto extensions = choose_extensions(*table, *step, runs, reader_.diagnostics());
+    auto other_keys = extensions.foreign_keys;
+    other_keys.insert(other_keys.end(), {"use", "enabled"});
+    const auto options = reader_.read(*table, *step->declaration, std::format("stage `{}`", step->use), other_keys);
     if (!runs) continue;
     step->options = options.value_or(Literal::Table());
     for (const auto& option : step->declaration->options()) {
       if (option.type == OptionType::Inputs && find(step->options, option.name))
         step->placement.inputs = read_stage_inputs(*table, option.name, reader_);
     }
-    review(*table, *step, options.has_value());
+    review(*table, *step, extensions, options && extensions.is_complete);
     steps.push_back(std::move(*step));
   }
   return steps;
@@ -168,9 +185,10 @@ std::optional<Step> StageChecker::instantiate(const Setting& table) {
   }
 }
 
-void StageChecker::review(const Setting& table, Step& step, bool has_valid_options) {
+void StageChecker::review(const Setting& table, Step& step, const Extensions& extensions, bool has_valid_options) {
   StageReview review(*this, table, step);
-  for (const auto& what : step.declaration->needed()) review.needs(what);
+  review.check_order(*step.declaration, "");
+  for (const auto& [chosen, option] : extensions.all) review.check_order(*chosen.declaration, option);
   if (step.declaration->provides_model()) {
     provided_.clear();
     derived_.clear();
@@ -178,9 +196,12 @@ void StageChecker::review(const Setting& table, Step& step, bool has_valid_optio
   }
   if (step.declaration->starts_entry_point()) entry_.reset();
   if (step.placement.inputs) inputs_ = *step.placement.inputs;
-  if (has_valid_options) step.stage->check(review);
+  if (has_valid_options) {
+    step.stage->check(review);
+    for (const auto& [chosen, option] : extensions.all) chosen->check(review);
+  }
   for (auto& [what, changer] : derived_) {
-    if (step.declaration->effect() != Effect::Preserves && provided_.erase(what) > 0) changer = step.use;
+    if (step.declaration->outdates_derived() && provided_.erase(what) > 0) changer = step.use;
   }
   for (const auto& what : step.declaration->provided()) review.provides(what);
   for (const auto& what : step.declaration->derived()) derived_[what].clear();

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "config/choices.hpp"
 #include "config/options.hpp"
 #include "config/plan.hpp"
 
@@ -22,7 +23,7 @@ class StageChecker {
   class StageReview;
 
   std::optional<Step> instantiate(const Setting& table);
-  void review(const Setting& table, Step& step, bool has_valid_options);
+  void review(const Setting& table, Step& step, const Extensions& extensions, bool has_valid_options);
 
   OptionReader& reader_;
   const Inputs& pipeline_inputs_;

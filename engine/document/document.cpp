@@ -82,7 +82,11 @@ Literal Setting::literal() const {
   Literal::List list;
   Literal::Table table;
   for (const auto& member : members) {
-    kind == Kind::List ? list.push_back(member.literal()) : table.push_back({member.key, member.literal()});
+    if (kind == Kind::List) {
+      list.push_back(member.literal());
+    } else {
+      table.push_back({member.key, member.literal()});
+    }
   }
   return kind == Kind::List ? Literal{list} : kind == Kind::Table ? Literal{table} : scalar;
 }

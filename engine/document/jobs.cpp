@@ -91,7 +91,8 @@ std::vector<Job> parse_jobs(std::string_view text, const JobRequest& request) {
   std::size_t count = 1;
   Variables variables(common.document, request.assignments, common.pipeline.parent_path(), common.diagnostics);
   const Setting* matrix = common.document.find("matrix");
-  for (const auto& entry : matrix && matrix->kind == Setting::Kind::Table ? matrix->members : std::vector<Setting>()) {
+  const auto entries = matrix && matrix->kind == Setting::Kind::Table ? matrix->members : std::vector<Setting>();
+  for (const auto& entry : entries) {
     count *= axes.emplace_back(read_matrix_axis(entry, variables, common.diagnostics)).values.size();
     if (count <= limits::jobs) continue;
     common.diagnostics.add(entry.key_span, std::format("[matrix] makes more than {} jobs", limits::jobs),

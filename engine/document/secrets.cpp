@@ -25,8 +25,11 @@ Literal concealed_literal(const Setting& setting) {
   Literal::List list;
   Literal::Table table;
   for (const auto& member : setting.members) {
-    setting.kind == Setting::Kind::List ? list.push_back(concealed_literal(member))
-                                        : table.push_back({member.key, concealed_literal(member)});
+    if (setting.kind == Setting::Kind::List) {
+      list.push_back(concealed_literal(member));
+    } else {
+      table.push_back({member.key, concealed_literal(member)});
+    }
   }
   return setting.kind == Setting::Kind::List ? Literal{list} : Literal{table};
 }
@@ -91,6 +94,9 @@ Event Secrets::hidden_in(Event event) const {
                  [&](event::Metric& metric) { metric.value = hidden_in(metric.value); },
                  [&](event::ArtifactPublished& artifact) {
                    for (auto& line : artifact.accepts) line = hidden_in(line);
+                 },
+                 [&](event::Listing& listing) {
+                   for (auto& line : listing.lines) line = hidden_in(line);
                  },
                  [&](event::Failed& failed) { failed.text = hidden_in(failed.text); },
                  [](const auto&) {},

@@ -61,8 +61,10 @@ std::vector<Setting> Variables::matches(const Setting& table) {
   if (pattern.has_fault()) return {};
   const auto folder = pattern.is_from_command_line ? std::filesystem::current_path() : folder_;
   std::vector<Setting> paths;
-  for (const auto& path : pattern.as<std::string>() ? expand_glob(folder, *pattern.as<std::string>()) : Names())
-    paths.push_back(placed_at({.scalar = {path}, .is_from_command_line = pattern.is_from_command_line}, table));
+  if (const auto* glob = pattern.as<std::string>()) {
+    for (const auto& path : expand_glob(folder, *glob))
+      paths.push_back(placed_at({.scalar = {path}, .is_from_command_line = pattern.is_from_command_line}, table));
+  }
   if (paths.empty())
     fault(pattern.span, "no file matches " + to_string(pattern.literal()),
           "a relative pattern starts at " + folder.string());

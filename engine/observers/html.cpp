@@ -34,7 +34,8 @@ th:first-child, td:first-child { text-align: left; }
 std::string escaped(const std::string& text) {
   static const std::map<char, const char*> entities{{'&', "&amp;"}, {'<', "&lt;"}, {'>', "&gt;"}, {'"', "&quot;"}};
   std::string safe;
-  for (const char letter : printable(text)) entities.contains(letter) ? safe += entities.at(letter) : safe += letter;
+  for (const char letter : printable(text))
+    safe += entities.contains(letter) ? entities.at(letter) : std::string(1, letter);
   return safe;
 }
 

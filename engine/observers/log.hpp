@@ -36,6 +36,8 @@ class Log {
 
   void write(const char* level, const Place& place, const std::string& text);
   void print_result(const std::string& line);
+  /// The same for what the user has asked to see, even with `--quiet`.
+  void print(const std::string& line);
 
   /// On a terminal, `tick` shows the latest activity. Call it several times a second.
   void show(std::optional<Activity> activity) { activity_ = std::move(activity); }

@@ -18,7 +18,11 @@ bool ReportFile::is_expendable() const {
 }
 
 void ReportFile::write(const Json& report) const {
-  is_metrics ? write_metrics(path, report) : write_report(path, report);
+  if (is_metrics) {
+    write_metrics(path, report);
+  } else {
+    write_report(path, report);
+  }
 }
 
 std::vector<ReportFile> report_files(const CommandLine& line) {

@@ -11,6 +11,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SourceOpened, path, stamp)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SourceRead, path, hash)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SourceAbsent, path)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StagingOpened, path)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Listing, after, lines)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failed, status, text)
 
 }  // namespace event

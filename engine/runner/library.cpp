@@ -11,7 +11,7 @@ std::vector<Outcome> run_pipeline(const RunRequest& request, Observer& observer)
   discover_installed_plugins(request.plugin_paths);
   std::vector<std::pair<Literal::Table, std::shared_ptr<const Plan>>> plans;
   for (const auto& job : read_jobs({request.pipeline, request.assignments, request.targets}))
-    plans.emplace_back(job.matrix, std::make_shared<Plan>(make_plan(job)));
+    plans.emplace_back(job.matrix, std::make_shared<Plan>(make_plan(job, request.print_after)));
 
   Sources sources;
   for (const auto& [matrix, plan] : plans) {
@@ -24,8 +24,9 @@ std::vector<Outcome> run_pipeline(const RunRequest& request, Observer& observer)
   std::vector<Outcome> outcomes;
   for (const auto& [matrix, plan] : plans) {
     const auto locks = lock_outputs(*plan, observer);
-    const auto keep = [&](const std::string& target, const Context& context) {
-      outcomes.push_back({target, context, plan, matrix});
+    const auto keep = [&](const std::string& target, const RunContext& context) {
+      const auto kept = std::make_shared<const std::pair<std::shared_ptr<const Plan>, RunContext>>(plan, context);
+      outcomes.push_back({target, kept->second, kept, matrix});
     };
     if (const auto failure = run_plan(*plan, observer, keep))
       throw Error(plan->secrets.hidden_in(failure->text), {}, failure->status);

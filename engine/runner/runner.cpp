@@ -4,7 +4,7 @@
 
 #include <ATen/core/grad_mode.h>
 
-#include <kiln/stage/provenance.hpp>
+#include <kiln/stage/slots.hpp>
 
 #include "loader/plugins.hpp"
 
@@ -44,24 +44,21 @@ class JobObserver final : public Observer {
   std::shared_ptr<Sources> sources_ = std::make_shared<Sources>();
 };
 
-/// A context may outlive the run, and keeps its observer alive in this way.
-constexpr Slot<std::shared_ptr<JobObserver>> observer_of_job{"observer"};
-
-void apply_step(const Step& step, Context& context) {
+void apply_step(const Step& step, RunContext& context) {
   // They are sources even if the stage reads them by other means than the context.
   for (const auto& path : step.paths(Option::Access::Reads)) {
     if (std::filesystem::is_regular_file(path)) context.files()(path);
   }
   for (const auto& path : step.absent_files) context.notify(event::SourceAbsent{display(path)});
   try {
-    context.apply(step.use, *step.stage, *step.declaration, step.placement);
+    context.apply(step);
   } catch (...) {
     context.require_unchanged_sources();  // A file that changed under the stage explains any failure.
     throw;
   }
 }
 
-std::optional<event::Failed> run_step(const Step& step, Context& context) {
+std::optional<event::Failed> run_step(const Step& step, RunContext& context) {
   try {
     apply_step(step, context);
     return std::nullopt;
@@ -72,7 +69,7 @@ std::optional<event::Failed> run_step(const Step& step, Context& context) {
   }
 }
 
-std::optional<event::Failed> run_steps(const std::vector<Step>& steps, const std::string& target, Context& context) {
+std::optional<event::Failed> run_steps(const std::vector<Step>& steps, const std::string& target, RunContext& context) {
   for (const auto& step : steps) {
     context.notify(event::StageStarted{step.use, target});
     const auto start = std::chrono::steady_clock::now();
@@ -106,8 +103,7 @@ std::optional<event::Failed> run_plan(const Plan& plan, Observer& observer, cons
   const c10::WarningUtils::WarningHandlerGuard redirect(&warnings);
   const at::NoGradGuard no_grad;
 
-  Context shared(*own_observer, plan.inputs, plan.seed);
-  shared.put(observer_of_job, own_observer);
+  RunContext shared(plan, own_observer);
   shared.put(job_sources, own_observer->sources());
   for (const auto& library : plan.op_libraries) {
     shared.files()(library);
@@ -117,7 +113,7 @@ std::optional<event::Failed> run_plan(const Plan& plan, Observer& observer, cons
   if (first_failure) return first_failure;
   if (plan.targets.empty() && on_done) on_done("", shared);
   for (const auto& target : plan.targets) {
-    Context own = shared;
+    RunContext own = shared;
     const auto failure = run_steps(target.steps, target.name, own);
     if (!failure && on_done) on_done(target.name, own);
     if (!first_failure) first_failure = failure;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <kiln/staging.hpp>
+#include <kiln/support/folders.hpp>
 #include <kiln/support/mapped_file.hpp>
 
 #include "document/plugin_files.hpp"
@@ -56,10 +57,8 @@ std::variant<Record, std::string> Freshness::judge(const std::filesystem::path& 
 
 const std::string& Freshness::hash_of(const std::filesystem::path& path) {
   if (!hashes_.contains(path)) {
-    const auto status = std::filesystem::status(path);
-    hashes_[path] = std::filesystem::is_regular_file(status) ? content_hash(path)
-                    : std::filesystem::exists(status)        ? "no file"
-                                                             : "";
+    const bool has_content = std::filesystem::is_regular_file(path) || has_manifest(path);
+    hashes_[path] = has_content ? content_hash(path) : std::filesystem::exists(path) ? "no file" : "";
   }
   return hashes_[path];
 }

@@ -46,7 +46,8 @@ Status Supervisor::perform() {
   attempt(
       [&] {
         if (line_.command != Run && line_.command != Check) perform_command();
-        if (!jobs.empty()) line_.command == Run ? run_jobs(jobs) : print_plans(jobs);
+        if (!jobs.empty() && line_.command == Run) run_jobs(jobs);
+        if (!jobs.empty() && line_.command == Check) print_plans(jobs);
       },
       Status::Failed);
   report_.fail_unfinished();
@@ -114,12 +115,17 @@ std::optional<std::string> Supervisor::survey(const std::vector<Job>& jobs, cons
   });
   knows_sources_ = planned == jobs.size();
 
+  for (const auto& [job, path] : outputs) writers_.emplace(file_identity(path), job->label());
   bool is_sound = knows_sources_;
+  std::set<std::string> written;
   for (const auto& [job, path] : outputs) {
     try {
       sources_.require_spared(path, "this job");
-      if (const auto [first, is_new] = writers_.emplace(file_identity(path), job->label()); !is_new) {
-        throw Error(std::format("the job {} writes {} too", first->second, display(path)),
+      if (const auto folder = written_folder_around(path))
+        throw Error(std::format("{} is in {}, which a job replaces whole", display(path), display(*folder)),
+                    "choose another path");
+      if (!written.insert(file_identity(path)).second) {
+        throw Error(std::format("the job {} writes {} too", writers_.at(file_identity(path)), display(path)),
                     "put each ${matrix.name} in the path, or its .stem or .parent");
       }
     } catch (const Error& clash) {
@@ -128,6 +134,14 @@ std::optional<std::string> Supervisor::survey(const std::vector<Job>& jobs, cons
     }
   }
   return is_sound ? first_plan : std::nullopt;
+}
+
+std::optional<std::filesystem::path> Supervisor::written_folder_around(const std::filesystem::path& path) const {
+  for (auto folder = std::filesystem::absolute(path).parent_path(); folder.has_relative_path();
+       folder = folder.parent_path()) {
+    if (writers_.contains(file_identity(folder))) return folder;
+  }
+  return std::nullopt;
 }
 
 bool Supervisor::drop_harmful_reports() {
@@ -141,6 +155,9 @@ void Supervisor::require_harmless(const ReportFile& file) const {
   sources_.require_spared(file.path, file.flag());
   if (writers_.contains(file_identity(file.path)))
     throw Error(std::format("{} names {}, which a stage writes", file.flag(), display(file.path)),
+                "choose another path");
+  if (const auto folder = written_folder_around(file.path))
+    throw Error(std::format("{} names a file in {}, which a stage replaces whole", file.flag(), display(*folder)),
                 "choose another path");
   if (knows_sources_ || file.is_expendable()) return;
   throw Error(
@@ -160,8 +177,9 @@ std::vector<Supervisor::Due> Supervisor::due_among(const std::vector<Job>& jobs)
       const auto folder = line_.state_folder.value_or(job.pipeline.parent_path() / ".kiln");
       own.order.record_path = folder / record_name(job, line_.assignments);
       own.order.fingerprint = freshness.fingerprint(job);
-      const auto verdict =
-          line_.force ? "`--force` says so" : freshness.judge(own.order.record_path, own.order.fingerprint);
+      const auto verdict = line_.force || !line_.print_after.empty()
+                               ? "the command line says so"
+                               : freshness.judge(own.order.record_path, own.order.fingerprint);
       if (const auto* record = std::get_if<Record>(&verdict)) {
         own.report->recall(*record);
         log.recall(*record);

@@ -42,6 +42,7 @@ class Supervisor {
   bool drop_harmful_reports();
   /// Throws if writing the file might destroy one that the run reads or publishes.
   void require_harmless(const ReportFile& file) const;
+  std::optional<std::filesystem::path> written_folder_around(const std::filesystem::path& path) const;
 
   CommandLine line_;
   Log log_;

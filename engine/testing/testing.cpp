@@ -38,17 +38,28 @@ struct Notes final : Observer {
   Names warnings;
 };
 
+/// What must live as long as a trial.
+struct Scratch {
+  Staging staging{fs::temp_directory_path() / std::format("kiln-test-{}.toml", ::getpid())};
+  Notes notes;
+  std::vector<Outcome> outcomes;
+};
+
 }  // namespace
 
 Trial run_on_tiny_model(std::string_view stages) {
-  const Staging scratch(fs::temp_directory_path() / std::format("kiln-test-{}.toml", ::getpid()));
-  commands::write_tiny_model(scratch.folder() / "tiny.pt");
-  write_file(scratch.main_file(), std::format(pipeline, stages));
+  const auto scratch = std::make_shared<Scratch>();
+  auto& [staging, notes, outcomes] = *scratch;
+  commands::write_tiny_model(staging.folder() / "tiny.pt");
+  write_file(staging.main_file(), std::format(pipeline, stages));
 
-  Notes notes;
-  const auto outcomes = run_pipeline({.pipeline = scratch.main_file()}, notes);
-  const auto& context = outcomes.front().context;
-  return {Model::load(scratch.folder() / "tiny.pt"), context.model(), notes.metrics, notes.warnings};
+  outcomes = run_pipeline({.pipeline = staging.main_file()}, notes);
+  return {.before = Model::load(staging.folder() / "tiny.pt"),
+          .after = outcomes.front().context.model(),
+          .metrics = notes.metrics,
+          .warnings = notes.warnings,
+          .folder = staging.folder(),
+          .owner = scratch};
 }
 
 }  // namespace kiln::testing

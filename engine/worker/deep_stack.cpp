@@ -17,7 +17,11 @@ void on_deep_stack(std::function<void()> work) {
   const bool has_started = ::pthread_create(&thread, &attributes, start, &work) == 0;
   ::pthread_attr_destroy(&attributes);
   // A limit on the address space may leave no room for it.
-  has_started ? static_cast<void>(::pthread_join(thread, nullptr)) : work();
+  if (has_started) {
+    ::pthread_join(thread, nullptr);
+  } else {
+    work();
+  }
 }
 
 }  // namespace kiln

@@ -5,6 +5,7 @@
 
 #include <kiln/support/registry.hpp>
 
+#include "config/choices.hpp"
 #include "config/options.hpp"
 
 namespace kiln {
@@ -35,6 +36,46 @@ std::string describe_choices(const Option& option, std::string_view before) {
                      join(option.allowed, ", "));
 }
 
+/// "The format `pt2` (.pt2): An exported program. Needs: ..."
+std::string describe_extension(const Choice& choice, const Chosen<Configurable>& chosen) {
+  auto text = std::format("The {} `{}`", choice.kind, chosen.name);
+  if (const auto aliases = registry::aliases(choice.kind, chosen.name); !aliases.empty())
+    text += std::format(" ({})", join(aliases, ", "));
+  if (!chosen.declaration->summary().empty()) text += ": " + chosen.declaration->summary();
+  if (!chosen.declaration->needed().empty())
+    text += std::format(" Needs: {}.", join(chosen.declaration->needed(), ", "));
+  return text;
+}
+
+std::string option_list(const Declaration& declaration) {
+  std::string text;
+  for (const auto& option : declaration.options()) {
+    text += std::format("  {} ({})\n      {}{}\n", option.name, describe_value(option), option.help,
+                        describe_choices(option, "\n      "));
+  }
+  return text;
+}
+
+std::string option_table(const Declaration& declaration) {
+  if (declaration.options().empty()) return {};
+  std::string text = "\n| option | value | meaning |\n| --- | --- | --- |\n";
+  for (const auto& option : declaration.options()) {
+    text += std::format("| `{}` | {} | {}{} |\n", option.name, describe_value(option), option.help,
+                        describe_choices(option, " "));
+  }
+  return text;
+}
+
+/// A stage's options, and then those of each extension that it may be given.
+std::string all_options(const Declaration& stage, std::string (*options_of)(const Declaration&)) {
+  auto text = options_of(stage);
+  for (const auto& choice : stage.choices()) {
+    for (const auto& chosen : alternatives(choice))
+      text += std::format("\n{}\n{}", describe_extension(choice, chosen), options_of(*chosen.declaration));
+  }
+  return text;
+}
+
 std::string describe_steps(const std::vector<Step>& steps, const Secrets& secrets, std::string_view indent) {
   std::string text;
   for (const auto& step : steps) {
@@ -61,25 +102,20 @@ std::string list_stages() {
 std::string describe_stage(const std::string& name) {
   const Step step(name);
   const Declaration& stage = *step.declaration;
-  auto text = std::format("{}: {}\n\n{}\n{}", name, stage.summary(), describe_role(stage),
-                          stage.options().empty() ? "" : "\nOptions:\n");
-  for (const auto& option : stage.options()) {
-    text += std::format("  {} ({})\n      {}{}\n", option.name, describe_value(option), option.help,
-                        describe_choices(option, "\n      "));
-  }
-  return text;
+  return std::format("{}: {}\n\n{}\n{}{}", name, stage.summary(), describe_role(stage),
+                     stage.options().empty() ? "" : "\nOptions:\n", all_options(stage, option_list));
 }
 
 std::string stage_reference() {
-  std::string text = "# Stages\n\n`kiln stages --markdown` generates this page. Every stage also takes `enabled`.\n";
+  std::string text =
+      "# Stages\n\nThis page lists every stage with its options, and `kiln stages --markdown` generates it. A pipeline "
+      "names a stage in `use`, and sets its options beside that. Every stage also takes `enabled`.\n\n"
+      "```toml\n[[stage]]\nuse = \"quantize\"\nper_channel = true\n```\n";
   for (const auto& name : registry::names("stage")) {
     const Step step(name);
     const Declaration& stage = *step.declaration;
     text += std::format("\n## `{}`\n\n{} {}\n", name, stage.summary(), describe_role(stage));
-    if (!stage.options().empty()) text += "\n| option | value | meaning |\n| --- | --- | --- |\n";
-    for (const auto& option : stage.options())
-      text += std::format("| `{}` | {} | {}{} |\n", option.name, describe_value(option), option.help,
-                          describe_choices(option, " "));
+    text += all_options(stage, option_table);
   }
   return text;
 }

@@ -54,8 +54,8 @@ class Worker final : public Observer {
     try {
       discover_installed_plugins(line_.plugin_paths);
       if (order.kind == Order::Kind::Command) std::cout << command_output();
-      if (order.kind == Order::Kind::Check) reply = described(make_plan(order.job));
-      if (order.kind == Order::Kind::Run) run(make_plan(order.job), order);
+      if (order.kind == Order::Kind::Check) reply = described(make_plan(order.job, line_.print_after));
+      if (order.kind == Order::Kind::Run) run(make_plan(order.job, line_.print_after), order);
     } catch (const std::exception& error) {
       // The runner reports what goes wrong in a stage, so this went wrong before the first.
       notify(event::Failed{status_of(error) == Status::TryLater ? Status::TryLater : Status::Invalid, explain(error)});
@@ -91,7 +91,7 @@ class Worker final : public Observer {
     Record record{.fingerprint = order.fingerprint, .progress = {order.job.newest}};
     std::ranges::copy(plan.staged_paths(), std::back_inserter(record.locks));
     Recorder recorder(*this, record, line_.force ? Record::Progress() : published_progress(order.record_path, record));
-    const auto keep_last = [&](const std::string& target, const Context& context) {
+    const auto keep_last = [&](const std::string& target, const RunContext& context) {
       if (plan.targets.empty() || target == plan.targets.back().name) leftovers_ = context.history();
     };
     if (run_plan(plan, recorder, keep_last) || order.record_path.empty()) return;

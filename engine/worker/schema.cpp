@@ -1,9 +1,11 @@
 #include "worker/schema.hpp"
 
+#include <format>
+
 #include <kiln/support/json.hpp>
 #include <kiln/support/registry.hpp>
 
-#include "config/plan.hpp"
+#include "config/choices.hpp"
 
 namespace kiln {
 namespace {
@@ -96,14 +98,51 @@ void allow_variables(Json& table) {
   }
 }
 
-Json stage_schema(const std::string& name, const Json& enabled) {
-  const Step step(name);
-  Json schema{{"type", "object"}, {"additionalProperties", false}, {"required", {"use"}}};
-  for (const auto& option : step.declaration->options()) {
+Json options_schema(const Declaration& declaration) {
+  Json schema{{"properties", Json::object()}, {"required", Json::array()}};
+  for (const auto& option : declaration.options()) {
     schema["properties"][option.name] = option_schema(option);
     if (option.is_required) schema["required"].push_back(option.name);
   }
   allow_variables(schema);
+  return schema;
+}
+
+/// Matches a stage's table that names an extension or, failing that, has a path with one of its file extensions.
+Json choosing_schema(const Choice& choice, const std::string& name) {
+  auto ways = Json::array({{{"required", {choice.option}}, {"properties", {{choice.option, {{"const", name}}}}}}});
+  for (const auto& ending : registry::aliases(choice.kind, name)) {
+    ways.push_back({{"not", {{"required", {choice.option}}}},
+                    {"required", {choice.path_option}},
+                    {"properties", {{choice.path_option, {{"pattern", join(split(ending, '.'), "\\.") + "/?$"}}}}}});
+  }
+  return {{"anyOf", ways}};
+}
+
+/// The stage takes the options of every extension, but once the table tells which it is, only that one's.
+void add_choice(const Choice& choice, Json& schema) {
+  std::map<std::string, Json> by_extension;
+  auto all = Json::object();
+  for (const auto& chosen : alternatives(choice)) {
+    const Json& own = by_extension[chosen.name] = options_schema(*chosen.declaration);
+    for (const auto& [name, option] : own["properties"].items()) {
+      if (!all.contains(name)) all[name] = option;
+      if (all[name] != option) all[name] = {{"description", std::format("It depends on the {}.", choice.kind)}};
+    }
+  }
+  for (auto& [extension, own] : by_extension) {
+    for (const auto& [name, option] : all.items()) own["properties"].emplace(name, false);
+    schema["allOf"].push_back({{"if", choosing_schema(choice, extension)}, {"then", own}});
+  }
+  for (const auto& [name, option] : all.items()) schema["properties"].emplace(name, Json(option));
+}
+
+Json stage_schema(const std::string& name, const Json& enabled) {
+  const Step step(name);
+  Json schema{{"type", "object"}, {"additionalProperties", false}};
+  schema.update(options_schema(*step.declaration));
+  schema["required"].insert(schema["required"].begin(), "use");
+  for (const auto& choice : step.declaration->choices()) add_choice(choice, schema);
   schema["properties"]["use"] = {{"description", step.declaration->summary()}, {"const", name}};
   schema["properties"]["enabled"] = enabled;
   return schema;

@@ -4,3 +4,5 @@ project(kiln-examples LANGUAGES CXX)
 find_package(kiln REQUIRED)
 # One library may provide several things.
 kiln_add_plugin(examples round_weights.cpp outliers_first.cpp tanh_by_sigmoid.cpp raw_weights.cpp)
+kiln_add_plugin(normal4 normal4.cpp)
+kiln_add_plugin(shards shards.cpp)

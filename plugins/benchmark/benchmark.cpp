@@ -46,17 +46,15 @@ class Benchmark final : public Stage {
 
   void run(Context& context) override {
     context.examples();
-    context.add_gate({[this](const Context& later, const Artifact* artifact) { return judge(later, artifact); }});
+    context.add_check(Check([this](const Candidate& candidate) { return judge(candidate); }));
   }
 
  private:
-  Gate::Measures judge(const Context& context, const Artifact* artifact) const {
+  Check::Measures judge(const Candidate& candidate) const {
+    const Context& context = candidate.context;
     const auto& example = context.examples().all().front();
-    const auto call_of = [&](const Model& model) -> std::function<void()> {
-      return model.prepare(example.entry, model.arguments(example));
-    };
-    Timings own(artifact ? artifact->prepare(context.model().arguments(example)) : call_of(context.model()));
-    Timings reference(call_of(context.reference()));
+    Timings own(candidate.prepare(example));
+    Timings reference(context.reference().prepare(example.entry, context.reference().arguments(example)));
     // They take turns, so that a change in the machine's load falls on both.
     constexpr std::int64_t turn = 10;
     for (std::int64_t done = 0; done < runs_; done += turn) {

@@ -3,7 +3,6 @@
 
 #include <kiln/data/dataset.hpp>
 #include <kiln/kiln.hpp>
-#include <kiln/stage/drift.hpp>
 
 #include "bounded.hpp"
 
@@ -14,9 +13,8 @@ class Evaluate final : public Stage {
  public:
   void declare(Declaration& stage) override {
     stage.summary("Score each later artifact on real data, and publish none that is not good enough.").needs("model");
-    stage.option("data", data_, "The inputs by name, and the labels: .npz, safetensors or torch.save.")
-        .required()
-        .reads();
+    stage.option("data", data_, "The inputs by name, and the labels.").required().reads();
+    stage.choice("data_source", source_, "data", "What reads `data`, if its extension does not tell.");
     stage
         .option("metric", metric_,
                 "What to score. `agreement` and `cosine` compare with the reference, and need no labels.")
@@ -45,7 +43,7 @@ class Evaluate final : public Stage {
   void run(Context& context) override {
     dataset(context, context.examples());  // Bad data fails here, before any later stage has worked for nothing.
     if (least_ || most_ || largest_drop_) context.put(is_gated_on_data, true);
-    context.add_gate({[this](const Context& later, const Artifact* artifact) { return judge(later, artifact); }});
+    context.add_check(Check([this](const Candidate& candidate) { return judge(candidate); }));
   }
 
  private:
@@ -68,12 +66,8 @@ class Evaluate final : public Stage {
     if (largest_drop_ && *largest_drop_ >= range.highest - range.lowest) refuse("max_drop", *largest_drop_);
   }
 
-  static Run run_of(const Model& model) {
-    return [&model](const Example& example) { return model.call(example.entry, model.arguments(example)); };
-  }
-
   Dataset dataset(const Context& context, const Examples& examples) const {
-    Dataset data(data_, context.files(), examples, labels_, batch_size_);
+    Dataset data(*source_, data_, context.files(), examples, labels_, batch_size_);
     if (new_metric()->needs_labels() && !data.has_labels()) {
       throw Error(std::format("{} has no entry `{}`: it has {}", display(data_), labels_, list_names(data.entries())),
                   R"(name the labels in `labels`, or use the metric "agreement" or "cosine")");
@@ -81,11 +75,11 @@ class Evaluate final : public Stage {
     return data;
   }
 
-  Gate::Measures judge(const Context& context, const Artifact* artifact) {
-    const auto data = dataset(context, artifact && artifact->examples() ? *artifact->examples() : context.examples());
-    const Run of_artifact = [&](const Example& example) { return artifact->run(context.model().arguments(example)); };
-    const auto own =
-        score(context, data, artifact ? "the artifact" : "the model", artifact ? of_artifact : run_of(context.model()));
+  Check::Measures judge(const Candidate& candidate) {
+    const Context& context = candidate.context;
+    const auto data = dataset(context, candidate.examples());
+    const auto own = score(context, data, candidate.artifact_runs ? "the artifact" : "the model",
+                           [&](const Example& example) { return candidate.run(example); });
     const auto reference = reference_score(context, data);
     const auto verdict = std::format("{} is {:.5g} on the {} of {}, and the reference's is {:.5g}", metric_, own,
                                      count_of(data.rows(), "row"), display(data_), reference);
@@ -114,7 +108,9 @@ class Evaluate final : public Stage {
   /// With no `run`, the reference's own.
   double score(const Context& context, const Dataset& data, const std::string& subject, const Run& run) const {
     const auto metric = new_metric();
-    const auto of_reference = run_of(context.reference());
+    const Run of_reference = [&model = context.reference()](const Example& example) {
+      return model.call(example.entry, model.arguments(example));
+    };
     for (std::int64_t index = 0; index < data.batches(); ++index) {
       context.progress("scoring " + subject, index, data.batches());
       const auto batch = data.batch(index);
@@ -151,6 +147,7 @@ class Evaluate final : public Stage {
   };
 
   std::filesystem::path data_;
+  Chosen<DataSource> source_{"tensors"};
   std::string metric_ = "accuracy";
   std::string labels_ = "labels";
   std::optional<NameOrIndex> output_;

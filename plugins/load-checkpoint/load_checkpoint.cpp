@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <format>
 
-#include <kiln/stage/provenance.hpp>
+#include <kiln/stage/slots.hpp>
 
 #include "baked_copies.hpp"
 #include "bind.hpp"
@@ -19,7 +19,11 @@ namespace fs = std::filesystem;
 void add_dotted(const Literal::Table& table, const std::string& prefix, Literal::Table& flat) {
   for (const auto& [from, to] : table) {
     const auto* nested = to.as<Literal::Table>();
-    nested ? add_dotted(*nested, child_name(prefix, from), flat) : flat.push_back({child_name(prefix, from), to});
+    if (nested) {
+      add_dotted(*nested, child_name(prefix, from), flat);
+    } else {
+      flat.push_back({child_name(prefix, from), to});
+    }
   }
 }
 

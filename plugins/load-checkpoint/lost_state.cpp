@@ -277,7 +277,9 @@ void refuse_untrained(const Model& model, const Model& original, const binding::
 
 Datum::Mapping state_of_layers(const binding::Reading* reading, const binding::LoadingRules& rules) {
   auto extra_state = rules.extra_state;
-  for (const auto& [key, state] : reading ? reading->extra_state : binding::StoredWeights()) extra_state[key] = *state;
+  if (reading) {
+    for (const auto& [key, state] : reading->extra_state) extra_state[key] = *state;
+  }
   Datum::Mapping state;
   for (const auto& [key, value] : extra_state) state.entries.emplace_back(Datum{key}, value);
   const auto versions = rules.are_known || !reading ? rules.versions : reading->versions.value_or(LayerVersions());

@@ -17,9 +17,7 @@ Names names_of(const Ports& ports) {
 
 /// The first pass: the entry point as one graph with no calls, fixed arguments or fused layers.
 Model inlined(const Context& context) {
-  Names kept;
-  for (const auto& [name, value] : context.examples().all().front().arguments) kept.push_back(name);
-  auto model = context.model().specialised(context.entry_point(), kept);
+  auto model = context.specialised(context.model());
   graph::expose_kernels(model);
   number_operators(model);
   return model;

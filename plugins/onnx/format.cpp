@@ -63,7 +63,7 @@ Session::Packing packing_to_verify(const Model& model) {
   constexpr std::size_t very_large = std::size_t{2} << 30U;
   std::size_t bytes = 0;
   for (const auto& weight : model.weights()) {
-    if (weight.quantized) return Session::Packing::Once;
+    if (weight.encoded) return Session::Packing::Once;
     if (weight.tie == weight.name) bytes += weight.value.nbytes();
   }
   return bytes > very_large ? Session::Packing::EachRun : Session::Packing::Once;
@@ -162,16 +162,19 @@ class ReopenedOnnx final : public Artifact {
 
 class OnnxFormat final : public Format {
  public:
-  bool runs() const override { return true; }
-  Names options() const override { return {"metadata"}; }
-  Names needs() const override { return {"onnx"}; }
+  void declare(Declaration& format) override {
+    format.summary("What the `onnx` stage made, verified in ONNX Runtime.").needs("onnx");
+    format.option("metadata", metadata_, "Text to store as the model's properties.");
+  }
 
-  void write(Context& context, const SaveOptions& options, const fs::path& path) const override {
+  bool runs() const override { return true; }
+
+  void write(Context& context, const SaveOptions& /*options*/, const fs::path& path) const override {
     const auto exported = export_in(context);
     const auto shapes = (exported->examples ? *exported->examples : context.examples()).shapes();
     const auto accepts = accepted_sizes(context.model(), context.entry_point(), shapes);
     const auto has_dimensions = [](const InputShape& input) { return !input.shape.empty(); };
-    auto metadata = options.metadata;
+    auto metadata = metadata_;
     if (std::ssize(accepts) > std::ranges::count_if(shapes, has_dimensions))
       metadata.emplace(accepts_property, join(accepts, "\n"));
     exported->write(path, metadata);
@@ -204,6 +207,9 @@ class OnnxFormat final : public Format {
     }
     return contents;
   }
+
+ private:
+  Metadata metadata_;
 };
 
 }  // namespace

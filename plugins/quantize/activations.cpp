@@ -9,8 +9,8 @@ namespace {
 
 /// A node's result or, if that only goes into a clamp, the clamp's. Levels are not wasted on what it would cut off.
 graph::Value* activated(graph::Node* node) {
-  graph::Node* next = graph::sole_user(node->output());
-  return graph::is_clamp(next) ? next->output() : node->output();
+  graph::Node* next = sole_user(node->output());
+  return is_clamp(next) ? next->output() : node->output();
 }
 
 bool is_sum(const graph::Node* node) {
@@ -32,14 +32,14 @@ class Spread {
     if (is_finite_ && high_ > low_) counts_ = counts_ + at::histc(values.cpu(), bins, low_, high_).to(at::kDouble);
   }
 
-  std::optional<graph::Levels> levels(std::optional<double> percentile) const {
+  std::optional<Levels> levels(std::optional<double> percentile) const {
     if (!is_finite_) return std::nullopt;
-    if (!percentile || high_ == low_) return graph::Levels::spanning(low_, high_);
+    if (!percentile || high_ == low_) return Levels::spanning(low_, high_);
     const auto below = counts_.cumsum(0) / counts_.sum();
     const auto bins_under = [&](double share) { return below.lt(share).sum().item<double>(); };
     const auto width = (high_ - low_) / bins;
-    return graph::Levels::spanning(low_ + width * bins_under(1 - *percentile / 100),
-                                   std::min(high_, low_ + width * (bins_under(*percentile / 100) + 1)));
+    return Levels::spanning(low_ + width * bins_under(1 - *percentile / 100),
+                            std::min(high_, low_ + width * (bins_under(*percentile / 100) + 1)));
   }
 
  private:
@@ -62,13 +62,13 @@ struct ChannelMean {
   double count = 0;
 };
 
-using Watcher = std::function<void(Site, const graph::StaticCall*, const at::Tensor&)>;
+using Watcher = std::function<void(Site, const StaticCall*, const at::Tensor&)>;
 
 void watch_sites(const Model& model, const Dataset& data, const Context& context, const Watcher& see) {
   const auto place_probes = [&](graph::Graph& graph, const graph::PlaceProbe& place) {
     const auto all = graph::nodes(graph);
     for (std::size_t position = 0; position < all.size(); ++position) {
-      const auto call = graph::match_static_call(all[position], model);
+      const auto call = match_static_call(all[position], model);
       const auto probe = [&](bool is_result) {
         return [&see, call, site = Site{position, is_result}](const at::Tensor& values) {
           if (values.scalar_type() == at::kFloat && values.numel() > 0) see(site, call ? &*call : nullptr, values);
@@ -98,27 +98,26 @@ class Marker {
     }
   }
 
-  void mark_layer(const graph::StaticCall& call, std::size_t position) {
+  void mark_layer(const StaticCall& call, std::size_t position) {
     graph::Value* input = call.node->input(call.input);
-    if (!graph::levels_of(input->node())) {
+    if (!levels_of(input->node())) {
       const graph::Beside beside(call.node);
-      call.node->replaceInput(call.input,
-                              graph::insert_requantize(graph_, input, calibration_.levels.at({position, false})));
+      call.node->replaceInput(call.input, insert_requantize(graph_, input, calibration_.levels.at({position, false})));
     }
     mark(activated(call.node), calibration_.levels.at({position, true}));
   }
 
   void mark_between(graph::Node* node, std::size_t position) {
-    const auto levels_at = [&](std::size_t input) { return graph::levels_of(node->input(input)->node()); };
+    const auto levels_at = [&](std::size_t input) { return levels_of(node->input(input)->node()); };
     if (graph::aten_name(node) == "max_pool2d" && levels_at(0)) mark(node->output(), *levels_at(0));
     if (is_sum(node) && levels_at(0) && levels_at(1) && calibration_.levels.contains({position, true}))
       mark(activated(node), calibration_.levels.at({position, true}));
   }
 
  private:
-  void mark(graph::Value* result, graph::Levels levels) {
+  void mark(graph::Value* result, Levels levels) {
     const graph::Beside beside(result->node(), graph::Beside::Side::After);
-    graph::Value* marked = graph::insert_requantize(graph_, result, levels);
+    graph::Value* marked = insert_requantize(graph_, result, levels);
     // What is later changed in place no longer has these levels, and must not pass for having them.
     if (written_.contains(result)) marked = graph::insert(graph_, "aten::clone", {marked});
     result->replaceAllUsesAfterNodeWith(marked->node(), marked);
@@ -135,13 +134,13 @@ Calibration calibrate(const Model& model, const Dataset& data, std::optional<dou
                       const Context& context) {
   std::map<Site, Spread> spreads;
   std::map<std::string, ChannelMean> means;
-  watch_sites(model, data, context, [&](Site site, const graph::StaticCall* call, const at::Tensor& values) {
+  watch_sites(model, data, context, [&](Site site, const StaticCall* call, const at::Tensor& values) {
     spreads[site].widen(values);
     if (call && !site.is_result) means[call->weight].add(values, -1 - std::ssize(call->stride));
   });
   if (percentile)
     watch_sites(model, data, context,
-                [&](Site site, const graph::StaticCall*, const at::Tensor& values) { spreads[site].count(values); });
+                [&](Site site, const StaticCall*, const at::Tensor& values) { spreads[site].count(values); });
 
   Calibration found;
   for (const auto& [site, spread] : spreads) {
@@ -156,9 +155,12 @@ void requantize_around(Model& model, const std::set<std::string>& weights, const
     const auto all = graph::nodes(graph);
     Marker marker(graph, calibration);
     for (std::size_t position = 0; position < all.size(); ++position) {
-      const auto call = graph::match_static_call(all[position], source);
-      call&& weights.contains(call->weight) ? marker.mark_layer(*call, position)
-                                            : marker.mark_between(all[position], position);
+      const auto call = match_static_call(all[position], source);
+      if (call && weights.contains(call->weight)) {
+        marker.mark_layer(*call, position);
+      } else {
+        marker.mark_between(all[position], position);
+      }
     }
   });
 }

@@ -5,8 +5,9 @@
 #include <set>
 
 #include <kiln/data/dataset.hpp>
-#include <kiln/graph/static_int8.hpp>
 #include <kiln/stage/context.hpp>
+
+#include "static_int8.hpp"
 
 namespace kiln::quantize {
 
@@ -20,7 +21,7 @@ struct Site {
 
 /// What the calibration data showed.
 struct Calibration {
-  std::map<Site, graph::Levels> levels;
+  std::map<Site, Levels> levels;
   std::map<std::string, at::Tensor> input_means;  ///< For each input channel, by the weight of its layer.
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <kiln/stage/drift.hpp>
+#include <kiln/data/drift.hpp>
 
 #include "quantizer.hpp"
 

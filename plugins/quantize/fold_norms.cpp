@@ -5,8 +5,9 @@
 
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
-#include <kiln/graph/static_int8.hpp>
 #include <kiln/kiln.hpp>
+
+#include "static_int8.hpp"
 
 namespace kiln::quantize {
 namespace {
@@ -45,7 +46,7 @@ struct Fold {
 };
 
 /// Gives the convolution the weights that do the norm's work too.
-std::optional<Fold> fold_weights(const graph::StaticCall& call, const graph::Node* norm, Model& model) {
+std::optional<Fold> fold_weights(const StaticCall& call, const graph::Node* norm, Model& model) {
   const auto gain = norm_part(norm, "weight", 1, model);
   const auto shift = norm_part(norm, "bias", 0, model);
   const auto mean = norm_part(norm, "running_mean", std::nullopt, model);
@@ -76,11 +77,11 @@ Model with_norms_folded(Model model) {
   const auto is_private = [&](const std::string& name) { return name.empty() || reads[model.weight(name).tie] == 1; };
   std::map<std::string, Fold> folds;  // By the convolution's weight.
   for (graph::Node* node : graph::nodes(*before)) {
-    const auto call = graph::match_static_call(node, model);
-    if (!call || call->stride.empty() || model.weight(call->weight).quantized || !is_private(call->weight) ||
+    const auto call = match_static_call(node, model);
+    if (!call || call->stride.empty() || model.weight(call->weight).encoded || !is_private(call->weight) ||
         !is_private(call->bias))
       continue;
-    const graph::Node* norm = graph::sole_user(node->output());
+    const graph::Node* norm = sole_user(node->output());
     if (const auto fold = is_inference_norm(norm) ? fold_weights(*call, norm, model) : std::nullopt)
       folds[call->weight] = *fold;
   }
@@ -92,7 +93,7 @@ Model with_norms_folded(Model model) {
       if (fold == folds.end()) continue;
       const graph::Beside beside(node);
       graph::set_argument(node, "bias", graph::insert_attribute(graph, fold->second.bias));
-      graph::sole_user(node->output())->output(0)->replaceAllUsesWith(node->output());
+      sole_user(node->output())->output(0)->replaceAllUsesWith(node->output());
     }
     torch::jit::EliminateDeadCode(graph.shared_from_this());
   });

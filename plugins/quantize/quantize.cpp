@@ -12,7 +12,7 @@
 namespace kiln::quantize {
 namespace {
 
-using Kind = QuantizationScheme::Kind;
+using Kind = Scheme::Kind;
 
 bool is_table(std::string_view type) { return type == "Embedding" || type == "EmbeddingBag"; }
 
@@ -74,6 +74,7 @@ class Quantize final : public Stage {
         .choices({"dynamic", "static"});
     stage.option("calibration", calibration_, "Real inputs by name, for the ranges of static mode and for `max_error`.")
         .reads();
+    stage.choice("data_source", source_, "calibration", "What reads `calibration`, if its extension does not tell.");
     stage
         .option("percentile", percentile_,
                 "Static: where an activation's range ends, such as 99.99. Without it, at the extremes.")
@@ -107,8 +108,9 @@ class Quantize final : public Stage {
     if (!context.model().device().is_cpu())
       throw Error("quantized kernels run only on the CPU",
                   "set `device = \"cpu\"` in a `set-mode` stage before this one");
-    const auto quantizer = is_static() ? static_quantizer(context, {scheme(), calibration_.value(), percentile_})
-                                       : dynamic_quantizer(context.model(), context.entry_point(), scheme());
+    const auto quantizer = is_static()
+                               ? static_quantizer(context, {scheme(), *source_, calibration_.value(), percentile_})
+                               : dynamic_quantizer(context.model(), context.entry_point(), scheme());
     if (is_static()) context.put(calibrated_on, CalibratedOn{context.examples().all().front().id, first_rows(context)});
     const Model& model = quantizer.model;
     const Selection wanted(model, spec_.value_or(Names{"*"}), "qconfig_spec");
@@ -117,7 +119,7 @@ class Quantize final : public Stage {
     std::vector<Usage> chosen;
     std::map<std::string, std::set<std::string>> left_in_float;
     for (const auto& usage : quantizer.usages) {
-      if (model.weight(usage.weight).quantized) continue;
+      if (model.weight(usage.weight).encoded) continue;
       const auto reason = excluded.contains(usage) ? "`exclude` has them" : obstacle(usage, model, wanted);
       if (reason.empty()) chosen.push_back(usage);
       if (!reason.empty()) left_in_float[reason].insert(label_of(usage.weight));
@@ -176,17 +178,19 @@ class Quantize final : public Stage {
 
   Example first_rows(const Context& context) const {
     constexpr std::int64_t rows = 32;
-    return Dataset(calibration_.value(), context.files(), context.examples(), "labels", rows).batch(0).example;
+    return Dataset(*source_, calibration_.value(), context.files(), context.examples(), "labels", rows)
+        .batch(0)
+        .example;
   }
 
   /// Those on which drift is reported, and the first of the calibration data.
   DriftSamples budget_samples(const Context& context) const {
-    auto samples = drift_samples(context);
-    if (calibration_ && !calibration_rows(context)) samples.examples.push_back(first_rows(context));
+    auto samples = context.drift_samples();
+    if (calibration_ && !context.calibration_rows()) samples.examples.push_back(first_rows(context));
     return samples;
   }
 
-  QuantizationScheme scheme() const {
+  Scheme scheme() const {
     const auto kind = is_static()           ? (per_channel_ ? Kind::Static : Kind::StaticPerTensor)
                       : dtype_ == "float16" ? Kind::Float16
                       : dtype_ == "quint8"  ? Kind::UInt8Rows
@@ -216,6 +220,7 @@ class Quantize final : public Stage {
   std::string engine_ = "x86";
   std::string mode_ = "dynamic";
   std::optional<std::filesystem::path> calibration_;
+  Chosen<DataSource> source_{"tensors"};
   std::optional<double> percentile_;
   std::optional<double> budget_;
 };

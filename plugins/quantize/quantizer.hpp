@@ -3,8 +3,10 @@
 #include <string>
 #include <vector>
 
+#include <kiln/data/dataset.hpp>
 #include <kiln/stage/context.hpp>
 
+#include "encodings/quantization.hpp"
 #include "survey.hpp"
 
 namespace kiln::quantize {
@@ -16,10 +18,11 @@ struct Quantizer {
   std::function<Model(const std::vector<Usage>&)> apply;
 };
 
-Quantizer dynamic_quantizer(Model model, const EntryPoint& entry, const QuantizationScheme& scheme);
+Quantizer dynamic_quantizer(Model model, const EntryPoint& entry, const Scheme& scheme);
 
 struct StaticOptions {
-  QuantizationScheme scheme;
+  Scheme scheme;
+  const DataSource& source;
   std::filesystem::path calibration;
   std::optional<double> percentile;
 };

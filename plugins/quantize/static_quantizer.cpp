@@ -19,9 +19,7 @@ Model prepared(const Context& context) {
   if (context.model().mode() == Mode::Train)
     throw Error("static int8 is for a model in eval mode", "put a `set-mode` stage before `quantize`");
   const auto& example = context.examples().all().front();
-  Names kept;
-  for (const auto& [name, value] : example.arguments) kept.push_back(name);
-  auto model = context.model().specialised(context.entry_point(), kept);
+  auto model = context.specialised(context.model());
   graph::expose_kernels(model);
   model.rewrite([](graph::Graph& graph) {
     torch::jit::RemoveTensorMutation(graph.shared_from_this(), [](graph::Node* node) {
@@ -49,7 +47,7 @@ std::vector<Usage> static_usages(const Model& model, const Calibration& calibrat
     if (!weight || !weight->is_parameter || weight->value.dim() < 2) continue;
     for (graph::Node* consumer : graph::consumers_of(node->output())) {
       auto& usage = usages.try_emplace(weight->name, Usage{.weight = weight->name}).first->second;
-      const auto call = graph::match_static_call(consumer, model);
+      const auto call = match_static_call(consumer, model);
       const std::size_t position = std::ranges::find(all, consumer) - all.begin();
       if (!call || call->weight != weight->name || (!usage.kind.empty() && usage.output_axis != call->output_axis)) {
         usage.obstacle = std::format("`{}` has no static int8 form for them", consumer->kind().toQualString());
@@ -66,10 +64,9 @@ std::vector<Usage> static_usages(const Model& model, const Calibration& calibrat
 }
 
 /// Rounding a weight shifts the mean of its layer's outputs. The bias takes that back.
-at::Tensor corrected_bias(const Weight& bias, const Weight& weight, const Quantized& rounded,
+at::Tensor corrected_bias(const Weight& bias, const Weight& rounded, std::int64_t output_axis,
                           const at::Tensor& input_means) {
-  const auto errors =
-      (weight.effective() - rounded.dequantized()).transpose(0, rounded.scheme.channel_axis).to(at::kDouble);
+  const auto errors = (rounded.masked_value() - rounded.effective()).transpose(0, output_axis).to(at::kDouble);
   const auto groups = input_means.size(0) / errors.size(1);
   const auto by_input = errors.reshape({groups, errors.size(0) / groups, errors.size(1), -1}).sum(3);
   return (bias.value + (by_input * input_means.view({groups, 1, -1})).sum(2).flatten()).to(bias.value.scalar_type());
@@ -79,7 +76,8 @@ at::Tensor corrected_bias(const Weight& bias, const Weight& weight, const Quanti
 
 Quantizer static_quantizer(const Context& context, const StaticOptions& options) {
   const auto model = prepared(context);
-  const Dataset data(options.calibration, context.files(), context.examples(), "labels", calibration_batch_size);
+  const Dataset data(options.source, options.calibration, context.files(), context.examples(), "labels",
+                     calibration_batch_size);
   const auto calibration = calibrate(model, data, options.percentile, context);
   context.info(std::format("calibrated on the {} of {}", count_of(data.rows(), "row"), display(options.calibration)));
 
@@ -89,12 +87,12 @@ Quantizer static_quantizer(const Context& context, const StaticOptions& options)
     std::set<std::string> names;
     for (const auto& usage : chosen) {
       auto& weight = *std::ranges::find(weights, *names.insert(usage.weight).first, &Weight::name);
-      const Quantized rounded(weight.effective(), {scheme.kind, usage.output_axis, scheme.engine});
+      weight.encode(static_encoding({scheme.kind, usage.output_axis, scheme.engine}));
       const auto bias = std::ranges::find(weights, usage.bias, &Weight::name);
       const bool is_its_own = bias != weights.end() && std::ranges::count(weights, bias->tie, &Weight::tie) == 1 &&
                               std::ranges::count(usages, usage.bias, &Usage::bias) == 1;
-      if (is_its_own) bias->value = corrected_bias(*bias, weight, rounded, calibration.input_means.at(usage.weight));
-      weight.quantized = rounded;
+      if (is_its_own)
+        bias->value = corrected_bias(*bias, weight, usage.output_axis, calibration.input_means.at(usage.weight));
     }
     auto result = model;
     requantize_around(result, names, calibration);

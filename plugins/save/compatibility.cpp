@@ -70,17 +70,25 @@ void compare_by_running(const Context& context, const Artifact& old, const Conte
   }
 }
 
+[[noreturn]] void refuse(const std::filesystem::path& published, const Names& changes) {
+  throw VerificationError(
+      std::format("the new file is not compatible with {}:\n    {}", display(published), join(changes, "\n    ")),
+      "if its callers are ready for that, publish it once with `compatible = false`");
+}
+
 }  // namespace
 
 void require_compatible(Context& context, const Format& format, const SaveOptions& options,
                         const std::filesystem::path& published, const std::filesystem::path& staged) {
   const auto now = contents_of(staged);
-  map_file(published);  // Callers may be using a file that only this user cannot open.
+  // Callers may be using a file that only this user cannot open.
+  if (!std::filesystem::is_directory(published)) map_file(published);
   Contents old;
   try {
     old = contents_of(published);
+  } catch (const UnknownOperator&) {
+    throw;  // Callers may have it.
   } catch (const Error& error) {
-    if (std::string_view(error.what()).find("operator `") != std::string_view::npos) throw;  // Callers may have it.
     context.warn(std::format("no caller can be using the file that this one succeeds: {}", error.what()));
     return;
   }
@@ -88,7 +96,8 @@ void require_compatible(Context& context, const Format& format, const SaveOption
   Names changes;
   if (old.format != now.format) changes.push_back(std::format("it is {}, and would be {}", old.format, now.format));
   if (!format.runs()) compare_ports("weight", weights_as_ports(old), weights_as_ports(now), changes);
-  for (const auto& method : changes.empty() ? old.methods : std::vector<Contents::Method>()) {
+  if (!changes.empty()) refuse(published, changes);
+  for (const auto& method : old.methods) {
     const auto same = std::ranges::find(now.methods, method.name, &Contents::Method::name);
     if (same == now.methods.end()) {
       changes.push_back(std::format("the method `{}` would be gone", method.name));
@@ -99,10 +108,7 @@ void require_compatible(Context& context, const Format& format, const SaveOption
       compare_ports("output", method.outputs, same->outputs, changes);
     }
   }
-  if (changes.empty()) return;
-  throw VerificationError(
-      std::format("the new file is not compatible with {}:\n    {}", display(published), join(changes, "\n    ")),
-      "if its callers are ready for that, publish it once with `compatible = false`");
+  if (!changes.empty()) refuse(published, changes);
 }
 
 }  // namespace kiln::save

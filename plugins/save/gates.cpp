@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <format>
 
-#include <kiln/stage/drift.hpp>
-
 #include "worst_layers.hpp"
 
 namespace kiln::save {
@@ -59,6 +57,12 @@ void gate_integers_by_default(const Context& context, const Distance& drift) {
 }
 
 }  // namespace
+
+Bounds applicable(Bounds bounds, const Context& context) {
+  if (bounds.min_agreement && !has_integer_outputs(context)) bounds.min_agreement.reset();
+  if (bounds.max_error && !has_float_values(context)) bounds.max_error.reset();
+  return bounds;
+}
 
 bool is_gate_stated(const Context& context, const Bounds& bounds) {
   return bounds.max_error || bounds.min_agreement || is_set(context, drift_is_bounded) ||

@@ -14,6 +14,9 @@ struct Bounds {
   std::optional<double> min_agreement;
 };
 
+/// Those of the bounds that the outputs of the context's entry point can be held to.
+Bounds applicable(Bounds bounds, const Context& context);
+
 /// Whether the pipeline says how far the model may drift, here or in an earlier stage.
 bool is_gate_stated(const Context& context, const Bounds& bounds);
 

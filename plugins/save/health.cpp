@@ -4,9 +4,6 @@
 #include <ranges>
 #include <set>
 
-#include <kiln/stage/drift.hpp>
-#include <kiln/stage/provenance.hpp>
-
 namespace kiln::save {
 namespace {
 
@@ -35,6 +32,19 @@ bool differ_in_overlap(const Leaves& first, const Leaves& second) {
   return false;
 }
 
+/// A value that is not finite somewhere.
+struct Flaw {
+  enum class Kind : std::uint8_t { Infinity, SomeNan, OnlyNan };
+
+  std::string value;
+  Kind kind{};
+
+  std::string describe() const {
+    return value + (kind == Kind::Infinity ? " has infinity" : kind == Kind::SomeNan ? " has NaN" : " is only NaN");
+  }
+  auto operator<=>(const Flaw&) const = default;
+};
+
 /// A model's outputs and, where some are decisions, the last floating-point values before those.
 class Checkup {
  public:
@@ -44,20 +54,19 @@ class Checkup {
       undecided_ = before_decisions(model);
   }
 
-  /// Such as "output[0] has NaN".
-  std::set<std::string> non_finite() const {
-    std::set<std::string> flaws;
+  std::set<Flaw> non_finite() const {
+    std::set<Flaw> flaws;
     std::set<std::string> with_numbers;
     for (const auto& example : examples_.all()) {
       for (const auto& [name, leaf] : values_at(example)) {
         if (!is_only_nan(leaf)) with_numbers.insert(name);
         if (!is_strided_tensor(leaf) || !leaf.toTensor().is_floating_point() || all_finite(leaf.toTensor())) continue;
-        flaws.insert(name + (leaf.toTensor().isnan().any().item<bool>() ? " has NaN" : " has infinity"));
+        flaws.insert({name, leaf.toTensor().isnan().any().item<bool>() ? Flaw::Kind::SomeNan : Flaw::Kind::Infinity});
       }
     }
     // A captured model with NaN in some places does not excuse NaN in all.
     for (const auto& [name, leaf] : values_at(examples_.all().front())) {
-      if (!with_numbers.contains(name)) flaws.insert(name + " is only NaN");
+      if (!with_numbers.contains(name)) flaws.insert({name, Flaw::Kind::OnlyNan});
     }
     return flaws;
   }
@@ -118,7 +127,8 @@ class Checkup {
 
   Leaves values_at(const Example& example) const {
     auto values = flatten(model_.run(example));
-    for (const auto& [name, leaf] : undecided_ ? flatten(undecided_->run(example)) : Leaves())
+    if (!undecided_) return values;
+    for (const auto& [name, leaf] : flatten(undecided_->run(example)))
       values.emplace_back("what goes into a last decision", leaf);
     return values;
   }
@@ -145,16 +155,16 @@ std::optional<bool> ask_captured(const Context& context, const std::function<boo
 void require_healthy(const Context& context, const Model& model) {
   const Checkup checkup(model, context.examples());
   for (const auto& flaw : checkup.non_finite()) {
-    const bool may_be_a_mask = flaw.ends_with("infinity");
+    const bool may_be_a_mask = flaw.kind == Flaw::Kind::Infinity;
     if (!ask_captured(context, [&](const Checkup& other) {
            return other.non_finite().contains(flaw);
          }).value_or(may_be_a_mask)) {
-      throw VerificationError(flaw + " on the example inputs, unlike that of the captured model",
+      throw VerificationError(flaw.describe() + " on the example inputs, unlike that of the captured model",
                               "the checkpoint may be damaged or diverged: export another; if only generated inputs "
                               "cause this, give real ones with `file`");
     }
     if (may_be_a_mask) continue;
-    context.warn(flaw + " on the example inputs, as in the captured model: give real inputs with `file`");
+    context.warn(flaw.describe() + " on the example inputs, as in the captured model: give real inputs with `file`");
   }
   if (!checkup.ignores_inputs()) return;
   if (!ask_captured(context, &Checkup::ignores_inputs).value_or(false)) {

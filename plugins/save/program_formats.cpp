@@ -1,7 +1,8 @@
 // The formats that LibTorch runs.
+#include <format>
+
 #include <kiln/graph.hpp>
 #include <kiln/kiln.hpp>
-#include <kiln/stage/provenance.hpp>
 
 #include "export_module.hpp"
 #include "own_memory.hpp"
@@ -31,16 +32,39 @@ class ReopenedModel final : public Artifact {
   EntryPoint entry_;
 };
 
-/// Neither format says what shapes its methods take and give, which the next version's `compatible` must know.
-Metadata with_signature(const Context& context, const SaveOptions& options) {
-  auto files = options.metadata;
-  if (const auto* own = context.find(source_extra_files)) files.insert(own->begin(), own->end());
-  if (!options.will_verify) return files;
-  const auto entry = context.model().locate(context.entry_point());
-  files[signature_file] =
-      signature_text(child_name(entry.layer, entry.method), context.reference(), context.examples());
-  return files;
-}
+constexpr auto another_format = R"(save it before that stage, or save "torchscript")";
+
+/// A format that keeps its metadata as extra files of its archive.
+class ProgramFormat : public Format {
+ public:
+  void declare(Declaration& format) override {
+    format.option("metadata", metadata_, "Text to store with the model, as extra files.");
+  }
+
+  void check(Review& review) override {
+    for (const auto& [key, text] : metadata_) {
+      if (key.empty() || key.find('/') != std::string::npos)
+        review.error("metadata", std::format("`{}` cannot be a key of `metadata`", key), "use a name without /");
+    }
+  }
+
+  bool runs() const override { return true; }
+
+ protected:
+  /// Neither format says what shapes its methods take and give, which the next version's `compatible` must know.
+  Metadata extra_files(const Context& context, const SaveOptions& options) const {
+    auto files = metadata_;
+    if (const auto* own = context.find(source_extra_files)) files.insert(own->begin(), own->end());
+    if (!options.will_verify) return files;
+    const auto entry = context.model().locate(context.entry_point());
+    files[signature_file] =
+        signature_text(child_name(entry.layer, entry.method), context.reference(), context.examples());
+    return files;
+  }
+
+ private:
+  Metadata metadata_;
+};
 
 /// Returns whether any layer has the method.
 bool call_on_each_layer(const jit::Module& module, const std::string& name) {
@@ -53,65 +77,84 @@ bool call_on_each_layer(const jit::Module& module, const std::string& name) {
   return found;
 }
 
-class TorchScript final : public Format {
+class TorchScript final : public ProgramFormat {
  public:
-  bool runs() const override { return true; }
-  Names options() const override { return {"freeze", "pack", "metadata"}; }
+  void declare(Declaration& format) override {
+    ProgramFormat::declare(format);
+    format.summary("A module for torch.jit.load and LibTorch.");
+    format.option("methods", methods_, "More methods to verify, on the inputs that the model file records for them.");
+    format.option("freeze", freezes_, "Fold the weights into the graph, as torch.jit.freeze does.");
+    format.option("pack", packs_, "Call each layer's `_pack` for writing, and `_unpack` after the verifying load.");
+  }
+
+  std::vector<EntryPoint> entry_points(const Context& context) const override {
+    std::vector entries{context.entry_point()};
+    for (const auto& method : methods_) {
+      if (method != child_name(entries.front().layer, entries.front().method)) entries.push_back({.method = method});
+    }
+    return entries;
+  }
 
   void write(Context& context, const SaveOptions& options, const fs::path& path) const override {
     auto model = context.model();
     if (!model.chosen_mode()) model.set_mode(Mode::Eval);
     auto module = graph::to_module(model, context.entry_point());
-    if (options.pack) {
+    if (packs_) {
       module = module.deepcopy();  // `_pack` may write into the weights, which the model shares.
       if (!call_on_each_layer(module, "_pack")) context.warn("`pack` did nothing: no layer has a `_pack` method");
     }
-    if (options.freeze) module = frozen(module, context);
+    if (freezes_) module = frozen(module, context);
     give_views_own_memory(module);
-    export_module(module, with_signature(context, options), path);
+    export_module(module, extra_files(context, options), path);
   }
 
-  std::unique_ptr<Artifact> reopen(Context& context, const SaveOptions& options, const fs::path& path) const override {
+  std::unique_ptr<Artifact> reopen(Context& context, const SaveOptions& /*options*/,
+                                   const fs::path& path) const override {
     const auto model = Model::load(path);
-    if (!options.pack) return std::make_unique<ReopenedModel>(model, context);
+    if (!packs_) return std::make_unique<ReopenedModel>(model, context);
     const auto module = graph::to_module(model, context.model().locate(context.entry_point()));
     call_on_each_layer(module, "_unpack");
     return std::make_unique<ReopenedModel>(graph::from_module(module), context);
   }
 
  private:
-  static jit::Module frozen(const jit::Module& module, const Context& context) {
+  jit::Module frozen(const jit::Module& module, const Context& context) const {
     if (context.model().chosen_mode() == Mode::Train)
       throw Error("only a model in eval mode can be frozen", R"(set mode = "eval" in `set-mode`)");
     const auto entry = context.model().locate(context.entry_point());
-    const auto method = child_name(entry.layer, entry.method);
+    auto kept = methods_;
+    kept.push_back(child_name(entry.layer, entry.method));
+    std::erase(kept, "forward");
     // Folding batch norm changes the rounding, which an approximated model would amplify past the tolerance.
-    return jit::freeze(module, method == "forward" ? Names() : Names{method},
-                       /*optimize_numerics=*/!context.is_approximate());
+    return jit::freeze(module, kept, /*optimize_numerics=*/!context.is_approximate());
   }
+
+  Names methods_;
+  bool freezes_ = false;
+  bool packs_ = false;
 };
 
-class Pt2 final : public Format {
+class Pt2 final : public ProgramFormat {
  public:
-  bool runs() const override { return true; }
-  Names options() const override { return {"metadata"}; }
-  std::map<std::string, std::string> obstacles() const override {
-    return {{"quantized weights", "keeps its graph unchanged, so it cannot be quantized"},
-            {"mixed precision", "keeps its graph unchanged, so it cannot hold casts"}};
+  void declare(Declaration& format) override {
+    ProgramFormat::declare(format);
+    format.summary("The exported program that the model came from, with the new weights.");
+    format.refuses("quantized weights", "the format `pt2` keeps its graph unchanged, so it cannot be quantized",
+                   another_format);
+    format.refuses("mixed precision", "the format `pt2` keeps its graph unchanged, so it cannot hold casts",
+                   another_format);
   }
 
   void write(Context& context, const SaveOptions& options, const fs::path& path) const override {
-    write_pt2(path, context.model(), with_signature(context, options));
+    write_pt2(path, context.model(), extra_files(context, options));
   }
 
   std::unique_ptr<Artifact> reopen(Context& context, const SaveOptions& /*options*/,
                                    const fs::path& path) const override {
-    auto model = Model::load(path);
-    if (!context.model().is_specialised()) return std::make_unique<ReopenedModel>(model, context);
-    // The file keeps every argument of the program, of which the model now takes only some.
-    Names kept;
-    for (const auto& argument : context.model().signature(context.entry_point())) kept.push_back(argument.name());
-    return std::make_unique<ReopenedModel>(model.specialised(context.entry_point(), kept), context);
+    const auto model = Model::load(path);
+    // The file keeps every argument of the program, of which a specialised model takes only some.
+    return std::make_unique<ReopenedModel>(context.model().is_specialised() ? context.specialised(model) : model,
+                                           context);
   }
 };
 

@@ -4,10 +4,8 @@
 #include <format>
 #include <span>
 
-#include <kiln/data/rounding.hpp>
-#include <kiln/stage/drift.hpp>
-
 #include "draws.hpp"
+#include "rounding.hpp"
 
 namespace kiln::save {
 namespace {
@@ -131,7 +129,7 @@ class Comparison {
       compare(all[i], /*is_extreme=*/i >= examples_.all().size());
     }
     if (!is_comparable_) return {std::nullopt, context_.drift()};
-    if (const Example* rows = calibration_rows(context_); rows && rounding_) add_own_drift(*rows);
+    if (const Example* rows = context_.calibration_rows(); rows && rounding_) add_own_drift(*rows);
     return {worst_, rounding_ ? own_drift_ : context_.drift()};
   }
 
@@ -163,7 +161,7 @@ class Comparison {
       if (how) refuse(example, *how, allowed);
     }
     worst_.include(distance);
-    if (rounding_ && is_comparable_ && !is_extreme && !calibration_rows(context_))
+    if (rounding_ && is_comparable_ && !is_extreme && !context_.calibration_rows())
       own_drift_.include(measure(actual, context_.reference().run(example)));
   }
 
@@ -226,7 +224,7 @@ Verdict verify_outputs(const Context& context, const Artifact& artifact, double 
 void verify_weights(const Context& context, const Artifact& artifact) {
   const auto read_back = artifact.weights();
   const std::map<std::string, at::Tensor> stored(read_back.begin(), read_back.end());
-  const auto expected = state_dict(context.model());
+  const auto expected = decoded_state_dict(context.model());
   for (const auto& [name, tensor] : expected) {
     if (!stored.contains(name) || !same_bits(stored.at(name), tensor))
       throw VerificationError(std::format("the written file does not hold `{}` as the model does", name));

@@ -10,11 +10,19 @@
 #include <unistd.h>
 
 #include <kiln/support/error.hpp>
+#include <kiln/support/folders.hpp>
 #include <kiln/support/mapped_file.hpp>
 #include <kiln/support/permissions.hpp>
 #include <kiln/support/text.hpp>
 
 namespace kiln::save {
+namespace {
+
+bool is_artifact(const std::filesystem::path& path) {
+  return std::filesystem::is_regular_file(path) || has_manifest(path);
+}
+
+}  // namespace
 
 Versions::Versions(const std::filesystem::path& path) {
   std::map<std::uint64_t, std::filesystem::path> numbered;
@@ -27,14 +35,14 @@ Versions::Versions(const std::filesystem::path& path) {
   }
   for (const auto& [number, file] : numbered) {
     next = number + 1;
-    if (std::filesystem::is_regular_file(file)) latest = file;
+    if (is_artifact(file)) latest = file;
   }
 }
 
 bool holds_same_files(const std::filesystem::path& version, const std::filesystem::path& staged) {
   return std::ranges::all_of(std::filesystem::directory_iterator(staged), [&](const std::filesystem::path& file) {
     const auto twin = version / file.filename();
-    return std::filesystem::is_regular_file(twin) && content_hash(twin) == content_hash(file);
+    return is_artifact(twin) && content_hash(twin) == content_hash(file);
   });
 }
 

@@ -4,7 +4,6 @@
 
 #include <kiln/files/state_dict.hpp>
 #include <kiln/kiln.hpp>
-#include <kiln/stage/provenance.hpp>
 
 namespace kiln::save {
 namespace {
@@ -28,52 +27,72 @@ class StoredWeights final : public Artifact {
   NamedTensors weights_;
 };
 
-class WeightFormat : public Format {
+void refuse_quantized_weights(Declaration& format, const std::string& name) {
+  format.refuses("quantized weights", std::format("the format `{}` has no form for quantized weights", name),
+                 R"(save it before that stage, or save "torchscript")");
+}
+
+class Safetensors final : public Format {
  public:
-  bool runs() const override { return false; }
-  std::map<std::string, std::string> obstacles() const override {
-    return {{"quantized weights", "has no form for quantized weights"}};
+  void declare(Declaration& format) override {
+    format.summary("The weights alone, as safetensors.torch.save_model writes them.");
+    format.option("metadata", metadata_, "Text to store in the header.");
+    refuse_quantized_weights(format, "safetensors");
   }
-};
 
-class Safetensors final : public WeightFormat {
- public:
-  Names options() const override { return {"metadata"}; }
+  bool runs() const override { return false; }
 
-  void write(Context& context, const SaveOptions& options, const fs::path& path) const override {
-    write_safetensors(path, state_dict(context.model()), options.metadata);
+  void write(Context& context, const SaveOptions& /*options*/, const fs::path& path) const override {
+    write_safetensors(path, state_dict(context.model()), metadata_);
   }
 
   std::unique_ptr<Artifact> reopen(Context& /*context*/, const SaveOptions& /*options*/,
                                    const fs::path& path) const override {
     return std::make_unique<StoredWeights>(read_data(path));
   }
+
+ private:
+  Metadata metadata_;
 };
 
-class Checkpoint final : public WeightFormat {
+class Checkpoint final : public Format {
  public:
-  Names options() const override { return {"key", "keep", "extra"}; }
+  void declare(Declaration& format) override {
+    format.summary("The weights alone, as a state_dict for torch.load.");
+    format.option("key", key_, "The entry that holds the weights. If it is empty, the file is a bare state_dict.");
+    format.option("keep", keep_, "The entries of the source checkpoint to carry over, as globs.");
+    format.option("extra", extra_, "More entries.");
+    refuse_quantized_weights(format, "checkpoint");
+  }
 
-  void write(Context& context, const SaveOptions& options, const fs::path& path) const override {
+  void check(Review& review) override {
+    if (find(extra_, key_))
+      review.error("extra", std::format("`extra` would replace the weights under `{}`", key_), "choose another name");
+    if (key_.empty() && !(keep_.empty() && extra_.empty()))
+      review.error("key", "an empty `key` gives a bare state_dict, which has no room for `keep` or `extra`",
+                   "name the entry for the weights, or remove those");
+  }
+
+  bool runs() const override { return false; }
+
+  void write(Context& context, const SaveOptions& /*options*/, const fs::path& path) const override {
     Datum::Mapping weights;
     for (const auto& [name, tensor] : state_dict(context.model()))
       weights.entries.emplace_back(Datum{name}, Datum{tensor});
     add_layer_state(context, weights);
-    if (options.key.empty()) {
-      if (!options.keep.empty() || !options.extra.empty())
-        throw Error("an empty `key` gives a bare state_dict, which has no room for `keep` or `extra`");
+    if (key_.empty()) {
       write_torch_save(path, {std::move(weights)});
       return;
     }
-    Datum::Mapping entries = kept_entries(context, options);
-    entries.entries.emplace(entries.entries.begin(), Datum{options.key}, Datum{std::move(weights)});
-    for (const auto& [name, value] : options.extra) entries.entries.emplace_back(Datum{name}, to_datum(value));
+    Datum::Mapping entries = kept_entries(context);
+    entries.entries.emplace(entries.entries.begin(), Datum{key_}, Datum{std::move(weights)});
+    for (const auto& [name, value] : extra_) entries.entries.emplace_back(Datum{name}, to_datum(value));
     write_torch_save(path, {std::move(entries)});
   }
 
-  std::unique_ptr<Artifact> reopen(Context& /*context*/, const SaveOptions& options,
+  std::unique_ptr<Artifact> reopen(Context& /*context*/, const SaveOptions& /*options*/,
                                    const fs::path& path) const override {
-    return std::make_unique<StoredWeights>(read_data(path).at(options.key, "the file"));
+    return std::make_unique<StoredWeights>(read_data(path).at(key_, "the file"));
   }
 
  private:
@@ -93,24 +112,28 @@ class Checkpoint final : public WeightFormat {
     if (!versions.empty()) add_versions(weights, versions);
   }
 
-  static Datum::Mapping kept_entries(const Context& context, const SaveOptions& options) {
-    const auto* source = context.find(source_checkpoint);
+  Datum::Mapping kept_entries(const Context& context) const {
+    const auto* found = context.find(source_checkpoint);
+    const auto source = found ? *found : std::make_shared<const Datum>();
     Datum::Mapping kept;
     Names names;
-    for (const auto& [name, member] : source ? (*source)->members() : Datum{}.members()) {
+    for (const auto& [name, member] : source->members()) {
       names.push_back(name);
       const bool is_wanted =
-          std::ranges::any_of(options.keep, [&](const auto& glob) { return matches_glob(glob, names.back()); });
-      if (is_wanted && name != options.key && !find(options.extra, name))
-        kept.entries.emplace_back(Datum{name}, *member);
+          std::ranges::any_of(keep_, [&](const auto& glob) { return matches_glob(glob, names.back()); });
+      if (is_wanted && name != key_ && !find(extra_, name)) kept.entries.emplace_back(Datum{name}, *member);
     }
-    for (const auto& glob : options.keep) {
+    for (const auto& glob : keep_) {
       if (std::ranges::any_of(names, [&](const auto& name) { return matches_glob(glob, name); })) continue;
       throw Error(std::format("`keep` has `{}`, which matches no entry of the source checkpoint", glob),
                   suggest(glob, names, 8));
     }
     return kept;
   }
+
+  std::string key_ = "model_state_dict";
+  Names keep_;
+  Literal::Table extra_;
 };
 
 }  // namespace

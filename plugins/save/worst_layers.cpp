@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include <kiln/stage/drift.hpp>
-
 #include "verify.hpp"
 
 namespace kiln::save {
@@ -18,7 +16,7 @@ void keep_worst(Ranking& ranking, std::size_t count) {
 
 /// The value that a weight had before it was compressed. Static int8 has folded norms into those that it quantizes.
 at::Tensor uncompressed(const Weight& weight, const Model& reference) {
-  const Weight* own = weight.quantized ? nullptr : reference.find_weight(weight.name);
+  const Weight* own = weight.encoded ? nullptr : reference.find_weight(weight.name);
   return own && own->value.sizes() == weight.value.sizes() ? laid_out_like(own->value, weight.value) : weight.value;
 }
 
@@ -40,7 +38,7 @@ Model compressed_only_in(const std::string& name, Model model, const Model& refe
     if (weight.tie == model.weight(name).tie) continue;
     weight.value = uncompressed(weight, reference);
     weight.mask.reset();
-    weight.quantized.reset();
+    weight.encoded.reset();
   }
   model.replace_weights(std::move(weights));
   return model;
@@ -54,9 +52,10 @@ Names worst_layers(const Context& context) {
   const Model& model = intended_model(context);
   auto ranking = by_change_of_weight(model, context.reference());
   keep_worst(ranking, most_tried);
-  // Static kernels are part of the graph, and cannot be taken out one by one.
-  const auto is_static = [](const Weight& weight) { return weight.quantized && weight.quantized->scheme.is_static(); };
-  if (ranking.size() > 1 && std::ranges::none_of(model.weights(), is_static)) {
+  const auto is_removable = [](const Weight& weight) {
+    return !weight.encoded || weight.encoded->encoding->is_removable();
+  };
+  if (ranking.size() > 1 && std::ranges::all_of(model.weights(), is_removable)) {
     for (std::size_t i = 0; i < ranking.size(); ++i) {
       context.progress("finding the layers that drift", i, ranking.size());
       const auto alone = compressed_only_in(ranking[i].first, model, context.reference());

@@ -36,7 +36,7 @@ class Trace final : public Stage {
   void run(Context& context) override {
     const Model source = context.model();
     const auto& entry = context.entry_point();
-    const auto traced = source.specialised(entry, open_arguments(context));
+    const auto traced = context.specialised(source);
     if (source.capture() == Capture::Traced && !source.is_specialised() && !entry.layer.empty())
       require_known_order(context, traced);
     if (check_trace_) context.examples();
@@ -53,19 +53,6 @@ class Trace final : public Stage {
   }
 
  private:
-  /// The arguments that stay arguments: those that inputs give or, with no inputs, all that are not fixed.
-  static Names open_arguments(const Context& context) {
-    Names names;
-    if (context.has_examples()) {
-      for (const auto& [name, value] : context.examples().all().front().arguments) names.push_back(name);
-      return names;
-    }
-    for (const auto& argument : context.model().signature(context.entry_point())) {
-      if (!find(context.entry_point().fixed_arguments, argument.name())) names.push_back(argument.name());
-    }
-    return names;
-  }
-
   /// The tracer gives a layer the values that cross its border, in the order of their use and not of its signature.
   static void require_known_order(const Context& context, const Model& traced) {
     const auto arguments = traced.signature({}).size();

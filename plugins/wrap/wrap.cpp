@@ -1,9 +1,11 @@
 #include <format>
 
-#include <kiln/graph.hpp>
+#include <kiln/graph/compose.hpp>
 #include <kiln/kiln.hpp>
 
-namespace kiln {
+#include "calls.hpp"
+
+namespace kiln::wrap {
 namespace {
 
 class Wrap final : public Stage {
@@ -28,7 +30,10 @@ class Wrap final : public Stage {
 
   void run(Context& context) override {
     if (!wrapper_) wrapper_ = configured_wrapper(context);
-    const auto wrapped = context.model().placed_in(*wrapper_, slot_);
+    const auto connect = [model = context.model(), slot = slot_](graph::Node* call, const std::string& callee) {
+      return insert_model_call(call, callee, model, slot);
+    };
+    const auto wrapped = graph::compose(*wrapper_, {{slot_, context.model()}}, connect);
     if (wrapped.has_entry_point(context.entry_point())) require_slot_is_used(wrapped, context);
     context.set_model(wrapped);
   }
@@ -36,6 +41,9 @@ class Wrap final : public Stage {
  private:
   Model configured_wrapper(const Context& context) const {
     const auto wrapper = Model::load(path_, context.files());
+    if (slot_.empty() || wrapper.capture() == Capture::Exported)
+      throw Error("a wrapper must be a TorchScript file, and its slot one of its layers",
+                  "make it with torch.jit.script");
     auto module = graph::as_loaded(wrapper);
     for (const auto& [dimension, sizes] :
          {std::pair{"sequence_length", sequence_padding_}, {"batch_length", batch_padding_}}) {
@@ -78,4 +86,4 @@ class Wrap final : public Stage {
 
 KILN_PLUGIN(Wrap, "wrap")
 
-}  // namespace kiln
+}  // namespace kiln::wrap

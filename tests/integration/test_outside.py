@@ -84,8 +84,16 @@ def test_names_that_a_new_plugin_cannot_have(kiln, name, saying):
     assert (result.status, saying in result.stderr, os.listdir()) == (2, True, ["mine"])
 
 
-def test_the_examples_of_the_manual(kiln, prefix):
-    build(shutil.copytree(ROOT / "examples/plugins", "source"), "built", prefix)
+@pytest.fixture(scope="module")
+def examples(prefix, tmp_path_factory):
+    """The folder of the example plugins, built against the installation."""
+    folder = tmp_path_factory.mktemp("examples")
+    build(shutil.copytree(ROOT / "examples/plugins", folder / "source"), folder / "built", prefix)
+    return folder / "built"
+
+
+def test_the_examples_of_the_manual(kiln, examples):
+    plugins = [examples / "examples.so"]
     model = Function(lambda m, x: m.layer(x).tanh(), layer=nn.Linear(8, 8))
     capture(model, torch.ones(2, 8), "traced")
     rounding = stage("round-weights", weight="layer.weight")
@@ -94,7 +102,7 @@ def test_the_examples_of_the_manual(kiln, prefix):
         target("pruned", stage("prune", pruning_fn="outliers_first", amount=3), stage("remove-reparam"), save_pruned()),
         target("onnx", stage("onnx"), save("out.onnx")),
     ]
-    kiln.run(load(), target=targets, plugins=["built"])
+    kiln.run(load(), target=targets, plugins=plugins)
 
     weight, served, x = model.layer.weight.detach(), Served("out.onnx"), torch.randn(2, 8)
     assert torch.equal(torch.jit.load("rounded.pt").layer.weight, (weight * 8).round() / 8)
@@ -104,7 +112,39 @@ def test_the_examples_of_the_manual(kiln, prefix):
     assert "Tanh" not in served.operators and error_of(served(x), model(x)) < 1e-5
 
     undone = load(), rounding, stage("amp-init", opt_level="O0"), stage("quantize"), save("int8.pt", max_error=100)
-    kiln.refuse(*undone, plugins=["built"], status=3, saying="the check `rounded weights` failed")
+    kiln.refuse(*undone, plugins=plugins, status=3, saying="the check `rounded weights` failed")
+
+
+def test_the_example_of_an_encoding(kiln, examples):
+    model = Function(lambda m, x: m.head(m.conv(x).flatten(1)), conv=nn.Conv1d(3, 5, 3), head=nn.Linear(30, 301))
+    capture(model, torch.ones(2, 3, 8), "traced")
+    targets = [target("onnx", stage("onnx"), save("out.onnx")), target("torchscript", save())]
+    kiln.run(load(), stage("normal4", block_size=16), target=targets, plugins=[examples / "normal4.so"])
+
+    levels = torch.distributions.Normal(0, 1).icdf(torch.arange(-7, 8) / 15 + 0.5)
+    levels /= levels.max()
+    for weight in (model.conv.weight, model.head.weight):
+        for block in weight.data.view(-1).split(16):
+            scale = block.abs().max()
+            block.copy_(levels[(block[:, None] / scale - levels).abs().argmin(1)] * scale)
+    x = torch.randn(4, 3, 8)
+    assert error_of(Served("out.onnx")(x), model(x)) < 1e-5
+    assert_agrees(torch.jit.load("out.pt"), model, x)
+    assert Path("out.onnx").stat().st_size < model.head.weight.nbytes / 3
+
+
+def test_the_example_of_a_folder_format(kiln, examples):
+    from transformers import BertConfig, BertForMaskedLM
+
+    config = BertConfig(vocab_size=50, hidden_size=8, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8)
+    model, ids = BertForMaskedLM(config).eval(), torch.tensor([[1, 2, 3]])
+    capture(Function(lambda m, x: m.embeddings(x), embeddings=model.bert.embeddings), ids, "traced")
+    options = {"shard_bytes": 2000, "prefix": "bert."}
+    kiln.run(load(), save("out/model", format="shards", **options), plugins=[examples / "shards.so"])
+
+    loaded = BertForMaskedLM.from_pretrained("out/model", config=config).eval()
+    assert torch.equal(loaded.bert.embeddings(ids), model.bert.embeddings(ids))
+    assert len(list(Path("out/model").glob("model-*.safetensors"))) == 3
 
 
 def test_the_engine_as_a_library(prefix):

@@ -118,9 +118,7 @@ class StaleFormat final : public kiln::Format {
 
   void write(kiln::Context& context, const kiln::SaveOptions& options,
              const std::filesystem::path& path) const override {
-    auto stale = context;
-    stale.set_model(context.reference());
-    torchscript()->write(stale, options, path);
+    torchscript()->write(*context.approximated("stale", context.reference()), options, path);
   }
 
   std::unique_ptr<kiln::Artifact> reopen(kiln::Context& context, const kiln::SaveOptions& options,
@@ -129,9 +127,7 @@ class StaleFormat final : public kiln::Format {
   }
 
  private:
-  static std::shared_ptr<kiln::Format> torchscript() {
-    return std::static_pointer_cast<kiln::Format>(kiln::registry::create("format", "torchscript"));
-  }
+  static kiln::Chosen<kiln::Format> torchscript() { return kiln::choose<kiln::Format>("torchscript"); }
 };
 
 }  // namespace

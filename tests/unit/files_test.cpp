@@ -37,7 +37,11 @@ class Files : public testing::Test {
   void write(const NamedTensors& tensors, bool as_safetensors) const {
     Datum::Mapping mapping;
     for (const auto& [name, tensor] : tensors) mapping.entries.emplace_back(Datum{name}, Datum{tensor});
-    as_safetensors ? write_safetensors(file(), tensors, {}) : write_torch_save(file(), {mapping});
+    if (as_safetensors) {
+      write_safetensors(file(), tensors, {});
+    } else {
+      write_torch_save(file(), {mapping});
+    }
   }
 
  private:

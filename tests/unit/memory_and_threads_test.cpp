@@ -71,7 +71,7 @@ TEST(FollowedDigests, AreThoseOfTheFinalFile) {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     write_file(scratch.main_file(), last);
     written.request_stop();
-    EXPECT_EQ(digests.get().sha256, sha256(scratch.main_file()));
+    EXPECT_EQ(digests.get().sha256, digests_of(scratch.main_file()).sha256);
   }
 }
 

@@ -54,23 +54,5 @@ TEST(Model, KeepsInterleavedTiesApart) {
   EXPECT_TRUE(model.call({}, {}).toTensor().equal(at::arange(6, at::kFloat) % 2));
 }
 
-class Unobserved final : public Observer {
-  void notify(const Event& /*event*/) override {}
-};
-
-TEST(Context, EmptiesTheSlotsThatDeriveFromTheModel) {
-  constexpr Slot<int> lasting{"lasting"};
-  constexpr Slot<int> derived{"derived", true};
-  Unobserved observer;
-  Context context(observer, {}, 0);
-  context.put(lasting, 1);
-  context.put(derived, 2);
-  const auto before = context;
-  context.set_model(restless_model());
-  EXPECT_EQ(*context.find(lasting), 1);
-  EXPECT_EQ(context.find(derived), nullptr);
-  EXPECT_EQ(*before.find(derived), 2);
-}
-
 }  // namespace
 }  // namespace kiln

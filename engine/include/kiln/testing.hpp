@@ -18,6 +18,9 @@ struct Trial {
   Model after;
   Literal::Table metrics;  ///< Of the stages given.
   Names warnings;
+  /// Where the pipeline lay, and so where a `save` among the stages has written. It goes away with the last copy.
+  std::filesystem::path folder;
+  std::shared_ptr<const void> owner;  ///< Keeps the folder, and the stages that `after` may refer to.
 };
 
 /// Loads the tiny model, runs some `[[stage]]` tables on it, and saves and verifies the result. Throws `kiln::Error` as

@@ -163,6 +163,11 @@ class ProtoBuilder final : public GraphBuilder {
     return found == producers_.end() ? "" : found->second.name;
   }
 
+  Values operands_of(const Value& value) const override {
+    const auto found = producers_.find(value.facts().name);
+    return found == producers_.end() ? Values() : found->second.inputs;
+  }
+
   Value gate(const Value& exact, const Value& quick) override {
     if (exact.facts().name.empty()) return exact;
     exact_forms_[quick.facts().name] = exact.facts().name;

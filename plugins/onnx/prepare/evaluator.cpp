@@ -5,8 +5,6 @@
 
 #include <kiln/onnx/arithmetic.hpp>
 
-#include "prepare/static_weights.hpp"
-
 namespace kiln::onnx {
 namespace {
 
@@ -107,15 +105,9 @@ IValues Evaluator::run_operator(graph::Node* node, const IValues& inputs) {
     if (takes_tensors && !functional.has_lowering(setting_.table)) throw Missing();
     return unknown_results(node);
   }
-  if (const auto fixed = StaticWeights::of(node, setting_.model)) {
-    if (fixed->call.stride.empty())
-      return {aliases_.allocate(from_value(fixed->linear(to_value(operands[fixed->call.input]))))};
-    operands[1] = from_value(fixed->weight);
-    if (fixed->bias.exists()) operands[2] = from_value(fixed->bias);
-  }
-  const auto kernel = weights_.integer_kernel(node);
-  auto results = kernel ? run_integer_kernel(*kernel)
-                        : functional.compute(operands, setting_.table, site_of(node), setting_.folds_tensors);
+  if (const auto result = run_encoded_layer(node); result.exists()) return {aliases_.allocate(from_value(result))};
+  encode_bias_of_convolution(node, operands);
+  auto results = functional.compute(operands, setting_.table, site_of(node), setting_.folds_tensors);
 
   const auto& written = functional.written();
   if (functional.is_view() && (written.empty() || !functional.name().ends_with("dropout"))) {
@@ -154,25 +146,6 @@ IValue Evaluator::as_views(graph::Node* node, const Functional& functional, cons
     };
     return aliases_.view(*term_in(inputs.front()), to_value(leaf), functional.name(), is_set("dim", 0), step);
   });
-}
-
-IValues Evaluator::run_integer_kernel(const Weights::IntegerKernel& kernel) {
-  const auto present = [&](const IValue& value) { return to_value(aliases_.read(value)); };
-  const auto& matrix = kernel.call.matrices.front();
-  const bool is_linear = kernel.call.kind == graph::KernelCall::Kind::Linear;
-  const auto input = present(resolved(values_.at(kernel.call.input)));
-  const auto bias = !matrix.bias.empty() ? present(weights_.attribute(matrix.bias))
-                    : kernel.call.addend ? present(resolved(values_.at(kernel.call.addend)))
-                                         : Value();
-  const Call call({{"input", input},
-                   {"weight", is_linear && matrix.output_axis == 0 ? transpose(kernel.values) : kernel.values},
-                   {"scales", kernel.scales},
-                   {"zero_points", kernel.zero_points},
-                   {"bias", bias}},
-                  site_of(kernel.call.node));
-  const auto result = (*setting_.table.find(is_linear ? "kiln::int8_linear" : "kiln::int8_embedding"))(call);
-  const auto type = is_linear ? input.type() : present(weights_.attribute(matrix.weight)).type();
-  return {from_value(cast(std::get<Value>(result), type))};
 }
 
 Call::Site Evaluator::site_of(graph::Node* node) {

@@ -71,11 +71,15 @@ class Evaluator {
 
   // evaluator.cpp
   IValues run_operator(graph::Node* node, const IValues& inputs);
-  IValues run_integer_kernel(const Weights::IntegerKernel& kernel);
   IValue as_views(graph::Node* node, const Functional& functional, const IValues& inputs, const IValues& operands,
                   const IValue& result);
   Call::Site site_of(graph::Node* node);
   std::optional<Value::Facts> observed(const graph::Value* result);
+
+  // encoded_layers.cpp
+  /// The result of a linear layer or a lookup that its weight's encoding computes. It does not exist for other nodes.
+  Value run_encoded_layer(graph::Node* node);
+  void encode_bias_of_convolution(const graph::Node* node, IValues& operands);
 
   // choices.cpp
   /// The side of a choice that is known to hold here, or else the value itself.

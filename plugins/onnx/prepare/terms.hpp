@@ -12,6 +12,7 @@
 #include <ATen/core/ivalue.h>
 
 #include <kiln/onnx/shapes.hpp>
+#include <kiln/onnx/tensors.hpp>
 
 namespace kiln::onnx {
 
@@ -65,10 +66,5 @@ Value to_value(const IValue& leaf);
 /// A copy of nested lists, tuples and dictionaries, with everything else passed through a function.
 IValue map_leaves(const IValue& value, const std::function<IValue(const IValue&)>& function);
 bool any_leaf(const IValue& value, const std::function<bool(const IValue&)>& predicate);
-
-/// `weight` is its name, if it is one.
-Value constant_of(const at::Tensor& tensor, const std::string& weight = {});
-/// Undefined unless the value is a constant or a weight.
-at::Tensor tensor_of(const Value& value);
 
 }  // namespace kiln::onnx

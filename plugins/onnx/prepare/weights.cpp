@@ -3,10 +3,35 @@
 #include <format>
 
 #include <kiln/onnx/arithmetic.hpp>
+#include <kiln/support/tensors.hpp>
 
 namespace kiln::onnx {
+namespace {
 
-using Scheme = QuantizationScheme::Kind;
+/// Of tied weights, one may be encoded and another not, or in another way.
+bool are_stored_alike(const Weight& a, const Weight& b) {
+  if (!a.encoded || !b.encoded) return !a.encoded && !b.encoded;
+  const auto is_same = [](const auto& x, const auto& y) {
+    return x.first == y.first && (x.second.is_same(y.second) || same_bits(x.second, y.second));
+  };
+  return a.encoded->encoding->name() == b.encoded->encoding->name() &&
+         std::ranges::equal(a.encoded->parts, b.encoded->parts, is_same);
+}
+
+/// Runtimes compute this once, as they load the file.
+Value decoded(const Weights::InEncoding& stored, const Weight& weight) {
+  const auto value = stored.encoding->emit_decoded(stored.weight);
+  const auto shape = shape_from(values_of(stored.weight.shape));
+  const auto fits = [](const Dim& emitted, const Dim& wanted) { return !emitted.size || emitted == wanted; };
+  if (!value.exists() || (value.facts().shape && !std::ranges::equal(value.shape(), shape, fits))) {
+    throw Unsupported(std::format("the encoding `{}` does not give `{}` its shape {} in `emit_decoded`",
+                                  weight.encoded.value().encoding->name(), weight.name,
+                                  format_shape(stored.weight.shape)));
+  }
+  return cast(with_shape(value, shape), from_dtype(static_cast<std::int64_t>(weight.value.scalar_type())));
+}
+
+}  // namespace
 
 IValue imported(const IValue& value) {
   return map_leaves(value, [](const IValue& leaf) -> IValue {
@@ -28,47 +53,29 @@ IValue& Weights::attribute(const std::string& name) {
   return attributes_[name] = std::move(value);
 }
 
-const Weights::Stored& Weights::stored(const Weight& weight) {
-  // Of tied weights, one may be quantized and another not, or in another way. The first of each form names it.
-  const auto form = [](const Weight& each) {
-    return each.quantized ? std::optional(std::pair(each.quantized->scheme.kind, each.quantized->scheme.channel_axis))
-                          : std::nullopt;
-  };
-  const auto& name = std::find_if(&model_.weight(weight.tie), &model_.weight(weight.name), [&](const Weight& other) {
-                       return other.tie == weight.tie && form(other) == form(weight);
-                     })->name;
-  if (const auto found = stored_.find(name); found != stored_.end()) return found->second;
-  if (!weight.quantized) return stored_[name] = {aliases_.allocate(from_value(constant_of(weight.effective(), name)))};
-
-  const auto& quantized = *weight.quantized;
-  // Its layers take it from StaticWeights, so this serves only those who ask for its shape.
-  if (quantized.scheme.is_static())
-    return stored_[name] = {aliases_.allocate(from_value(constant_of(weight.value, name + "_float")))};
-  const auto values = constant_of(quantized.values, name);
-  const auto scales = constant_of(quantized.scales, name + "_scale");
-  const auto zero_points = constant_of(quantized.zero_points, name + "_zero_point");
-  // For uses that have no integer kernel. The runtime computes this once, as it loads the file.
-  auto restored = cast(values, Type::Float);
-  if (quantized.scheme.kind == Scheme::UInt8Rows) restored = restored - zero_points;
-  if (quantized.scheme.kind != Scheme::Float16) restored = restored * scales;
-  restored = cast(restored, from_dtype(static_cast<std::int64_t>(weight.value.scalar_type())));
-  return stored_[name] = {aliases_.allocate(from_value(restored)), {values, scales, zero_points}};
+const Weights::InEncoding* Weights::encoded(const std::string& name) {
+  const Weight* weight = model_.find_weight(name);
+  if (!weight || !weight->encoded) return nullptr;
+  const auto& found = stored(*weight).encoded;
+  return found ? &*found : nullptr;
 }
 
-std::optional<Weights::IntegerKernel> Weights::integer_kernel(graph::Node* node) {
-  using Kind = graph::KernelCall::Kind;
-  auto call = graph::match_kernel(node, model_);
-  if (!call || (call->kind != Kind::Linear && call->kind != Kind::Embedding)) return std::nullopt;
-  const auto& weight = model_.weight(call->matrices.front().weight);
-  if (!weight.quantized) return std::nullopt;
-  const auto& scheme = weight.quantized->scheme;
-  const bool fits = call->kind == Kind::Embedding
-                        ? scheme.kind == Scheme::UInt8Rows
-                        : scheme.kind == Scheme::Int8 || (scheme.kind == Scheme::Int8PerChannel &&
-                                                          scheme.channel_axis == call->matrices.front().output_axis);
-  if (!fits) return std::nullopt;
-  const auto& parts = stored(weight).quantized;
-  return IntegerKernel{std::move(*call), parts[0], parts[1], parts[2]};
+const Weights::Stored& Weights::stored(const Weight& weight) {
+  // Of those that are stored alike, the first names the initializer.
+  const auto& name = std::find_if(&model_.weight(weight.tie), &model_.weight(weight.name), [&](const Weight& other) {
+                       return other.tie == weight.tie && are_stored_alike(other, weight);
+                     })->name;
+  if (const auto found = stored_.find(name); found != stored_.end()) return found->second;
+
+  const auto* encoding = weight.encoded ? weight.encoded->as<Encoding>() : nullptr;
+  if (!weight.encoded || !encoding) {
+    const auto values = constant_of(weight.effective().to(weight.value.scalar_type()), name);
+    return stored_[name] = {aliases_.allocate(from_value(values))};
+  }
+  InEncoding encoded{encoding, {weight.value.sizes().vec()}};
+  for (const auto& [part, tensor] : weight.encoded->parts)
+    encoded.weight.parts[part] = constant_of(tensor, part_name(name, part));
+  return stored_[name] = {aliases_.allocate(from_value(decoded(encoded, weight))), encoded};
 }
 
 }  // namespace kiln::onnx

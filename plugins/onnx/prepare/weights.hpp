@@ -5,7 +5,7 @@
 #include <string>
 
 #include <kiln/graph/kernels.hpp>
-#include <kiln/onnx/call.hpp>
+#include <kiln/onnx/encoding.hpp>
 
 #include "prepare/aliases.hpp"
 
@@ -19,19 +19,18 @@ class Weights {
   /// An attribute by its dotted name. A layer is None.
   IValue& attribute(const std::string& name);
 
-  /// The integer form of the matrix that a node multiplies by or looks rows up in, if it is quantized.
-  struct IntegerKernel {
-    graph::KernelCall call;
-    Value values;
-    Value scales;
-    Value zero_points;
+  /// A weight whose encoding has a form in ONNX.
+  struct InEncoding {
+    const Encoding* encoding = nullptr;
+    EncodedWeight weight;
   };
-  std::optional<IntegerKernel> integer_kernel(graph::Node* node);
+  /// Null if the name is of no such weight.
+  const InEncoding* encoded(const std::string& name);
 
  private:
   struct Stored {
     IValue tensor;
-    Values quantized;  ///< Values, scales and zero points.
+    std::optional<InEncoding> encoded;
   };
 
   const Stored& stored(const Weight& weight);

@@ -1,5 +1,7 @@
 #pragma once
 
+// What stages that compress a model share: ways to rank weights for pruning, choosing layers, and reporting sizes.
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,6 +12,7 @@
 
 namespace kiln {
 
+/// The options of `prune` that a function may need.
 struct PruningRequest {
   std::int64_t dim = 0;  ///< Counted from the front. Only for a structured function.
   std::optional<double> l_norm;
@@ -23,6 +26,7 @@ class PruningFunction {
 
   /// Whether it removes whole slices along `dim`.
   virtual bool is_structured() const { return false; }
+  /// Whether the pipeline must give `l_norm`.
   virtual bool needs_norm() const { return false; }
   /// Whether several threads may call `importance` at once.
   virtual bool is_thread_safe() const { return false; }
@@ -37,7 +41,7 @@ Names layers_matching(const Model& model, const std::string& glob, const std::st
 /// The same, unless the entry is the type of some layers, as "LayerNorm" or "torch.nn.LayerNorm" is.
 Names layers_selected(const Model& model, const std::string& entry, const std::string& option);
 
-/// "Linear" for "torch.nn.Linear" and "nn.Linear".
+/// A type's name as a model file has it: "Linear" for "torch.nn.Linear" and "nn.Linear".
 std::string without_package(const std::string& type);
 
 /// Makes `after` the model, and reports the bytes before and after, and the sparsity of `touched` and of the whole.

@@ -1,12 +1,13 @@
 #pragma once
 
+// Bounds far above real use, which keep a damaged file from taking all memory or time. docs/security.md lists them.
+
 #include <cstddef>
 #include <cstdint>
 #include <string>
 
 #include <kiln/support/error.hpp>
 
-/// Bounds far above real use, which keep a damaged file from taking all memory or time. docs/security.md lists them.
 namespace kiln::limits {
 
 inline constexpr std::size_t nesting = 200;
@@ -28,7 +29,7 @@ inline constexpr std::size_t jobs = 10'000;
 inline constexpr std::size_t sweep_bytes = 1U << 30U;
 inline constexpr std::size_t mistakes = 1000;
 
-/// `how` is such as "it has more than 8 entries".
+/// The error for a file that is past a limit. `how` is such as "it has more than 8 entries".
 inline Error exceeded(const std::string& how) {
   return Error(how + ", which is past kiln's limit",
                "the file is probably damaged, so copy or save it again; docs/security.md lists the limits");

@@ -4,5 +4,6 @@
 
 #include <kiln/onnx/arithmetic.hpp>
 #include <kiln/onnx/call.hpp>
+#include <kiln/onnx/encoding.hpp>
 #include <kiln/onnx/shapes.hpp>
 #include <kiln/support/plugin.hpp>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Spreading work on many weights over the cores.
+
 #include <cstddef>
 #include <functional>
 

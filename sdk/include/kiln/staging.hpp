@@ -1,5 +1,7 @@
 #pragma once
 
+// Writing files so that a reader sees the old content or the new, and never a part.
+
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -15,19 +17,24 @@ class Claim;
 /// whoever takes it next clears what was left.
 class Staging {
  public:
+  /// What to do if another process is staging the same destination.
   enum class IfHeld : std::uint8_t { TryLater, Wait };
 
+  /// Makes the folder, and any folders above it that are missing.
   explicit Staging(std::filesystem::path destination, IfHeld if_held = IfHeld::TryLater);
   ~Staging();
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
 
+  /// Where to write.
   const std::filesystem::path& folder() const { return folder_; }
+  /// The path in there that has the destination's name.
   std::filesystem::path main_file() const { return folder_ / destination_.filename(); }
 
   /// Brings the files to the disk ahead of `publish`, which then has nothing to wait for. Any thread may call it.
   void sync_files() const;
-  /// Syncs every file and moves it beside the destination, the main file last.
+  /// Syncs every file and moves it beside the destination, the main file last. If the main file is a folder, it takes
+  /// the destination's place in one step, unless that would lose a file: see kiln/support/folders.hpp.
   void publish();
   /// Syncs every file and makes the folder itself appear, whole, under a new name beside the destination.
   void publish_as_folder(const std::filesystem::path& name);
@@ -38,6 +45,8 @@ class Staging {
   static bool is_idle(const std::filesystem::path& destination);
 
  private:
+  void publish_main_folder();
+
   std::filesystem::path destination_;
   std::shared_ptr<Claim> claim_;
   std::filesystem::path folder_;
@@ -51,7 +60,9 @@ class OutputFile {
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
 
+  /// Appends to the file.
   void write(std::string_view bytes) noexcept;
+  /// Finishes the file, and throws if any write has failed.
   void close();
 
  private:
@@ -60,6 +71,7 @@ class OutputFile {
   int error_ = 0;
 };
 
+/// Writes a whole file in place, or throws.
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
 /// Replaces a small file, so that a reader sees the old content or the new.

@@ -4,7 +4,6 @@
 
 #include <kiln/checkpoint/loading_rules.hpp>
 #include <kiln/format/contents.hpp>
-#include <kiln/stage/provenance.hpp>
 #include <kiln/support/json.hpp>
 
 #include "checkpoint/conversions.hpp"

@@ -1,108 +1,100 @@
 #include <algorithm>
-#include <cstring>
 #include <format>
 
-#include <kiln/data/dataset.hpp>
-#include <kiln/format/contents.hpp>
-#include <kiln/model/values.hpp>
-#include <kiln/support/tensors.hpp>
+#include <ATen/ATen.h>
 
-#include "files/readers.hpp"
+#include <kiln/data/dataset.hpp>
+#include <kiln/model/values.hpp>
+#include <kiln/support/error.hpp>
+#include <kiln/support/tensors.hpp>
 
 namespace kiln {
 namespace {
 
-using Columns = std::vector<std::pair<std::string, Datum>>;
-
-Datum read_mapped(const std::filesystem::path& path, const FileOpener& open) {
-  const auto file = open(weights_file(path, open));
-  if (reading(path, [&] { return identify(file); }) != FileKind::Npz) return read_data(path, open);
-  return reading(path, [&] { return read_npz(ZipArchive(file), /*stays_mapped=*/true); });
-}
-
-void add_columns(const Datum& datum, const std::string& name, Columns& columns) {
-  const auto* list = datum.as<Datum::Sequence>();
-  const auto is_text = [](const Datum& item) { return item.as<std::string>() != nullptr; };
-  const auto is_integer = [](const Datum& item) { return item.as<std::int64_t>() != nullptr; };
-  if (datum.as<at::Tensor>() || (list && std::ranges::all_of(list->items, is_text))) {
-    columns.emplace_back(name, datum);
-  } else if (list && std::ranges::all_of(list->items, is_integer)) {
-    std::vector<std::int64_t> numbers;
-    for (const auto& item : list->items) numbers.push_back(*item.as<std::int64_t>());
-    columns.emplace_back(name, Datum{at::tensor(numbers)});
-  } else {
-    for (const auto& [key, member] : datum.members()) add_columns(*member, child_name(name, key), columns);
+/// The rows as an argument, with the last one repeated until there are `filled`.
+c10::IValue as_argument(const Column::Rows& rows, std::int64_t filled, const c10::TypePtr& type,
+                        const std::string& name) {
+  if (const auto* tensor = std::get_if<at::Tensor>(&rows)) {
+    const auto count = tensor->size(0);
+    return filled == count ? *tensor : tensor->index_select(0, at::arange(filled).clamp_max(count - 1));
   }
-}
-
-std::int64_t length_of(const Datum& column) {
-  const auto* tensor = column.as<at::Tensor>();
-  return !tensor ? std::ssize(column.as<Datum::Sequence>()->items) : tensor->dim() > 0 ? tensor->size(0) : 0;
-}
-
-/// `count` rows, and then the last one again up to `filled`.
-at::Tensor copy_of_rows(const at::Tensor& column, std::int64_t first, std::int64_t count, std::int64_t filled) {
-  const auto mapped = column.narrow(0, first, count).contiguous();
-  const auto rows = at::empty_like(mapped);
-  std::memcpy(rows.data_ptr(), mapped.const_data_ptr(), rows.nbytes());
-  return filled == count ? rows : rows.index_select(0, at::arange(filled).clamp_max(count - 1));
+  Literal::List texts;
+  for (const auto& text : std::get<Names>(rows)) texts.push_back({text});
+  texts.resize(filled, Literal(texts.back()));
+  return typed_value({texts}, type, name);
 }
 
 }  // namespace
 
-Dataset::Dataset(const std::filesystem::path& path, const FileOpener& open, const Examples& examples,
-                 const std::string& labels, std::int64_t batch_size)
-    : examples_(examples), batch_size_(batch_size) {
-  Columns stored;
-  add_columns(read_mapped(path, open), "", stored);
-  for (const auto& [name, column] : stored) entries_.push_back(name);
-  if (const auto found = std::ranges::find(stored, labels, &Columns::value_type::first); found != stored.end()) {
-    if (!found->second.as<at::Tensor>())
-      throw Error(std::format("the `{}` of {} are text", labels, display(path)), "number the classes");
-    labels_ = *found->second.as<at::Tensor>();
+Dataset::Dataset(const DataSource& source, const std::filesystem::path& path, const FileOpener& files,
+                 const Examples& examples, const std::string& labels, std::int64_t batch_size)
+    : owner_(display(path)), examples_(examples), batch_size_(batch_size) {
+  auto stored = source.open(path, files);
+  for (const auto& column : stored) entries_.push_back(column.name);
+  if (const auto found = std::ranges::find(stored, labels, &Column::name); found != stored.end()) {
+    if (found->rows > 0 && std::holds_alternative<Names>(read(*found, 0, 1)))
+      throw Error(std::format("the `{}` of {} are text", labels, owner_), "number the classes");
+    labels_ = *found;
     stored.erase(found);
   }
 
   Names inputs;
   for (const auto& input : examples.shapes()) inputs.push_back(input.name);
-  for (const auto& [name, column] : stored) {
-    if (std::ranges::count(inputs, name) > 0) columns_[name] = column;
+  for (const auto& column : stored) {
+    if (std::ranges::count(inputs, column.name) > 0) columns_[column.name] = column;
   }
   // With one input, a name cannot be mistaken for another's.
-  if (inputs.size() == 1 && stored.size() == 1) columns_[inputs.front()] = stored.front().second;
+  if (inputs.size() == 1 && stored.size() == 1) columns_[inputs.front()] = stored.front();
   std::erase_if(inputs, [&](const auto& name) { return columns_.contains(name) || !examples.has_rows(name); });
   if (!inputs.empty() || columns_.empty()) {
-    throw Error(std::format("{} has no entry for the input {}: it has {}", display(path), list_names(inputs),
-                            list_names(entries_)),
-                "store each input under its name, with one row for each sample");
+    throw Error(
+        std::format("{} has no entry for the input {}: it has {}", owner_, list_names(inputs), list_names(entries_)),
+        "store each input under its name, with one row for each sample");
   }
-  check_columns(display(path));
+  rows_ = columns_.begin()->second.rows;
+  check_lengths();
+  fit_to_shapes();
 }
 
-void Dataset::check_columns(const std::string& owner) {
-  rows_ = length_of(columns_.begin()->second);
+void Dataset::check_lengths() const {
+  if (rows_ <= 0) throw Error(owner_ + " has no rows");
   auto all = columns_;
-  if (has_labels()) all["the labels"] = Datum{labels_};
+  if (labels_) all["the labels"] = *labels_;
   for (const auto& [name, column] : all) {
-    if (rows_ > 0 && length_of(column) == rows_) continue;
-    throw Error(rows_ == 0 ? owner + " has no rows"
-                           : std::format("in {}, `{}` has {} rows, and {} {}", owner, columns_.begin()->first, rows_,
-                                         name, length_of(column)));
+    if (column.rows == rows_) continue;
+    throw Error(
+        std::format("in {}, `{}` has {} rows, and {} {}", owner_, columns_.begin()->first, rows_, name, column.rows));
   }
+}
+
+void Dataset::fit_to_shapes() {
+  const auto fits = [](const Dimension& size, std::int64_t stored) {
+    return !size.axis.empty() || size.offset == stored;
+  };
   for (const auto& [name, shape] : examples_.shapes()) {
-    const auto* tensor = columns_.contains(name) ? columns_[name].as<at::Tensor>() : nullptr;
-    if (!tensor || shape.empty()) continue;
-    const auto fits = [](const Dimension& size, std::int64_t stored) {
-      return !size.axis.empty() || size.offset == stored;
-    };
+    if (!columns_.contains(name) || shape.empty()) continue;
+    const auto first = read(columns_.at(name), 0, 1);
+    const auto* tensor = std::get_if<at::Tensor>(&first);
+    if (!tensor) continue;
     if (!std::ranges::equal(shape | std::views::drop(1), tensor->sizes().slice(1), fits)) {
-      throw Error(std::format("{} has {} for the input `{}`, which is {}", owner, describe(*tensor), name,
-                              Contents::Port{name, "", shape}.describe()),
+      auto sizes = tensor->sizes().vec();
+      sizes.front() = rows_;
+      throw Error(std::format("{} has {} for the input `{}`, which is {}", owner_, describe(tensor->expand(sizes)),
+                              name, format_shape(shape)),
                   "store the inputs as the model takes them, with one row for each sample");
     }
-    if (shape.front().axis.empty()) batch_size_ = std::max<std::int64_t>(shape.front().offset, 1);
-    is_size_fixed_ = is_size_fixed_ || shape.front().axis.empty();
+    if (!shape.front().axis.empty()) continue;
+    batch_size_ = std::max<std::int64_t>(shape.front().offset, 1);
+    is_size_fixed_ = true;
   }
+}
+
+Column::Rows Dataset::read(const Column& column, std::int64_t first, std::int64_t count) const {
+  auto rows = column.read(first, count);
+  const auto* tensor = std::get_if<at::Tensor>(&rows);
+  if (tensor ? tensor->dim() > 0 && tensor->size(0) == count : std::ssize(std::get<Names>(rows)) == count) return rows;
+  throw Error(std::format("the data source of {} was asked for {} of `{}`, and gave another number", owner_,
+                          count_of(count, "row"), column.name));
 }
 
 Dataset::Batch Dataset::batch(std::int64_t index) const {
@@ -113,17 +105,10 @@ Dataset::Batch Dataset::batch(std::int64_t index) const {
   std::vector<NamedInput> inputs;
   for (const auto& [name, column] : columns_) {
     inputs.push_back(
-        {name, [&](const c10::TypePtr& type) -> c10::IValue {
-           if (const auto* tensor = column.as<at::Tensor>()) return copy_of_rows(*tensor, first, count, filled);
-           Literal::List texts;
-           for (std::int64_t row = 0; row < filled; ++row)
-             texts.push_back(
-                 {*column.as<Datum::Sequence>()->items[first + std::min(row, count - 1)].as<std::string>()});
-           return typed_value({texts}, type, name);
-         }});
+        {name, [&](const c10::TypePtr& type) { return as_argument(read(column, first, count), filled, type, name); }});
   }
   return {examples_.with_values(inputs), count,
-          has_labels() ? copy_of_rows(labels_, first, count, count) : at::Tensor()};
+          labels_ ? std::get<at::Tensor>(read(*labels_, first, count)) : at::Tensor()};
 }
 
 }  // namespace kiln

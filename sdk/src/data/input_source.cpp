@@ -96,9 +96,9 @@ Examples::Source::Source(InputSpec spec, const RecordedInput* recorded, std::uin
   if (spec_.shape) {
     shape_ = *spec_.shape;
     if (data_.defined()) check_shape();
-  } else if (data_.defined() || recorded || spec_.value) {
-    for (const auto size : spec_.value ? std::vector<std::int64_t>() : given_sizes_) shape_.push_back({.offset = size});
-  } else {
+  } else if (!spec_.value && (data_.defined() || recorded)) {
+    for (const auto size : given_sizes_) shape_.push_back({.offset = size});
+  } else if (!spec_.value) {
     throw Error(std::format("the input `{}` has no `shape`, `file` or `value`, and the model file does not describe it",
                             name()));
   }

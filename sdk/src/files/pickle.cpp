@@ -63,7 +63,13 @@ class Pickle::Machine {
       case Op::Proto: cursor_.take(1); break;
       case Op::Frame: cursor_.take(8); break;
       case Op::Mark: marks_.push_back(stack_.size()); break;
-      case Op::Pop: !marks_.empty() && since_mark() == 0 ? pop_to_mark() : pop(1); break;
+      case Op::Pop:
+        if (!marks_.empty() && since_mark() == 0) {
+          pop_to_mark();
+        } else {
+          pop(1);
+        }
+        break;
       case Op::PopMark: pop_to_mark(); break;
       case Op::Dup: stack_.push_back(&top()); break;
 

@@ -2,7 +2,6 @@
 #include <map>
 
 #include <kiln/data_files.hpp>
-#include <kiln/stage/provenance.hpp>
 
 #include "files/cursor.hpp"
 #include "files/readers.hpp"
@@ -83,6 +82,12 @@ Datum read_data(const Bytes& file) { return read_as(identify(file), file); }
 
 Metadata read_header(const Bytes& file) {
   return identify(file) == FileKind::Safetensors ? read_safetensors_metadata(file) : Metadata();
+}
+
+Datum map_data(const fs::path& file_or_folder, const FileOpener& open) {
+  const auto file = open(weights_file(file_or_folder, open));
+  if (reading(file_or_folder, [&] { return identify(file); }) != FileKind::Npz) return read_data(file_or_folder, open);
+  return reading(file_or_folder, [&] { return read_npz(ZipArchive(file), /*stays_mapped=*/true); });
 }
 
 std::vector<fs::path> files_behind(const fs::path& path) {

@@ -50,6 +50,8 @@ template <class Reader>
 auto reading(const std::filesystem::path& path, const Reader& reader) {
   try {
     return reader();
+  } catch (const UnknownOperator& error) {
+    throw UnknownOperator("cannot read " + display(path) + ": " + error.what());
   } catch (const std::exception& error) {
     if (status_of(error) == Status::TryLater && !may_be_written(path))
       throw Error("cannot read " + display(path) + ": it is truncated, and has not changed for an hour",

@@ -96,7 +96,11 @@ class Pickler {
     const bool is_counter = mapping.kind == Datum::Mapping::Kind::Counter;
     if (is_counter) global("collections.Counter");
     const Datum* metadata = metadata_of(mapping);
-    metadata ? new_ordered_dictionary() : emit(Op::EmptyDict);
+    if (metadata) {
+      new_ordered_dictionary();
+    } else {
+      emit(Op::EmptyDict);
+    }
     emit(Op::Mark);
     for (const auto& [key, value] : mapping.entries) {
       if (&value == metadata) continue;

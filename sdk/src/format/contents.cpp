@@ -3,14 +3,15 @@
 
 #include <kiln/format/contents.hpp>
 #include <kiln/format/format.hpp>
+#include <kiln/support/folders.hpp>
 #include <kiln/support/overloaded.hpp>
 #include <kiln/support/registry.hpp>
 #include <kiln/support/tensors.hpp>
 
 #include "files/readers.hpp"
+#include "format/packed_weights.hpp"
 #include "format/signature.hpp"
 #include "model/architecture.hpp"
-#include "model/quantized_kernels.hpp"
 
 namespace kiln {
 namespace {
@@ -136,7 +137,10 @@ std::optional<Contents> contents_by_plugin(const fs::path& path) {
 }  // namespace
 
 Contents contents_of(const fs::path& path) {
-  if (fs::is_directory(path)) return data_contents(path, "shards");
+  if (fs::is_directory(path)) {
+    const auto published = has_manifest(path) ? contents_by_plugin(path) : std::nullopt;
+    return published ? *published : data_contents(path, "shards");
+  }
   const auto file = map_file(path);
   FileKind kind{};
   try {

@@ -22,8 +22,8 @@ const pt2::Program& source_of(const Model& model) {
     throw Error("only a model that came from a .pt2 can be saved as one",
                 "capture it with torch.export, or save \"torchscript\"");
   }
-  const auto is_quantized = [](const Weight& weight) { return weight.quantized.has_value(); };
-  if (!exported || !model.rewrites().empty() || std::ranges::any_of(model.weights(), is_quantized)) {
+  const auto is_encoded = [](const Weight& weight) { return weight.encoded.has_value(); };
+  if (!exported || !model.rewrites().empty() || std::ranges::any_of(model.weights(), is_encoded)) {
     throw Error("a .pt2 is saved with its graph unchanged, but an earlier stage has changed the graph",
                 "save it before that stage, or save \"torchscript\"");
   }

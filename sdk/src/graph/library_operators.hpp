@@ -1,6 +1,6 @@
 #pragma once
 
-#include <kiln/graph.hpp>
+#include <kiln/graph/nodes.hpp>
 
 /// Custom operators that a training library defines in Python, and that are short to write with ATen's. Written out,
 /// they run here, in stock PyTorch and in ONNX.

@@ -1,6 +1,6 @@
 #include <format>
 
-#include <kiln/graph.hpp>
+#include <kiln/graph/nodes.hpp>
 
 #include "graph/passes.hpp"
 #include "support/pattern.hpp"
@@ -133,6 +133,13 @@ Value* before_casts(Value* value) {
   const bool is_cast = aten_name(node).starts_with("_autocast_to_") || node->kind() == prim::unchecked_cast ||
                        (dtype && dtype->isInt() && at::isFloatingType(dtype->toScalarType()));
   return is_cast ? before_casts(node->input(0)) : value;
+}
+
+bool reads_only_metadata(const torch::jit::Use& use) {
+  static const std::set<std::string_view> queries{"size",    "dim",       "numel",  "dtype",    "device",
+                                                  "is_cuda", "is_nested", "__is__", "__isnot__"};
+  const std::string_view name = use.user->kind().toUnqualString();
+  return queries.contains(name) || name.starts_with("new_") || (name == "type_as" && use.offset == 1);
 }
 
 void set_argument(Node* node, std::string_view name, Value* value) {

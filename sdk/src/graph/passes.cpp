@@ -65,14 +65,12 @@ Value* insert_value(Graph& graph, const c10::IValue& value, const c10::TypePtr& 
                                     : graph.insertUncheckedCast(constant, type);
 }
 
-void localise_ties(Graph& graph, const std::vector<Weight>& weights) {
-  std::map<std::string, Names> ties;
+void localise_ties(Graph& graph, const std::vector<Names>& ties) {
   std::map<std::string, const Names*> tie_of;
-  for (const auto& weight : weights) {
-    ties[weight.tie].push_back(weight.name);
-    tie_of[weight.name] = &ties[weight.tie];
+  for (const auto& tie : ties) {
+    for (const auto& name : tie) tie_of[name] = &tie;
   }
-  if (ties.size() == weights.size()) return;
+  if (ties.size() == tie_of.size()) return;
   for (Node* node : nodes(graph)) {
     for (std::size_t i = 0; i < node->inputs().size(); ++i) {
       const auto name = attribute_name(node->input(i));
@@ -95,7 +93,7 @@ void simplify(Graph& graph) {
   drop_dead_code(graph);
 }
 
-bool fold_attributes(Graph& graph, const jit::Module& root, std::optional<Mode> mode) {
+bool fold_attributes(Graph& graph, const jit::Module& root, std::optional<bool> training) {
   bool has_folded = false;
   std::set<std::string> assigned;
   for (Node* node : nodes(graph)) {
@@ -109,7 +107,7 @@ bool fold_attributes(Graph& graph, const jit::Module& root, std::optional<Mode> 
     const auto owner = attribute_of(root, parent_name(*name));
     const auto leaf = leaf_name(*name);
     if (!owner.isModule() || !owner.toObjectRef().type()->hasAttribute(leaf)) continue;
-    const auto value = mode && leaf == "training" ? *mode == Mode::Train : owner.toObjectRef().getAttr(leaf);
+    const auto value = training && leaf == "training" ? *training : owner.toObjectRef().getAttr(leaf);
     if (!value.isBool() && !value.isInt() && !value.isDouble() && !value.isString() && !value.isNone()) continue;
     // An optional keeps its declared type, on which the code around it was compiled.
     if (*value.type() != *type) continue;

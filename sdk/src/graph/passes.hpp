@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include <kiln/graph.hpp>
+#include <kiln/graph/nodes.hpp>
+#include <kiln/support/error.hpp>
 
 namespace kiln::graph {
 
@@ -17,8 +18,6 @@ struct Method {
 
 torch::jit::ScopePtr layer_scope(const std::string& layer);
 bool was_traced(const Node* node);
-/// Whether a use needs only the shape, type or device of a tensor.
-bool reads_only_metadata(const torch::jit::Use& use);
 
 /// The value of an attribute, by its dotted name.
 c10::IValue attribute_of(const torch::jit::Module& root, const std::string& name);
@@ -30,18 +29,16 @@ using CallSubstitute = std::function<Value*(Node* call, const std::string& calle
 Method inline_method(const torch::jit::Module& root, const std::string& layer, const std::string& name,
                      const CallSubstitute& substitute = {});
 
-/// A constant, with the type that the code around it was compiled for.
-Value* insert_value(Graph& graph, const c10::IValue& value, const c10::TypePtr& type);
-
-/// Makes each layer read a tied weight under its own name, whichever name the capture happened to use.
-void localise_ties(Graph& graph, const std::vector<Weight>& weights);
+/// Makes each layer read a tied weight under its own name, whichever name the capture happened to use. Each
+/// of `ties` has the names of one tensor.
+void localise_ties(Graph& graph, const std::vector<Names>& ties);
 
 /// Folds what is constant, short of tensors, and drops dead code.
 void simplify(Graph& graph);
 
 /// Turns the flags and numbers that the graph reads from the model, and never writes, into constants.
-/// Returns whether there were any.
-bool fold_attributes(Graph& graph, const torch::jit::Module& root, std::optional<Mode> mode);
+/// `training` overrides the flags of that name. Returns whether there were any.
+bool fold_attributes(Graph& graph, const torch::jit::Module& root, std::optional<bool> training);
 
 /// Makes `layer` the graph's first input, and names relative to it.
 void reroot(Graph& graph, const std::string& layer);

@@ -6,6 +6,16 @@
 #include <torch/version.h>
 
 namespace kiln {
+namespace {
+
+std::vector<Names> ties_among(const std::vector<Weight>& weights) {
+  std::map<std::string, Names> by_first_name;
+  for (const auto& weight : weights) by_first_name[weight.tie].push_back(weight.name);
+  const auto ties = std::views::values(by_first_name);
+  return {ties.begin(), ties.end()};
+}
+
+}  // namespace
 
 Architecture::Architecture(torch::jit::Module tree, Capture capture, std::optional<Mode> captured_mode,
                            std::optional<CaptureRecord> record)
@@ -44,7 +54,7 @@ graph::Method Architecture::tidy_method(const std::string& layer, const std::str
   auto& known = tidy_methods_[{layer, name}];
   if (!known.graph) {
     auto fresh = method(layer, name);
-    graph::localise_ties(*fresh.graph, weights());
+    graph::localise_ties(*fresh.graph, ties_among(weights()));
     graph::simplify(*fresh.graph);
     known = std::move(fresh);
   }
@@ -89,13 +99,13 @@ const std::string* Architecture::weight_name(const at::Tensor& tensor) const {
   return found == weight_names_->end() ? nullptr : &found->second;
 }
 
-Error unknown_operator(const std::string& name) {
+UnknownOperator unknown_operator(const std::string& name) {
   if (name.starts_with("aten::")) {
-    return Error(std::format("it uses the operator `{}`, which LibTorch {} lacks", name, TORCH_VERSION),
-                 "capture the model with a PyTorch that is no newer, or build kiln against a newer LibTorch");
+    return UnknownOperator(std::format("it uses the operator `{}`, which LibTorch {} lacks", name, TORCH_VERSION),
+                           "capture the model with a PyTorch that is no newer, or build kiln against a newer LibTorch");
   }
-  return Error(std::format("it uses the custom operator `{}`, which no loaded library defines", name),
-               "list the library that defines it in `op_libraries`, at the top of the pipeline");
+  return UnknownOperator(std::format("it uses the custom operator `{}`, which no loaded library defines", name),
+                         "list the library that defines it in `op_libraries`, at the top of the pipeline");
 }
 
 }  // namespace kiln

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <kiln/model/model.hpp>
+#include <kiln/graph.hpp>
 #include <kiln/support/error.hpp>
 #include <kiln/support/tensors.hpp>
 
@@ -74,8 +74,7 @@ inline constexpr std::string_view scripted_package = "__torch__.kiln.scripted";
 inline constexpr std::string_view traced_package = "__torch__.kiln.traced";
 
 std::shared_ptr<const Architecture> load_torchscript(const Bytes& file);
-std::shared_ptr<const Architecture> load_pt2(const Bytes& file);
 
-Error unknown_operator(const std::string& name);
+UnknownOperator unknown_operator(const std::string& name);
 
 }  // namespace kiln

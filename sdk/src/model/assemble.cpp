@@ -16,6 +16,7 @@ namespace {
 
 namespace jit = torch::jit;
 namespace prim = c10::prim;
+using graph::Purpose;
 
 /// The tensors that go into a module. Tied weights get one tensor, so that they are saved once.
 class Bindings {
@@ -51,7 +52,7 @@ class Bindings {
   std::map<TensorIdentity, at::Tensor> tensors_;
 };
 
-bool has_record(const Weight& weight) { return weight.mask.defined() || weight.quantized; }
+bool has_record(const Weight& weight) { return weight.mask.defined() || weight.encoded; }
 
 bool has_records(const Model& model) { return std::ranges::any_of(model.weights(), has_record); }
 
@@ -66,9 +67,9 @@ struct Attribute {
 /// Builds new classes for the layers: their attributes, and only the methods given.
 class Rebuilder {
  public:
-  Rebuilder(const Model& model, std::vector<PlacedMethod> methods, Packing packing)
+  Rebuilder(const Model& model, std::vector<PlacedMethod> methods, Purpose purpose)
       : model_(model), bindings_(model), methods_(std::move(methods)) {
-    RecordLowering records(model, packing);
+    RecordLowering records(model, purpose);
     for (const auto& placed : methods_) {
       if (has_records(model)) records.lower(*placed.method.graph);
       note_uses(*placed.method.graph);
@@ -77,7 +78,7 @@ class Rebuilder {
       added_[parent_name(weight.name)].push_back({leaf_name(weight.name), bindings_.tensor_for(weight),
                                                   c10::TensorType::get(), weight.is_parameter, !weight.is_parameter});
     }
-    for (const auto& [name, value] : records.packed()) {
+    for (const auto& [name, value] : records.attributes()) {
       added_[parent_name(name)].push_back(
           {leaf_name(name), value, value.isTensor() ? c10::TensorType::get() : value.type()});
     }
@@ -215,13 +216,12 @@ jit::Module assemble(const Model& model, std::vector<PlacedMethod> methods, Purp
   const bool keeps_device =
       purpose == Purpose::Running || (model.capture() == Capture::Scripted && model.device().is_cpu());
   const auto spared = keeps_device ? std::optional(model.device()) : std::nullopt;
-  const auto packing = purpose == Purpose::Running ? Packing::AtOnce : Packing::OnFirstUse;
   bool is_untouched = model.architecture().is_native() && model.rewrites().empty() && !has_records(model);
   for (const auto& placed : methods) {
     if (graph::free_devices(*placed.method.graph, spared)) is_untouched = false;
   }
   auto module = is_untouched ? Bindings(model).rebound(model.architecture().tree()._ivalue()).toModule()
-                             : Rebuilder(model, std::move(methods), packing).build();
+                             : Rebuilder(model, std::move(methods), purpose).build();
   for (const auto& layer : module.modules()) {
     if (model.chosen_mode() && layer.hasattr("training"))
       layer._ivalue()->setAttr("training", model.mode() == Mode::Train);

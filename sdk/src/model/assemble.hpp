@@ -1,8 +1,9 @@
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <vector>
+
+#include <kiln/graph/encoding.hpp>
 
 #include "model/methods.hpp"
 
@@ -14,12 +15,9 @@ struct PlacedMethod {
   graph::Method method;
 };
 
-/// A module for saving bakes no device in, and puts off the work that only a run needs.
-enum class Purpose : std::uint8_t { Running, Saving };
-
-/// The model as a module that has at least these methods.
+/// The model as a module that has at least these methods. One for saving bakes no device in.
 ///
 /// An untouched TorchScript architecture keeps its own classes and every method. Any other gets new classes.
-torch::jit::Module assemble(const Model& model, std::vector<PlacedMethod> methods, Purpose purpose);
+torch::jit::Module assemble(const Model& model, std::vector<PlacedMethod> methods, graph::Purpose purpose);
 
 }  // namespace kiln

@@ -2,8 +2,6 @@
 
 #include <kiln/graph/kernels.hpp>
 
-#include "graph/passes.hpp"
-
 namespace kiln::graph {
 namespace {
 
@@ -130,12 +128,6 @@ class Matcher {
 };
 
 }  // namespace
-
-bool reads_only_metadata(const torch::jit::Use& use) {
-  const std::string_view name = use.user->kind().toUnqualString();
-  return is_one_of(name, {"size", "dim", "numel", "dtype", "device", "is_cuda", "is_nested", "__is__", "__isnot__"}) ||
-         name.starts_with("new_") || (name == "type_as" && use.offset == 1);
-}
 
 std::optional<KernelCall> match_kernel(Node* node, const Model& model) { return Matcher(node, model).match(); }
 

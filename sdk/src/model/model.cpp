@@ -4,13 +4,10 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
-#include <kiln/format/format.hpp>
 #include <kiln/model/values.hpp>
 #include <kiln/support/tensors.hpp>
 
-#include "files/readers.hpp"
 #include "model/assemble.hpp"
-#include "model/records.hpp"
 
 namespace kiln {
 
@@ -36,11 +33,11 @@ struct Model::Memo {
 
     // A file multiplies by its masks on every call. A run needs only the products.
     for (auto& weight : model.weights_) {
-      if (!weight.quantized) weight.fold_mask();
+      if (!weight.encoded) weight.fold_mask();
     }
     const auto method = rewritten_method(model, located.layer, located.method);
     const auto written = graph::written_attributes(*method.graph);
-    const auto assembled = assemble(model, {{located.layer, located.method, method}}, Purpose::Running);
+    const auto assembled = assemble(model, {{located.layer, located.method, method}}, graph::Purpose::Running);
     Runnable result{
         map_tensors(assembled._ivalue(), [&](const at::Tensor& t) { return t.to(model.device()); }).toModule()};
     // Batch norm updates its statistics without saying so in its schema.
@@ -62,19 +59,6 @@ std::string Example::where() const {
 Model::Model(std::shared_ptr<const Architecture> architecture, std::vector<Weight> weights)
     : architecture_(std::move(architecture)) {
   replace_weights(std::move(weights));
-}
-
-Model Model::load(const std::filesystem::path& path, const FileOpener& open) {
-  const auto file = open(path);
-  const auto architecture = reading(path, [&] {
-    const auto kind = identify(file);
-    if (kind == FileKind::TorchScript) return load_torchscript(file);
-    if (kind == FileKind::Pt2) return load_pt2(file);
-    throw Error("it has weights but no graph, so it cannot be the `model`",
-                "give it as `checkpoint`, and capture the architecture once with `kiln capture`, torch.export, "
-                "torch.jit.trace or torch.jit.script");
-  });
-  return {architecture, architecture->weights()};
 }
 
 Capture Model::capture() const { return architecture_->capture(); }
@@ -121,9 +105,15 @@ void Model::set(const std::string& name, const at::Tensor& value) {
   edit(name, [&](Weight& tied) { tied.set_value(conformed); });
 }
 
+void Model::encode(const std::string& name, const std::shared_ptr<const Encoding>& encoding) {
+  auto first = weight(name);
+  first.encode(encoding);
+  edit(name, [&](Weight& tied) { tied.encoded = first.encoded; });
+}
+
 void Model::edit(const std::string& name, const std::function<void(Weight&)>& change) {
   const auto first = weight_index_.at(weight(name).tie);
-  // Tied weights share the tensors that the change makes. Quantized forms are each one's own.
+  // Tied weights share the tensors that the change makes. Encoded parts are each one's own.
   for (auto i = first; i < weights_.size(); i = next_in_tie_[i]) {
     change(weights_[i]);
     weights_[i].value = weights_[first].value;
@@ -169,7 +159,7 @@ void Model::rewrite(Rewrite rewrite) {
 
 void Model::forget() { memo_ = std::make_shared<Memo>(); }
 
-bool Model::is_specialised() const { return architecture_->specialised_to() != nullptr; }
+const EntryPoint* Model::specialised_to() const { return architecture_->specialised_to(); }
 
 bool Model::has_folded_values() const { return architecture_->has_folded_values(); }
 
@@ -258,18 +248,6 @@ bool Model::is_random(const Example& example) const { return outcome(example).is
 void Model::release_memory() const {
   memo_->runnables.clear();
   for (const auto& each : weights_) release_pages(each.value);
-}
-
-NamedTensors state_dict(const Model& model) {
-  NamedTensors tensors;
-  for (const auto& weight : model.weights()) {
-    if (weight.quantized)
-      throw Error(std::format("`{}` is quantized, and a plain state_dict cannot hold that", weight.name));
-  }
-  for (const auto& weight : plain_weights(model)) {
-    if (weight.is_persistent) tensors.emplace_back(weight.name, weight.value);
-  }
-  return tensors;
 }
 
 std::optional<std::string> device_problem(const std::string& device) {

@@ -1,15 +1,16 @@
 #include "model/records.hpp"
 
+#include <set>
+
 #include <kiln/graph/kernels.hpp>
+#include <kiln/support/tensors.hpp>
 
 #include "graph/passes.hpp"
-#include "model/static_kernels.hpp"
 
 namespace kiln {
 
 void RecordLowering::lower(graph::Graph& graph) {
-  lower_static_int8(graph, model_, packed_);
-  lower_dynamic_kernels(graph, model_, packing_, packed_);
+  insert_kernels(graph);
   graph::simplify(graph);
   for (graph::Node* node : graph::nodes(graph)) {
     const auto name = graph::attribute_read_by(node);
@@ -18,25 +19,52 @@ void RecordLowering::lower(graph::Graph& graph) {
   graph::simplify(graph);
 }
 
+void RecordLowering::insert_kernels(graph::Graph& graph) {
+  std::set<std::string> asked;
+  for (const auto& weight : model_.weights()) {
+    const auto* form = weight.encoded ? weight.encoded->as<graph::Encoding>() : nullptr;
+    if (form && asked.insert(weight.encoded->encoding->name()).second)
+      form->insert_kernels(graph, model_, purpose_, attributes_);
+  }
+}
+
 void RecordLowering::lower_read(graph::Value* read, const Weight& weight) {
   graph::Graph& graph = *read->owningGraph();
   const graph::Beside beside(read->node());
   const auto part = [&](const char* suffix) { return graph::insert_attribute(graph, weight.name + suffix); };
-  if (weight.quantized && graph::consumers_of(read).empty()) {
-    packed_[weight.name + "_shape"] = at::zeros({1}, weight.value.scalar_type()).expand(weight.value.sizes());
+  const auto dtype = weight.value.scalar_type();
+  if (!weight.encoded) {
+    if (weight.mask.defined())
+      read->replaceAllUsesWith(graph::insert(graph, "aten::mul", {part("_orig"), part("_mask")}));
+  } else if (graph::consumers_of(read).empty()) {
+    attributes_[weight.name + "_shape"] = at::zeros({1}, dtype).expand(weight.value.sizes());
     read->replaceAllUsesWith(part("_shape"));
-  } else if (weight.quantized) {  // Some other method uses it in a way that has no kernel.
-    packed_[weight.name] = weight.effective().to(weight.value.scalar_type());
-  } else if (weight.mask.defined()) {
-    read->replaceAllUsesWith(graph::insert(graph, "aten::mul", {part("_orig"), part("_mask")}));
+  } else if (graph::Value* decoded = insert_decoded(graph, weight)) {
+    read->replaceAllUsesWith(graph::insert(graph, "aten::to", {decoded, dtype}));
+  } else if (!attributes_.contains(weight.name)) {
+    attributes_[weight.name] = laid_out_like(weight.effective(), weight.value);
   }
+}
+
+/// A run takes the values of `decode` itself, so that the operators of a file are verified against those.
+graph::Value* RecordLowering::insert_decoded(graph::Graph& graph, const Weight& weight) {
+  const Encoded& encoded = weight.encoded.value();
+  const auto* form = encoded.as<graph::Encoding>();
+  if (!form || purpose_ == graph::Purpose::Running) return nullptr;
+  std::map<std::string, graph::Value*> parts;
+  for (const auto& [part, tensor] : encoded.parts)
+    parts[part] = graph::insert_attribute(graph, part_name(weight.name, part));
+  graph::Value* decoded = form->insert_decoded(graph, parts, weight.value.sizes());
+  if (!decoded) return nullptr;
+  for (const auto& [part, tensor] : encoded.parts) attributes_[part_name(weight.name, part)] = tensor;
+  return decoded;
 }
 
 std::vector<Weight> plain_weights(const Model& model) {
   std::vector<Weight> plain;
   std::map<std::string, at::Tensor> masks;
   for (auto weight : model.weights()) {
-    if (weight.quantized) continue;
+    if (weight.encoded) continue;
     const auto mask = std::exchange(weight.mask, {});
     const auto name = std::exchange(weight.name, weight.name + (mask.defined() ? "_orig" : ""));
     plain.push_back(weight);

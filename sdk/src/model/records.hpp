@@ -3,31 +3,31 @@
 #include <map>
 #include <string>
 
-#include <kiln/graph.hpp>
-
-#include "model/quantized_kernels.hpp"
+#include <kiln/graph/encoding.hpp>
 
 namespace kiln {
 
-/// Turns the masks and quantized values of a model's weights into TorchScript operators.
+/// Turns the masks and encodings of a model's weights into TorchScript operators.
 class RecordLowering {
  public:
-  RecordLowering(const Model& model, Packing packing) : model_(model), packing_(packing) {}
+  RecordLowering(const Model& model, graph::Purpose purpose) : model_(model), purpose_(purpose) {}
 
   void lower(graph::Graph& graph);
 
-  /// The attributes that the lowered graphs read in place of quantized weights. No call packs them anew.
-  const std::map<std::string, c10::IValue>& packed() const { return packed_; }
+  /// What the lowered graphs read in place of encoded weights.
+  const graph::Attributes& attributes() const { return attributes_; }
 
  private:
+  void insert_kernels(graph::Graph& graph);
   void lower_read(graph::Value* read, const Weight& weight);
+  graph::Value* insert_decoded(graph::Graph& graph, const Weight& weight);
 
   const Model& model_;
-  Packing packing_;
-  std::map<std::string, c10::IValue> packed_;
+  graph::Purpose purpose_;
+  graph::Attributes attributes_;
 };
 
-/// A weight's tensors under the names that PyTorch gives them: `weight_orig` and `weight_mask` if it is pruned.
+/// The weights that are not encoded, under PyTorch's names: `weight_orig` and `weight_mask` for one that is pruned.
 std::vector<Weight> plain_weights(const Model& model);
 
 }  // namespace kiln

@@ -4,8 +4,6 @@
 #include <format>
 #include <map>
 
-#include <kiln/format/contents.hpp>
-
 #include "model/architecture.hpp"
 
 namespace kiln {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include <kiln/data/examples.hpp>
+#include <kiln/model/model.hpp>
 
 namespace kiln {
 

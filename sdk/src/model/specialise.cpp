@@ -84,8 +84,9 @@ Model Model::specialised(const EntryPoint& entry, const Names& kept) const {
   auto forward = rewritten_method(*this, locate(entry).layer, entry.method);
   const auto declared = forward.arguments.size();
   fix_arguments(forward, entry, kept);
+  const auto training = mode_ ? std::optional(mode_ == Mode::Train) : std::nullopt;
   const bool has_folded =
-      graph::fold_attributes(*forward.graph, architecture_->tree(), mode_) || forward.arguments.size() < declared;
+      graph::fold_attributes(*forward.graph, architecture_->tree(), training) || forward.arguments.size() < declared;
   if (has_folded) graph::simplify(*forward.graph);
   graph::reroot(*forward.graph, entry.layer);
 

@@ -119,4 +119,8 @@ c10::IValue map_tensors(const c10::IValue& value, const TensorMap& function) {
   return object;
 }
 
+Names input_dtypes() {
+  return {"float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool", "complex64"};
+}
+
 }  // namespace kiln

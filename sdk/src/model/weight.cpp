@@ -1,18 +1,16 @@
 #include <array>
 #include <bit>
-#include <limits>
+#include <format>
 
 #include <ATen/ATen.h>
 
 #include <kiln/model/weight.hpp>
+#include <kiln/support/error.hpp>
 #include <kiln/support/tensors.hpp>
+#include <kiln/support/text.hpp>
 
 namespace kiln {
 namespace {
-
-using Scheme = QuantizationScheme::Kind;
-
-constexpr float least_scale = std::numeric_limits<float>::epsilon();
 
 at::Tensor masked(const at::Tensor& value, const at::Tensor& mask) {
   if (!mask.defined()) return value;
@@ -23,55 +21,25 @@ at::Tensor masked(const at::Tensor& value, const at::Tensor& mask) {
   return at::empty_like(bits).copy_(mask.view(at::kByte)).mul_(bits).view(value.scalar_type());
 }
 
-/// Each row spans its own range. A row with zeros gets a scale and a zero point under which zero stays exact.
-std::pair<at::Tensor, at::Tensor> row_parameters(const at::Tensor& matrix) {
-  const auto [low, high] = at::aminmax(matrix, 1, /*keepdim=*/true);
-  auto scales = (high - low) / 255;
-  scales = at::where(scales > least_scale, scales, 1.0F);
-  // The kernel adds `-zero_point * scale` to `value * scale`, which cancels only if the product needs no rounding.
-  const auto short_scales = (scales.view(at::kInt) & ~0xFF).view(at::kFloat);
-  const auto has_zero = (matrix == 0).any(1, /*keepdim=*/true);
-  return {at::where(has_zero, short_scales, scales), at::where(has_zero, (-low / short_scales).round(), -low / scales)};
-}
-
-/// Without VNNI, x86 kernels add the products of two neighbouring weights in 16 bits, which saturate with no error. So
-/// the sum of any two neighbours must fit 8 bits too. They are neighbours with the input channels last.
-at::Tensor static_scales(const at::Tensor& weight, const QuantizationScheme& scheme) {
-  const auto rows = weight.transpose(0, scheme.channel_axis).movedim(1, -1).flatten(1);
-  auto reach = at::maximum(rows.abs(), (rows + rows.roll(1, 1)).abs()).amax(1);
-  if (scheme.kind == Scheme::StaticPerTensor) reach = reach.max().expand_as(reach);
-  std::vector<std::int64_t> shape(weight.dim(), 1);
-  shape[scheme.channel_axis] = -1;
-  // A channel that is all but zero would have a step too fine for its bias to fit 32 bits.
-  return (reach.clamp_min(reach.max() * 1e-4) / 127).clamp_min(least_scale).reshape(shape);
-}
-
 }  // namespace
 
-Quantized::Quantized(const at::Tensor& matrix, QuantizationScheme how)
-    : scheme(std::move(how)), scales(at::ones({1, 1})), zero_points(at::zeros({1, 1})) {
-  const auto floats = matrix.to(at::kFloat);
-  if (scheme.kind == Scheme::Float16) {
-    values = floats.to(at::kHalf);
-  } else if (scheme.kind == Scheme::UInt8Rows) {
-    std::tie(scales, zero_points) = row_parameters(floats);
-    values = (floats * scales.reciprocal()).add_(zero_points).round_().clamp_(0, 255).to(at::kByte);
-  } else if (scheme.is_static()) {
-    scales = static_scales(floats, scheme);
-    zero_points = at::zeros_like(scales);
-    values = (floats / scales).round_().to(at::kChar);
-  } else {
-    const auto across =
-        scheme.kind == Scheme::Int8 ? std::vector<std::int64_t>{0, 1} : std::vector{1 - scheme.channel_axis};
-    scales = (at::maximum(floats.amax(across, true), -floats.amin(across, true)) / 127.5).clamp_min(least_scale);
-    zero_points = at::zeros_like(scales);
-    values = (floats * scales.reciprocal()).round_().clamp_(-128, 127).to(at::kChar);
-  }
+std::uint64_t Encoding::stored_bytes(const Parts& parts) const {
+  std::uint64_t bytes = 0;
+  for (const auto& [name, part] : parts) bytes += part.nbytes();
+  return bytes;
 }
 
-at::Tensor Quantized::dequantized() const { return (values.to(at::kFloat) - zero_points).mul_(scales); }
+std::string part_name(const std::string& weight, const std::string& part) {
+  return part == "values" ? weight : weight + "_" + part;
+}
 
-at::Tensor Weight::effective() const { return quantized ? quantized->dequantized() : masked_value(); }
+at::Tensor Weight::effective() const {
+  if (!encoded) return masked_value();
+  auto decoded = encoded->encoding->decode(encoded->parts, value.sizes());
+  if (decoded.sizes() == value.sizes() && decoded.scalar_type() == at::kFloat) return decoded;
+  throw Error(std::format("the encoding `{}` decodes `{}` to {}", encoded->encoding->name(), name, describe(decoded)),
+              std::format("its `decode` must give float32{}", format_shape(value.sizes())));
+}
 
 at::Tensor Weight::masked_value() const {
   const bool is_known = product && product->value.is_same(value) && product->mask.is_same(mask);
@@ -80,19 +48,23 @@ at::Tensor Weight::masked_value() const {
 
 void Weight::set_value(at::Tensor new_value) {
   value = std::move(new_value);
-  if (quantized) quantized = Quantized(masked(value, mask), quantized->scheme);
+  if (encoded) encode(encoded->encoding);
 }
 
 void Weight::set_mask(at::Tensor new_mask) {
   mask = std::move(new_mask);
-  product = quantized ? nullptr : std::make_shared<const Product>(Product{value, mask, masked(value, mask)});
-  if (!quantized) return;
-  // Where zero is a value of its own, the weights that stay keep their numbers.
-  if (quantized->scheme.kind == Scheme::UInt8Rows) {
-    set_value(value);
-  } else {
-    quantized->values = masked(quantized->values, mask);
+  const auto pruned = masked(value, mask);
+  product = encoded ? nullptr : std::make_shared<const Product>(Product{value, mask, pruned});
+  if (encoded) encoded->parts = encoded->encoding->after_pruning(encoded->parts, pruned.to(at::kFloat), mask);
+}
+
+void Weight::encode(std::shared_ptr<const Encoding> encoding) {
+  if (!value.is_floating_point()) {
+    throw Error(std::format("`{}` is {}, so it cannot have the encoding `{}`", name, describe(value), encoding->name()),
+                "encode only floating-point weights");
   }
+  auto parts = encoding->encode(masked_value().to(at::kFloat));
+  encoded = Encoded{std::move(encoding), std::move(parts)};
 }
 
 void Weight::fold_mask() {
@@ -102,10 +74,7 @@ void Weight::fold_mask() {
 }
 
 std::uint64_t Weight::stored_bytes() const {
-  if (!quantized) return value.nbytes() * (mask.defined() ? 2 : 1);
-  // LibTorch saves its float16 kernels' weights as float32.
-  if (quantized->scheme.kind == Scheme::Float16) return value.numel() * sizeof(float);
-  return quantized->values.nbytes() + quantized->scales.nbytes() + quantized->zero_points.nbytes();
+  return encoded ? encoded->encoding->stored_bytes(encoded->parts) : value.nbytes() * (mask.defined() ? 2 : 1);
 }
 
 }  // namespace kiln

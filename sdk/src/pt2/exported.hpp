@@ -31,3 +31,9 @@ class Exported final : public Architecture {
 };
 
 }  // namespace kiln::pt2
+
+namespace kiln {
+
+std::shared_ptr<const Architecture> load_pt2(const Bytes& file);
+
+}  // namespace kiln

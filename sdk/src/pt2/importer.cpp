@@ -209,8 +209,11 @@ Value* Importer::call_operator(const json& node, const std::string& target) {
     has_number_for_tensor = has_number_for_tensor || needs_tensor;
     has_flag_for_number = has_flag_for_number || (is_flag && kind_of(formal.type()) != TypeKind::BoolType);
     const auto add = [&](Call& call, Value* argument) {
-      formal.kwarg_only() ? call.keywords.emplace_back(formal.name(), argument)
-                          : call.positional.emplace_back(argument);
+      if (formal.kwarg_only()) {
+        call.keywords.emplace_back(formal.name(), argument);
+      } else {
+        call.positional.emplace_back(argument);
+      }
     };
     add(as_written, written);
     add(exact, needs_tensor ? insert(graph_, "prim::NumToTensor", {written}) : written);

@@ -17,7 +17,7 @@ std::int64_t stored_bytes(const Model& model) {
   std::uint64_t total = 0;
   std::set<std::string> counted_ties;
   for (const auto& weight : model.weights()) {
-    if (weight.quantized || counted_ties.insert(weight.tie).second) total += weight.stored_bytes();
+    if (weight.encoded || counted_ties.insert(weight.tie).second) total += weight.stored_bytes();
   }
   return static_cast<std::int64_t>(total);
 }
@@ -33,9 +33,7 @@ std::int64_t zeros_in(const at::Tensor& values) {
 }
 
 std::int64_t zeros_in(const Weight& weight) {
-  // Where the scheme has no offset, the integers tell.
-  const bool is_symmetric = weight.quantized && weight.quantized->values.scalar_type() == at::kChar;
-  const auto values = is_symmetric ? weight.quantized->values : weight.effective();
+  const auto values = weight.effective();
   const auto zeros = zeros_in(values);
   release_pages(values);
   return zeros;

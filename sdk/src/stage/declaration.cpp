@@ -1,76 +1,9 @@
 #include <algorithm>
 
 #include <kiln/stage/declaration.hpp>
+#include <kiln/support/error.hpp>
 
 namespace kiln {
-
-Option& Option::required() {
-  is_required = true;
-  default_value.reset();
-  return *this;
-}
-
-Option& Option::range(double least, std::optional<double> most) {
-  minimum = least;
-  maximum = most;
-  return *this;
-}
-
-Option& Option::choices(Names values) {
-  allowed = std::move(values);
-  return *this;
-}
-
-Option& Option::reads() {
-  access = Access::Reads;
-  return *this;
-}
-
-Option& Option::writes() {
-  access = Access::Writes;
-  return *this;
-}
-
-namespace detail {
-
-std::filesystem::path OptionTraits<std::filesystem::path>::read(const Literal& literal) { return to_text(literal); }
-
-Literal OptionTraits<std::filesystem::path>::show(const std::filesystem::path& value) { return {value.string()}; }
-
-Names OptionTraits<Names>::read(const Literal& literal) {
-  Names names;
-  for (const auto& item : std::get<Literal::List>(literal.value)) names.push_back(to_text(item));
-  return names;
-}
-
-Literal OptionTraits<Names>::show(const Names& value) {
-  Literal::List list;
-  for (const auto& name : value) list.push_back({name});
-  return {list};
-}
-
-std::vector<std::int64_t> OptionTraits<std::vector<std::int64_t>>::read(const Literal& literal) {
-  std::vector<std::int64_t> numbers;
-  for (const auto& item : std::get<Literal::List>(literal.value)) numbers.push_back(std::get<std::int64_t>(item.value));
-  return numbers;
-}
-
-Literal OptionTraits<std::vector<std::int64_t>>::show(const std::vector<std::int64_t>& value) {
-  Literal::List list;
-  for (const auto number : value) list.push_back({number});
-  return {list};
-}
-
-Amount OptionTraits<Amount>::read(const Literal& literal) {
-  if (const auto* count = literal.as<std::int64_t>()) return *count;
-  return std::get<double>(literal.value);
-}
-
-Literal OptionTraits<Amount>::show(const Amount& value) {
-  return std::visit([](auto number) { return Literal{number}; }, value);
-}
-
-}  // namespace detail
 
 Declaration& Declaration::summary(std::string text) {
   summary_ = std::move(text);
@@ -105,6 +38,26 @@ Declaration& Declaration::encloses(std::string inputs_option, std::string help) 
 Declaration& Declaration::publishes() {
   publishes_ = true;
   return *this;
+}
+
+Declaration& Declaration::writes_folder() {
+  writes_folder_ = true;
+  return *this;
+}
+
+Declaration& Declaration::refuses(std::string what, std::string cause, std::string way_out) {
+  refused_.push_back({std::move(what), std::move(cause), std::move(way_out)});
+  return *this;
+}
+
+void Declaration::include(const Declaration& chosen) {
+  for (const auto& option : chosen.options_) {
+    if (option.name == "use" || option.name == "enabled" ||
+        std::ranges::count(options_, option.name, &Option::name) > 0)
+      throw Error("its option `" + option.name + "` has the name of one of the stage's", "rename it in the plugin");
+    options_.push_back(option);
+  }
+  writes_folder_ = writes_folder_ || chosen.writes_folder_;
 }
 
 bool Declaration::is_enclosing() const { return std::ranges::count(options_, OptionType::Inputs, &Option::type) > 0; }

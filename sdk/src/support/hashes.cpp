@@ -7,6 +7,7 @@
 #include <openssl/evp.h>
 #include <xxhash.h>
 
+#include <kiln/support/folders.hpp>
 #include <kiln/support/mapped_file.hpp>
 
 #include "descriptor.hpp"
@@ -57,7 +58,12 @@ void add_rest(const Descriptor& file, const std::filesystem::path& path, Hashes&
 template <class Hash>
 std::string hash_of(const std::filesystem::path& path) {
   Hash hash;
-  add_rest(Descriptor(path), path, hash);
+  if (std::filesystem::is_directory(path)) {
+    for (const auto& file : files_in(path))
+      hash.add(std::format("{}  {}\n", hash_of<Hash>(path / file), file.native()));
+  } else {
+    add_rest(Descriptor(path), path, hash);
+  }
   return hash.finish();
 }
 
@@ -67,9 +73,8 @@ std::string text_hash(std::string_view text) { return digits_of(XXH3_128bits(tex
 
 std::string content_hash(const std::filesystem::path& path) { return hash_of<ContentHash>(path); }
 
-std::string sha256(const std::filesystem::path& path) { return hash_of<Sha256>(path); }
-
 Digests digests_of(const std::filesystem::path& path) {
+  if (std::filesystem::is_directory(path)) return {content_hash(path), hash_of<Sha256>(path)};
   ContentHash quick;
   Sha256 sha;
   add_rest(Descriptor(path), path, quick, sha);

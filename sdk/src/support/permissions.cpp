@@ -14,7 +14,11 @@ void copy_access_list(const char* old, const char* fresh) {
   constexpr auto name = "system.posix_acl_access";
   std::string list(XATTR_SIZE_MAX, '\0');
   const auto size = ::getxattr(old, name, list.data(), list.size());
-  size < 0 ? ::removexattr(fresh, name) : ::setxattr(fresh, name, list.data(), static_cast<std::size_t>(size), 0);
+  if (size < 0) {
+    ::removexattr(fresh, name);
+  } else {
+    ::setxattr(fresh, name, list.data(), static_cast<std::size_t>(size), 0);
+  }
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <kiln/support/error.hpp>
+#include <kiln/support/folders.hpp>
 #include <kiln/support/sources.hpp>
 #include <kiln/support/text.hpp>
 
@@ -19,8 +20,13 @@ std::string file_identity(const std::filesystem::path& path) {
 void Sources::add(const std::filesystem::path& path) { by_identity_.emplace(file_identity(path), path); }
 
 std::optional<std::filesystem::path> Sources::replaced_by(const std::filesystem::path& destination) const {
-  const auto found = by_identity_.find(file_identity(destination));
-  return found == by_identity_.end() ? std::nullopt : std::optional(found->second);
+  if (const auto found = by_identity_.find(file_identity(destination)); found != by_identity_.end())
+    return found->second;
+  if (std::error_code ignored; !std::filesystem::is_directory(destination, ignored)) return std::nullopt;
+  for (const auto& [identity, source] : by_identity_) {
+    if (is_inside(source, destination)) return source;
+  }
+  return std::nullopt;
 }
 
 void Sources::require_spared(const std::filesystem::path& destination, const std::string& writer) const {

@@ -1,7 +1,9 @@
+#include <cstdio>
 #include <utility>
 #include <vector>
 
 #include <kiln/staging.hpp>
+#include <kiln/support/folders.hpp>
 #include <kiln/support/mapped_file.hpp>
 #include <kiln/support/permissions.hpp>
 
@@ -17,6 +19,14 @@ void sync(const fs::path& path) {
   if (::fsync(Descriptor(path).number()) != 0 && errno != EINVAL) throw file_error("write", path);
 }
 
+/// Puts a folder in the place of another in one step, and that one in its place.
+void exchange_folders(const fs::path& staged, const fs::path& published) {
+  if (::renameat2(AT_FDCWD, staged.c_str(), AT_FDCWD, published.c_str(), RENAME_EXCHANGE) == 0) return;
+  if (errno != EINVAL && errno != ENOSYS) throw file_error("replace", published);
+  throw Error(display(published) + " is on a file system that cannot replace a folder in one step",
+              "set `versioned = true`, or remove the folder first");
+}
+
 }  // namespace
 
 Staging::Staging(fs::path destination, IfHeld if_held) : destination_(std::move(destination)) {
@@ -26,7 +36,7 @@ Staging::Staging(fs::path destination, IfHeld if_held) : destination_(std::move(
     throw Error("another run is writing " + display(destination_), "try again when it has finished", Status::TryLater);
   folder_ = claim_->new_subfolder();
   // What will replace a private file is private meanwhile too.
-  if (std::error_code ignored; fs::is_regular_file(destination_, ignored))
+  if (std::error_code ignored; fs::is_regular_file(destination_, ignored) || has_manifest(destination_))
     fs::permissions(folder_, fs::perms::owner_all, ignored);
 }
 
@@ -36,10 +46,14 @@ Staging::~Staging() {
 }
 
 void Staging::sync_files() const {
-  for (const auto& entry : fs::directory_iterator(folder_)) sync(entry.path());
+  for (const auto& entry : fs::recursive_directory_iterator(folder_)) sync(entry.path());
 }
 
 void Staging::publish() {
+  if (fs::is_directory(main_file())) {
+    publish_main_folder();
+    return;
+  }
   std::vector<fs::path> files;
   for (const auto& entry : fs::directory_iterator(folder_)) {
     if (entry.path() != main_file()) files.push_back(entry.path());
@@ -52,6 +66,16 @@ void Staging::publish() {
     if (::rename(file.c_str(), published.c_str()) != 0) throw file_error("replace", published);
     sync(destination_.parent_path());
   }
+}
+
+void Staging::publish_main_folder() {
+  sync_files();
+  require_replaceable_folder(destination_);
+  copy_permissions(destination_, main_file());
+  for (const auto& file : files_in(main_file())) copy_permissions(destination_ / file, main_file() / file);
+  // A plain rename takes the place of nothing, or of an empty folder.
+  if (::rename(main_file().c_str(), destination_.c_str()) != 0) exchange_folders(main_file(), destination_);
+  sync(destination_.parent_path());
 }
 
 void Staging::publish_as_folder(const fs::path& name) {

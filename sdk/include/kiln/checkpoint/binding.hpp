@@ -24,6 +24,7 @@ struct Recipe {
   std::function<at::Tensor(const std::vector<at::Tensor>&)> combine;  ///< Empty if the first key is the weight.
 };
 
+/// The weight that a recipe makes of the stored tensors.
 at::Tensor follow(const Recipe& recipe, const StoredWeights& stored);
 
 /// One way to take a checkpoint for the model's weights, and how well it fits.
@@ -54,6 +55,7 @@ struct StatedForms {
   Literal::Table spectral_norm_dim;
 };
 
+/// What is known of a checkpoint before its reading is looked for.
 struct Search {
   std::optional<std::string> key;
   std::optional<std::string> prefix;

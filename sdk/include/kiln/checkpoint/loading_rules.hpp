@@ -9,8 +9,16 @@
 #include <string>
 #include <vector>
 
+#include <kiln/data_files.hpp>
 #include <kiln/files/state_dict.hpp>
 #include <kiln/model/model.hpp>
+
+namespace kiln {
+
+/// The extra files of a TorchScript file or a .pt2, less those that kiln itself put there.
+Metadata users_extra_files(const Bytes& model_file);
+
+}  // namespace kiln
 
 namespace kiln::binding {
 
@@ -26,6 +34,7 @@ struct SavedLayout {
   std::vector<Conversion> conversions;
 };
 
+/// All that the record says about loading.
 struct LoadingRules {
   /// False for a model file that has no such record. Everything else is then empty.
   bool are_known = false;
@@ -43,6 +52,7 @@ struct LoadingRules {
   std::vector<SavedLayout> layouts;
 };
 
+/// The rules in a model file. Throws if its record is damaged.
 LoadingRules read_loading_rules(const Bytes& model_file);
 
 /// The checkpoint under the module's own names and shapes. Nothing if it is not in one of the library's layouts.

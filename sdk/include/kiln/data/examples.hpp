@@ -1,5 +1,7 @@
 #pragma once
 
+// The example calls on which a model is run and verified, made from a pipeline's inputs or a capture's.
+
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -22,11 +24,6 @@ struct NamedInput {
 /// Binds inputs to an entry point's arguments: by name when all names match, otherwise in order.
 Example bind_inputs(const Model& model, const EntryPoint& entry, const std::vector<NamedInput>& inputs);
 
-struct InputShape {
-  std::string name;
-  std::vector<Dimension> shape;
-};
-
 /// The calls on which an entry point is verified.
 class Examples {
  public:
@@ -45,7 +42,7 @@ class Examples {
   /// ones, so they serve to find faults and not to measure drift.
   const std::vector<Example>& extremes() const;
 
-  /// The inputs in the pipeline's order.
+  /// The shapes of the inputs, in the pipeline's order.
   std::vector<InputShape> shapes() const;
 
   /// The first example, with generated values for each recorded sample that is one value throughout.

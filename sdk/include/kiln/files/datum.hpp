@@ -1,5 +1,7 @@
 #pragma once
 
+// The values that checkpoints and data files hold.
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -50,6 +52,7 @@ struct Datum {
 
   Variant value;
 
+  /// The content, if it is of that type. Otherwise null.
   template <class T>
   const T* as() const {
     return std::get_if<T>(&value);
@@ -65,8 +68,10 @@ struct Datum {
   const Datum& at(std::string_view path, std::string_view owner) const;
 };
 
+/// A pipeline's value as a checkpoint would store it.
 Datum to_datum(const Literal& literal);
 
+/// Tensors in order, each with a dotted name.
 using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
 
 /// Every tensor in a value, in order, by its dotted path under `name`.

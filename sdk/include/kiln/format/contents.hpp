@@ -1,5 +1,7 @@
 #pragma once
 
+// A description of any model file, checkpoint or artifact.
+
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -13,18 +15,19 @@
 namespace kiln {
 
 class Examples;
-struct InputShape;
 
 /// What a file holds, whatever its format. `kiln inspect` shows it, and `compatible` compares it.
 struct Contents {
+  /// An input or an output.
   struct Port {
     std::string name;
     std::string type;                             ///< A dtype, or the TorchScript type of what is no known tensor.
     std::optional<std::vector<Dimension>> shape;  ///< Missing where the file does not say.
 
-    /// "float32[batch, 3]"
+    /// Its type and shape, such as "float32[batch, 3]".
     std::string describe() const;
   };
+  /// One way to call the file.
   struct Method {
     std::string name;
     std::vector<Port> inputs;
@@ -42,10 +45,6 @@ struct Contents {
 
 /// Reads any file that kiln reads, or that a `Format` can inspect.
 Contents contents_of(const std::filesystem::path& path);
-
-/// The sizes that an entry point accepts, as lines for people: these shapes of its inputs, and then its guards in the
-/// names of their axes, as in "x: [batch, length, 4]" and "length <= 16 (model.py:12)".
-Names accepted_sizes(const Model& model, const EntryPoint& entry, const std::vector<InputShape>& shapes);
 
 /// The extra file in which TorchScript and .pt2 artifacts keep the ports that they were verified with.
 inline constexpr const char* signature_file = "kiln-signature.json";

@@ -1,8 +1,10 @@
 #pragma once
 
+// Mixed precision in a graph, as `amp-init` and the autocast regions of an exported program need it.
+
 #include <cstdint>
 
-#include <kiln/graph.hpp>
+#include <kiln/graph/nodes.hpp>
 
 namespace kiln::graph {
 
@@ -26,6 +28,7 @@ Value* insert_cast(Value* value, at::ScalarType dtype);
 
 /// Whether the model's own code chose the node's precision, in an autocast region.
 bool has_chosen_precision(const Node* node);
+/// Notes that for a node, so that `amp-init` leaves it as it is.
 void mark_chosen_precision(Node* node);
 
 }  // namespace kiln::graph

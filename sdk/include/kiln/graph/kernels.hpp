@@ -1,5 +1,7 @@
 #pragma once
 
+// Finding the operators that apply a weight matrix, so that a kernel for its encoding can take their place.
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -13,6 +15,7 @@ namespace kiln::graph {
 struct KernelCall {
   enum class Kind : std::uint8_t { Linear, Recurrent, Cell, Embedding, EmbeddingBag };
 
+  /// One of the weights that it applies.
   struct Matrix {
     std::string weight;
     std::int64_t output_axis = 0;  ///< 0 as in `nn.Linear`, 1 as in GPT-2's `Conv1D`.
@@ -27,6 +30,7 @@ struct KernelCall {
   bool has_casts = false;   ///< Whether mixed precision stands between the weights and the operator.
 };
 
+/// Nothing unless the node is such an operator, and its matrices are weights of the model.
 std::optional<KernelCall> match_kernel(Node* node, const Model& model);
 
 /// The nodes that take a weight's values, seen through casts, transposes and lists. Reading its shape or type is no

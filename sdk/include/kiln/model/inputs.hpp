@@ -1,5 +1,7 @@
 #pragma once
 
+// The call that is exported, and what a pipeline says of its inputs.
+
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -8,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include <kiln/support/dimension.hpp>
 #include <kiln/support/literal.hpp>
 #include <kiln/support/text.hpp>
 
@@ -22,19 +25,6 @@ struct EntryPoint {
 
   bool operator==(const EntryPoint&) const = default;
 };
-
-/// The size of one dimension: `scale * axis + offset`, or just `offset` where there is no axis.
-struct Dimension {
-  std::string axis;
-  std::int64_t scale = 1;
-  std::int64_t offset = 0;
-};
-
-/// "[batch, 3]"
-std::string format_shape(const std::vector<Dimension>& shape);
-
-/// The elements of a shape, as a float, which cannot overflow. An axis that is not given, or is empty, counts as 1.
-double most_elements(const std::vector<Dimension>& shape, const std::map<std::string, std::int64_t>& axes);
 
 /// One `[[input]]` of a pipeline.
 struct InputSpec {
@@ -57,6 +47,12 @@ struct AxisSpec {
 struct Inputs {
   std::vector<InputSpec> specs;
   std::map<std::string, AxisSpec> axes;
+};
+
+/// An input's shape, in terms of the dynamic axes.
+struct InputShape {
+  std::string name;
+  std::vector<Dimension> shape;
 };
 
 /// The values that an input's `dtype` may have.

@@ -1,5 +1,7 @@
 #pragma once
 
+// Finding and changing the train or eval mode that a capture has baked in.
+
 #include <optional>
 #include <string>
 

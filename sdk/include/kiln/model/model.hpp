@@ -1,5 +1,7 @@
 #pragma once
 
+// The model that stages work on: its layers, its weights, and running it.
+
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -27,8 +29,10 @@ class Architecture;
 /// How the model file was made. Tracing and export record one path through the Python code; scripting keeps them all.
 enum class Capture : std::uint8_t { Scripted, Traced, Exported };
 
+/// As `model.eval()` and `model.train()` set it.
 enum class Mode : std::uint8_t { Eval, Train };
 
+/// One module of the model.
 struct Layer {
   std::string name;  ///< As in `named_modules()`.
   std::string type;  ///< The Python class, such as "Linear". Empty where the file does not say.
@@ -41,7 +45,7 @@ struct Example {
   std::vector<std::pair<std::string, c10::IValue>> arguments;
   std::map<std::string, std::int64_t> axes;
 
-  /// "at batch = 3", or "on the example inputs"
+  /// The call for messages: "at batch = 3", or "on the example inputs".
   std::string where() const;
 };
 
@@ -61,64 +65,78 @@ class Model {
   /// Changes the graph of one method, with every call inlined. See kiln/graph.hpp.
   using Rewrite = std::function<void(torch::jit::Graph&)>;
 
+  /// For the SDK's own use. A plugin gets a model from its context, from `load`, or from `compose`.
   Model(std::shared_ptr<const Architecture> architecture, std::vector<Weight> weights);
 
   /// Opens TorchScript or a .pt2, by its content.
   static Model load(const std::filesystem::path& path, const FileOpener& open = map_file);
 
+  /// How its file was made.
   Capture capture() const;
   /// Whether the file says which buffers are persistent. TorchScript forgets, unless `kiln capture` wrote it.
   bool knows_persistence() const;
   /// The public methods of the whole model, those that `kiln capture` was asked for first.
   Names methods() const;
+  /// Every layer, in the order of `named_modules()`. The first is the whole model.
   const std::vector<Layer>& layers() const;
   /// The layer of this name, or an error that suggests one.
   const Layer& layer(const std::string& name) const;
 
   /// Parameters and buffers, in the order of `state_dict`.
   const std::vector<Weight>& weights() const { return weights_; }
+  /// The weight of this name, or null.
   const Weight* find_weight(const std::string& name) const;
+  /// The weight of this name, or an error that suggests one.
   const Weight& weight(const std::string& name) const;
 
-  /// Gives a weight, and those tied to it, a value of the same shape. A mask stays, and quantization is redone.
+  /// Gives a weight, and those tied to it, a value of the same shape. A mask stays, and an encoding is redone.
   void set(const std::string& name, const at::Tensor& value);
+  /// Stores a weight, and those tied to it, in an encoding.
+  void encode(const std::string& name, const std::shared_ptr<const Encoding>& encoding);
   /// Edits the record of a weight, and of those tied to it.
   void edit(const std::string& name, const std::function<void(Weight&)>& change);
   /// Adds, removes, renames or unties weights. A rewrite must make the graph agree.
   void replace_weights(std::vector<Weight> weights);
 
-  /// The `training` flag of every layer. It changes nothing in a capture: see kiln/mode.hpp.
+  /// The `training` flag of every layer. It changes nothing in a capture: see kiln/model/mode.hpp.
   Mode mode() const;
+  /// Sets that flag for every run and file from now on.
   void set_mode(Mode mode);
 
+  /// Where it runs. Its weights stay on the CPU, and its outputs come back there.
   c10::Device device() const { return device_; }
   void set_device(c10::Device device);
 
   /// Adds a rewrite. It is applied to each method as that is run or written.
   void rewrite(Rewrite rewrite);
+  /// Those that have been added, in order.
   const std::vector<Rewrite>& rewrites() const { return rewrites_; }
 
   /// The model that has only this call, as its `forward`. Arguments other than `kept` become constants.
   Model specialised(const EntryPoint& entry, const Names& kept) const;
-  bool is_specialised() const;
+  /// The call that its `forward` stands for. Null unless it was specialised.
+  const EntryPoint* specialised_to() const;
+  bool is_specialised() const { return specialised_to() != nullptr; }
   /// Whether specialising turned any argument or attribute into a constant. If not, the graph is the method's own.
   bool has_folded_values() const;
-  /// A scripted wrapper with this model in place of its layer `slot`. Weights keep their masks and quantized forms.
-  Model placed_in(const Model& wrapper, const std::string& slot) const;
+  /// Whether it has the method. Throws if it lacks the layer.
   bool has_entry_point(const EntryPoint& entry) const;
   /// Where the plan's entry point is in this model, which may have been specialised to it.
   EntryPoint locate(const EntryPoint& entry) const;
 
+  /// The entry point's arguments, without `self`. Throws if there is no such entry point.
   std::vector<c10::Argument> signature(const EntryPoint& entry) const;
+  /// The inputs that the model file describes for it, if any.
   std::vector<RecordedInput> recorded_inputs(const EntryPoint& entry) const;
 
   /// A value for each argument of the signature.
   std::vector<c10::IValue> arguments(const Example& example) const;
 
-  /// Every run starts from the same seed and the same buffers, and leaves its arguments alone.
+  /// Runs an entry point. Every run starts from the same seed and the same buffers, and leaves its arguments alone.
   c10::IValue call(const EntryPoint& entry, const std::vector<c10::IValue>& arguments) const;
   /// The same call, to be repeated for timing: all but the run itself is done once.
   std::function<c10::IValue()> prepare(const EntryPoint& entry, const std::vector<c10::IValue>& arguments) const;
+  /// The outputs for an example, which are computed only once for each state of the model.
   c10::IValue run(const Example& example) const;
   /// Whether running the example draws random numbers.
   bool is_random(const Example& example) const;
@@ -129,7 +147,9 @@ class Model {
   /// Whether neither has changed since one was copied from the other.
   bool is_same_state(const Model& other) const { return memo_ == other.memo_; }
 
+  /// For the SDK's own use.
   const Architecture& architecture() const { return *architecture_; }
+  /// The mode that `set_mode` gave it, if it was given one.
   const std::optional<Mode>& chosen_mode() const { return mode_; }
 
  private:
@@ -149,6 +169,14 @@ class Model {
   c10::Device device_ = c10::kCPU;
   std::shared_ptr<Memo> memo_;
 };
+
+/// The sizes that an entry point accepts, as lines for people: these shapes of its inputs, and then its guards in the
+/// names of their axes, as in "x: [batch, length, 4]" and "length <= 16 (model.py:12)".
+Names accepted_sizes(const Model& model, const EntryPoint& entry, const std::vector<InputShape>& shapes);
+
+/// An entry point's graph as lines for people: the weights that have a mask or an encoding, and then each operator with
+/// its layer and source line.
+Names listing_of(const Model& model, const EntryPoint& entry);
 
 /// Why this build cannot compute on a device such as "cuda:0", or nothing if it can.
 std::optional<std::string> device_problem(const std::string& device);

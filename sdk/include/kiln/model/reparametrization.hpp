@@ -1,5 +1,7 @@
 #pragma once
 
+// Weights that a model computes from other tensors: PyTorch's pruning masks, weight norm and spectral norm.
+
 #include <cstdint>
 #include <functional>
 #include <optional>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Making and mapping the values that a model takes and gives.
+
 #include <functional>
 #include <optional>
 #include <string>
@@ -26,6 +28,7 @@ c10::IValue fixed_value(const c10::Argument& argument, const EntryPoint& entry);
 /// Models remember their outputs by the `id` of an example, so each new one needs its own.
 std::uint64_t next_example_id();
 
+/// Gives the tensor that is to take another's place.
 using TensorMap = std::function<at::Tensor(const at::Tensor&)>;
 
 /// A copy of a value, layers and containers included, with each tensor passed through a function.

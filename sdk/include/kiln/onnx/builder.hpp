@@ -62,6 +62,8 @@ class Builder {
   virtual std::optional<bool> known(const Value& condition) const = 0;
   /// The operator that computes a value. Empty for an input or a constant.
   virtual std::string operator_of(const Value& value) const = 0;
+  /// The inputs of that operator.
+  virtual Values operands_of(const Value& value) const = 0;
   /// A gate between 0 and 1. Its `quick` form has a small absolute error, and is used only where that is drowned out.
   /// The `exact` form must be computed first.
   virtual Value gate(const Value& exact, const Value& quick) = 0;

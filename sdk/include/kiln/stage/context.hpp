@@ -1,34 +1,31 @@
 #pragma once
 
+// What a stage works on while it runs: the model, its examples, and the means to report and to hand things on.
+
 #include <any>
 #include <cstdint>
-#include <filesystem>
 #include <functional>
-#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include <kiln/data/drift.hpp>
 #include <kiln/data/examples.hpp>
 #include <kiln/data/outputs.hpp>
-#include <kiln/files/datum.hpp>
 #include <kiln/model/model.hpp>
+#include <kiln/stage/check.hpp>
 #include <kiln/stage/events.hpp>
 #include <kiln/stage/stage.hpp>
 
 namespace kiln {
 
-class Artifact;
-
 /// A typed name under which one stage hands something to later ones.
 template <class T>
 struct Slot {
   const char* name;
-  bool derives_from_model = false;  ///< If so, it is emptied when the model changes.
+  /// If so, it is emptied after any later stage that does not preserve the outputs. Declare it with `derives`.
+  bool derives_from_model = false;
 };
-
-/// Everything in the checkpoint that the weights came from.
-inline constexpr Slot<std::shared_ptr<const Datum>> source_checkpoint{"checkpoint"};
 
 /// The model as one stage left it.
 struct State {
@@ -38,118 +35,112 @@ struct State {
   bool reduces_precision = false;  ///< Whether the stage made it compute in int8 or a 16-bit type.
 };
 
-/// Run by each later `save` on the reopened artifact, before it is published. It throws to object.
-struct Check {
-  std::string name;
-  std::function<void(const Artifact&)> run;
-};
-
-class Context;
-
-/// A check that measures, and may need the pipeline as it is at the `save`. Its figures go in the artifact's report.
-struct Gate {
-  using Measures = std::vector<std::pair<std::string, double>>;
-
-  /// The artifact is null if the model itself is to be judged, as for a file of weights. Throws to object.
-  std::function<Measures(const Context&, const Artifact*)> judge;
-};
-
-/// Where the plan has put a stage.
-struct Placement {
-  EntryPoint entry;
-  std::optional<Inputs> inputs;  ///< The examples from here on, if the stage gives new ones.
-  bool is_published_later = false;
-};
-
-/// What stages work on and hand on. Each target gets a copy, which shares the weights.
+/// The pipeline as one stage sees it. The engine gives each target its own, and they share the weights.
 class Context {
  public:
-  Context(Observer& observer, Inputs inputs, std::uint64_t seed);
+  virtual ~Context() = default;
 
-  /// Runs a stage and records its effect. The engine calls this.
-  void apply(const std::string& name, Stage& stage, const Declaration& declaration, const Placement& placement);
-  void apply(const std::string& name, Stage& stage, const Declaration& declaration, const EntryPoint& entry) {
-    apply(name, stage, declaration, Placement{entry});
-  }
+  // The model.
 
-  const Model& model() const;
-  void set_model(Model model);
-
+  /// The model as the stages so far have left it. Throws if none has been loaded.
+  virtual const Model& model() const = 0;
+  /// Hands a changed copy of the model on.
+  virtual void set_model(Model model) = 0;
   /// The model with no approximation applied. Drift is measured from it.
-  const Model& reference() const;
-  /// The states since the model was loaded, oldest first.
-  const std::vector<State>& history() const { return history_; }
+  virtual const Model& reference() const = 0;
+  /// The states since the model was loaded, oldest first. The running stage is not yet among them.
+  virtual const std::vector<State>& history() const = 0;
+  /// Whether an earlier stage has approximated the model.
   bool is_approximate() const;
-  /// How far the approximations so far have moved the outputs on the examples.
-  Distance drift() const;
-  /// Logs it, and adds it to the stage's metrics. The engine does so after each stage that approximates.
-  void report_drift() const;
-
-  const EntryPoint& entry_point() const { return entry_; }
-  /// Whether the pipeline or the model file says enough to run the entry point.
-  bool has_examples() const;
-  const Examples& examples() const;
-  std::uint64_t seed() const;
-
-  /// Maps files, and records each as a source of the run.
-  FileOpener files() const;
-  /// Throws, with the status TryLater, if a source has changed since it was opened.
-  void require_unchanged_sources() const;
-
   /// Does `Model::release_memory` for every state, before something large is loaded.
   void release_memory() const;
 
+  // The call that is exported.
+
+  /// The call that the pipeline exports, whichever stage chooses it.
+  virtual const EntryPoint& entry_point() const = 0;
+  /// Whether the pipeline or the model file says enough to run the entry point.
+  virtual bool has_examples() const = 0;
+  /// The calls to verify it on. The first use runs the model. Throws, with the way out, if there are none.
+  virtual const Examples& examples() const = 0;
+  /// The model, or another of its states, with only the entry point, and with the arguments that no input gives fixed.
+  Model specialised(const Model& state) const;
+  /// The pipeline's seed, from which everything random should follow.
+  virtual std::uint64_t seed() const = 0;
+
+  // Drift.
+
+  /// The calls on which drift is measured.
+  virtual DriftSamples drift_samples() const = 0;
+  /// The real rows that a stage calibrated on, where they stand in for generated or captured examples. Otherwise null.
+  virtual const Example* calibration_rows() const = 0;
+  /// How far the approximations so far have moved the outputs.
+  Distance drift() const;
+  /// Logs that, and adds it to the stage's metrics. The engine does so after each stage that approximates.
+  void report_drift() const;
+
+  // Copies, for work that later stages are not to see.
+
+  /// A copy that exports another call. That has the inputs that the model file records for it, unless the entry point
+  /// names some of the pipeline's. Throws if a stage has narrowed the model to one call.
+  virtual std::unique_ptr<Context> for_entry_point(const EntryPoint& entry) const = 0;
+  /// A copy in which a stage of this name has approximated the model as `approximation`.
+  virtual std::unique_ptr<Context> approximated(const std::string& stage, Model approximation) const = 0;
+
+  // Files.
+
+  /// Maps files, and records each as a source of the run, so that the job is out of date once one changes.
+  virtual FileOpener files() const = 0;
+  /// Throws, with the status TryLater, if a source has changed since it was opened. Call it just before publishing.
+  virtual void require_unchanged_sources() const = 0;
+
+  // For later stages.
+
+  /// Fills a slot, in place of what it held.
   template <class T>
   void put(const Slot<T>& slot, T value) {
-    slots_[slot.name] = {std::move(value), slot.derives_from_model};
+    fill_slot(slot.name, std::move(value), slot.derives_from_model);
   }
+  /// What a slot holds, or null.
   template <class T>
   const T* find(const Slot<T>& slot) const {
-    const auto found = slots_.find(slot.name);
-    return found == slots_.end() ? nullptr : std::any_cast<T>(&found->second.value);
+    return std::any_cast<T>(find_slot(slot.name));
   }
+  /// Has each later `save` pass the check.
+  virtual void add_check(Check check) = 0;
+  /// The checks of the earlier stages, in order. A stage that publishes must run them.
+  virtual const std::vector<Check>& checks() const = 0;
 
-  void add_check(Check check) { checks_.push_back(std::move(check)); }
-  const std::vector<Check>& checks() const { return checks_; }
-  /// Has each later `save` pass the gate. If no `save` follows, the model must pass it now.
-  void add_gate(Gate gate);
-  const std::vector<Gate>& gates() const { return gates_; }
+  // For the user.
 
+  /// Logs a detail, which only `--verbose` shows.
   void debug(std::string text) const { notify(event::Message{Level::Debug, std::move(text)}); }
+  /// Logs what the stage did.
   void info(std::string text) const { notify(event::Message{Level::Info, std::move(text)}); }
+  /// Logs a warning, which also goes in the report, and is repeated while the job stays up to date.
   void warn(std::string text) const { notify(event::Message{Level::Warning, std::move(text)}); }
+  /// Says what the stage is at. `total` is zero where the amount of work is unknown.
   void progress(std::string task, std::uint64_t done = 0, std::uint64_t total = 0) const {
     notify(event::Progress{std::move(task), done, total});
   }
   /// Adds a figure to the stage's entry in the report.
   void metric(std::string name, Literal value) const { notify(event::Metric{std::move(name), std::move(value)}); }
-  void notify(const Event& event) const;
+  /// Prints a listing if `--print-after` has this name, which `Review::shows` must have announced. A stage that shows
+  /// one under its own name replaces the listing of the model.
+  virtual void show(const std::string& name, const std::function<Names()>& listing) const = 0;
+  /// Tells the log and the report of any event.
+  virtual void notify(const Event& event) const = 0;
   /// Whether anyone reads the `sha256` of a published artifact.
-  bool wants_sha256() const;
+  virtual bool wants_sha256() const = 0;
+
+ protected:
+  Context() = default;
+  Context(const Context&) = default;
+  Context& operator=(const Context&) = default;
 
  private:
-  struct Job;
-  struct Filled {
-    std::any value;
-    bool derives_from_model = false;
-  };
-
-  Model redefined(const Model& model, Stage& stage) const;
-  void enclose_history(Stage& stage, const Model& enclosed, const EntryPoint& old_entry);
-
-  std::shared_ptr<Job> job_;
-  bool is_silent_ = false;
-  EntryPoint entry_;
-  Inputs inputs_;
-  std::optional<Model> model_;
-  std::optional<Model> reference_;
-  std::vector<State> history_;
-  /// By entry point. Copies share it, so that targets also share what each model state computed from the examples.
-  std::shared_ptr<std::vector<std::unique_ptr<Examples>>> examples_;
-  std::map<std::string, Filled> slots_;
-  std::vector<Check> checks_;
-  std::vector<Gate> gates_;
-  bool is_published_later_ = false;
+  virtual void fill_slot(const std::string& name, std::any value, bool derives_from_model) = 0;
+  virtual const std::any* find_slot(const std::string& name) const = 0;
 };
 
 }  // namespace kiln

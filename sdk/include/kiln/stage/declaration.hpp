@@ -1,140 +1,71 @@
 #pragma once
 
+// How a stage, a format or a data source describes itself to the engine.
+
 #include <cstdint>
 #include <deque>
-#include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
-#include <variant>
+#include <vector>
 
-#include <kiln/model/inputs.hpp>
-#include <kiln/support/literal.hpp>
-#include <kiln/support/text.hpp>
+#include <kiln/stage/option.hpp>
+#include <kiln/support/configurable.hpp>
+#include <kiln/support/registry.hpp>
 
 namespace kiln {
 
 /// What a stage does to the model's outputs. Verification holds it to its word.
 enum class Effect : std::uint8_t { Preserves, Approximates, Redefines };
 
-/// An option for which 1 and 1.0 mean different things.
-using Amount = std::variant<std::int64_t, double>;
+/// An extension that the pipeline has chosen for a stage, such as the format of `save`.
+template <class Interface>
+struct Chosen {
+  std::string name;  ///< What a stage's member holds at first is the default.
+  std::shared_ptr<Interface> extension;
+  std::shared_ptr<const Declaration> declaration;
 
-/// An option that takes `"logits"` or `0`.
-struct NameOrIndex {
-  std::string text;
+  Interface* operator->() const { return extension.get(); }
+  Interface& operator*() const { return *extension; }
 };
 
-enum class OptionType : std::uint8_t {
-  Boolean,
-  Integer,
-  Number,
-  CountOrFraction,
-  Text,
-  Path,
-  TextList,
-  Table,
-  IntegerList,
-  Inputs,
-  NameOrIndex
+/// A new instance of a format or a data source, which has declared itself. Its options have their defaults.
+template <class Interface>
+Chosen<Interface> choose(const std::string& name);
+
+/// How a stage lets the pipeline choose such an extension.
+struct Choice {
+  std::string kind;         ///< As in the registry.
+  std::string option;       ///< The one that names the extension.
+  std::string path_option;  ///< Failing that, the one whose file extension tells.
+  std::string fallback;     ///< Failing that too, this one. Empty if there is none.
+  /// Makes the extension of a name, and gives it to the stage.
+  std::function<Chosen<Configurable>(const std::string&)> make;
 };
 
-/// One option of a stage. The engine checks a pipeline's value against it before `assign` sees the value.
-struct Option {
-  enum class Access : std::uint8_t { None, Reads, Writes };
-
-  std::string name;
-  std::string help;
-  OptionType type{};
-  std::function<void(const Literal&)> assign;
-  std::optional<Literal> default_value;
-  bool is_required = false;
-  std::optional<double> minimum;
-  std::optional<double> maximum;
-  Names allowed;
-  Access access = Access::None;
-
-  Option& required();
-  Option& range(double least, std::optional<double> most = std::nullopt);
-  /// The values that text may have, or the keys that a table may have.
-  Option& choices(Names values);
-  /// The path must exist before the run.
-  Option& reads();
-  /// No other stage may read or write the path.
-  Option& writes();
+/// Something that no earlier stage may have provided, and what to tell the user if one has.
+struct Refusal {
+  std::string what;
+  std::string cause;
+  std::string way_out;
 };
 
-namespace detail {
-
-/// How a member of type T is filled from a checked value, and shown as a default.
-template <class T>
-struct OptionTraits;
-
-template <class T, OptionType Type>
-struct PlainOption {
-  static constexpr OptionType type = Type;
-  static T read(const Literal& literal) { return std::get<T>(literal.value); }
-  static Literal show(const T& value) { return {value}; }
-};
-
-template <>
-struct OptionTraits<bool> : PlainOption<bool, OptionType::Boolean> {};
-template <>
-struct OptionTraits<std::int64_t> : PlainOption<std::int64_t, OptionType::Integer> {};
-template <>
-struct OptionTraits<double> : PlainOption<double, OptionType::Number> {};
-template <>
-struct OptionTraits<std::string> : PlainOption<std::string, OptionType::Text> {};
-template <>
-struct OptionTraits<Literal::Table> : PlainOption<Literal::Table, OptionType::Table> {};
-
-template <>
-struct OptionTraits<std::filesystem::path> {
-  static constexpr OptionType type = OptionType::Path;
-  static std::filesystem::path read(const Literal& literal);
-  static Literal show(const std::filesystem::path& value);
-};
-
-template <>
-struct OptionTraits<Names> {
-  static constexpr OptionType type = OptionType::TextList;
-  static Names read(const Literal& literal);
-  static Literal show(const Names& value);
-};
-
-template <>
-struct OptionTraits<std::vector<std::int64_t>> {
-  static constexpr OptionType type = OptionType::IntegerList;
-  static std::vector<std::int64_t> read(const Literal& literal);
-  static Literal show(const std::vector<std::int64_t>& value);
-};
-
-template <>
-struct OptionTraits<NameOrIndex> {
-  static constexpr OptionType type = OptionType::NameOrIndex;
-  static NameOrIndex read(const Literal& literal) { return {to_text(literal)}; }
-  static Literal show(const NameOrIndex& value) { return {value.text}; }
-};
-
-template <>
-struct OptionTraits<Amount> {
-  static constexpr OptionType type = OptionType::CountOrFraction;
-  static Amount read(const Literal& literal);
-  static Literal show(const Amount& value);
-};
-
-}  // namespace detail
-
-/// All that the engine knows of a stage. Validation and `kiln stages` both come from it.
+/// All that the engine knows of a stage. Validation, `kiln stages` and the schema come from it. A format or a data
+/// source declares only its summary, its options, and what it needs and refuses.
 class Declaration {
  public:
+  /// One sentence on what it does.
   Declaration& summary(std::string text);
+  /// What the stage does to the outputs. One that says nothing must preserve them.
   Declaration& effect(Effect effect);
   /// Approximates, by computing in int8 or a 16-bit type. Runtimes differ in how they round those.
   Declaration& reduces_precision();
   /// Something that an earlier stage must provide, such as "model".
   Declaration& needs(std::string what);
-  /// Providing "model" starts afresh, with a new reference and a new entry point.
+  /// Something that no earlier stage may have provided, such as "quantized weights".
+  Declaration& refuses(std::string what, std::string cause, std::string way_out);
+  /// Something that later stages may need. Providing "model" starts afresh, with a new reference and a new entry point.
   Declaration& provides(std::string what);
   /// Provides something that is made from the model, and so is gone once a stage changes its outputs.
   Declaration& derives(std::string what);
@@ -142,8 +73,10 @@ class Declaration {
   /// that they stay comparable. The option named here holds the new example inputs.
   Declaration& encloses(std::string inputs_option, std::string help);
 
-  /// Runs the checks and gates of earlier stages on what it writes.
+  /// Runs the checks of earlier stages on what it writes.
   Declaration& publishes();
+  /// The path that is written is a folder, and not a file.
+  Declaration& writes_folder();
 
   /// Binds an option to a member of the stage. The member's present value is the default.
   template <class T>
@@ -159,17 +92,41 @@ class Declaration {
     return bind<T>(std::move(name), member, std::move(help));
   }
 
+  /// Binds an option that names an extension, whose own options then go in the same table. Where the pipeline does not
+  /// set it, the file extension of `path_option` chooses.
+  template <class Interface>
+  Option& choice(std::string name, Chosen<Interface>& member, std::string path_option, std::string help) {
+    const auto make = [&member](const std::string& chosen) {
+      member = choose<Interface>(chosen);
+      return Chosen<Configurable>{member.name, member.extension, member.declaration};
+    };
+    choices_.push_back({Interface::kind, name, std::move(path_option), member.name, make});
+    return add(std::move(name), std::move(help), OptionType::Text, [](const Literal&) {})
+        .choices(registry::names(Interface::kind));
+  }
+
+  // What has been declared, for the engine and for tools.
   const std::string& summary() const { return summary_; }
   Effect effect() const { return effect_; }
   bool is_precision_reduced() const { return reduces_precision_; }
   const Names& needed() const { return needed_; }
+  const std::vector<Refusal>& refused() const { return refused_; }
   const Names& provided() const { return provided_; }
   const Names& derived() const { return derived_; }
   const std::deque<Option>& options() const { return options_; }
+  const std::vector<Choice>& choices() const { return choices_; }
   bool provides_model() const;
   bool is_enclosing() const;
   bool is_publishing() const { return publishes_; }
+  bool is_writing_folder() const { return writes_folder_; }
+
+  /// Whether the stage brings a new model or a larger one, and so a new call to export.
   bool starts_entry_point() const { return provides_model() || is_enclosing(); }
+  /// Whether what earlier stages derived from the model is gone after this one. Planning and running both go by it.
+  bool outdates_derived() const { return provides_model() || effect_ != Effect::Preserves; }
+
+  /// Takes on the options of an extension that was chosen, and whether it writes a folder. Throws if a name is taken.
+  void include(const Declaration& chosen);
 
  private:
   template <class T, class Member>
@@ -184,10 +141,21 @@ class Declaration {
   Effect effect_ = Effect::Preserves;
   bool reduces_precision_ = false;
   bool publishes_ = false;
+  bool writes_folder_ = false;
   Names needed_;
+  std::vector<Refusal> refused_;
   Names provided_;
   Names derived_;
   std::deque<Option> options_;
+  std::vector<Choice> choices_;
 };
+
+template <class Interface>
+Chosen<Interface> choose(const std::string& name) {
+  const auto extension = registry::create<Interface>(Interface::kind, name);
+  const auto declaration = std::make_shared<Declaration>();
+  extension->declare(*declaration);
+  return {name, extension, declaration};
+}
 
 }  // namespace kiln

@@ -1,5 +1,7 @@
 #pragma once
 
+// What a run tells its observers, such as the log and the report.
+
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -11,10 +13,12 @@
 
 namespace kiln {
 
+/// How much a message matters.
 enum class Level : std::uint8_t { Debug, Info, Warning };
 
 namespace event {
 
+/// A line for the log.
 struct Message {
   Level level{};
   std::string text;
@@ -27,20 +31,24 @@ struct Progress {
   std::uint64_t total = 0;
 };
 
+/// Comes before any event of the stage. `target` is empty for a shared one.
 struct StageStarted {
   std::string use;
   std::string target;
 };
 
+/// A figure for the running stage's entry in the report.
 struct Metric {
   std::string name;
   Literal value;
 };
 
+/// Ends the running stage, which has succeeded.
 struct StageFinished {
   double seconds = 0;
 };
 
+/// A file that the result depends on, as it is first opened.
 struct SourceOpened {
   std::string path;
   std::string stamp;  ///< Its `change_stamp`.
@@ -68,6 +76,7 @@ struct StagingOpened {
   std::string path;
 };
 
+/// A file or folder that has been verified and is now in its place.
 struct ArtifactPublished {
   std::string path;
   std::string format;
@@ -81,6 +90,12 @@ struct ArtifactPublished {
   std::vector<std::string> accepts;  ///< Its `accepted_sizes`, if it runs and has examples.
 };
 
+/// A graph that `--print-after` asked for, as it is after the stage or the step of this name.
+struct Listing {
+  std::string after;
+  std::vector<std::string> lines;
+};
+
 /// Ends the running stage, if there is one.
 struct Failed {
   Status status{};
@@ -89,16 +104,18 @@ struct Failed {
 
 }  // namespace event
 
+/// Anything that an observer is told.
 using Event = std::variant<event::Message, event::Progress, event::StageStarted, event::Metric, event::StageFinished,
                            event::SourceRead, event::StagingOpened, event::ArtifactPublished, event::Failed,
-                           event::SourceAbsent, event::AgeLimited, event::SourceOpened>;
+                           event::SourceAbsent, event::AgeLimited, event::SourceOpened, event::Listing>;
 
 /// Watches a run from outside, which keeps logging, timing and reports out of the stages.
 class Observer {
  public:
   virtual ~Observer() = default;
+  /// Is called for each event, in order, on the thread that runs the stages.
   virtual void notify(const Event& event) = 0;
-  /// On a CPU without SHA instructions, that digest of an artifact takes longer than writing it.
+  /// Whether it reads that digest of an artifact, which on some CPUs takes longer than writing it.
   virtual bool wants_sha256() const { return true; }
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The interface of a stage, and its view of the pipeline before anything runs.
+
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,6 +22,7 @@ class Review {
   virtual bool is_set(std::string_view option) const = 0;
   /// Whether an earlier stage provides this, and none has withdrawn it since.
   virtual bool has(std::string_view what) const = 0;
+  /// What the pipeline says of the example inputs at this point.
   virtual const Inputs& inputs() const = 0;
   /// Where a string option points if it is taken for a path.
   virtual std::filesystem::path as_path(std::string_view option) const = 0;
@@ -31,21 +34,21 @@ class Review {
   /// Reports a mistake at an option, or at the stage if the pipeline does not set that option.
   virtual void error(std::string_view option, std::string message, std::string hint) = 0;
 
-  // As in a Declaration, for what depends on the options.
+  /// As in a Declaration, for a need that depends on the options.
   virtual void needs(const std::string& what) = 0;
+  /// As in a Declaration, for what the stage provides only with some options.
   virtual void provides(const std::string& what) = 0;
+  /// Takes back what an earlier stage has provided.
   virtual void withdraws(const std::string& what) = 0;
+  /// Announces a step within the stage that `--print-after` may name. The stage then calls `Context::show` for it.
+  virtual void shows(const std::string& name) = 0;
 };
 
-/// One step of a pipeline. The engine makes an instance for each use.
-class Stage {
+/// One step of a pipeline. Register one with KILN_PLUGIN.
+class Stage : public Configurable {
  public:
-  virtual ~Stage() = default;
-
-  virtual void declare(Declaration& stage) = 0;
-
-  /// Finds the mistakes that no single option shows. Called once every option has a valid value.
-  virtual void check(Review& /*review*/) {}
+  /// All that the engine knows of the stage: its summary, its effect, its options, and what it needs and provides.
+  void declare(Declaration& stage) override = 0;
 
   /// The call to export, if this stage chooses it.
   virtual std::optional<EntryPoint> entry_point() const { return std::nullopt; }

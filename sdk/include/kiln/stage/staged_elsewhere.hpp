@@ -1,5 +1,7 @@
 #pragma once
 
+// For stages that publish somewhere other than the path that they declare.
+
 #include <filesystem>
 
 namespace kiln {

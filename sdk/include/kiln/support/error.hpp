@@ -1,5 +1,7 @@
 #pragma once
 
+// Failures that a user can act on, and the exit statuses that they lead to.
+
 #include <cstdint>
 #include <exception>
 #include <stdexcept>
@@ -16,6 +18,7 @@ class Error : public std::runtime_error {
   explicit Error(const std::string& cause, const std::string& hint = {}, Status status = Status::Failed)
       : std::runtime_error(hint.empty() ? cause : cause + "\n  help: " + hint), status_(status) {}
 
+  /// The exit status that it leads to.
   Status status() const { return status_; }
 
  private:
@@ -29,11 +32,19 @@ class VerificationError : public Error {
       : Error(cause, hint, Status::Unverified) {}
 };
 
+/// A model file is sound, but uses an operator that this process lacks.
+class UnknownOperator : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The error for a file that changed while the run was reading it.
 inline Error source_changed(const std::string& path) {
   return Error(path + " changed during the run, and may still be being written",
                "try again when the writer has finished", Status::TryLater);
 }
 
+/// The exit status that an exception leads to.
 inline Status status_of(const std::exception& error) {
   const auto* ours = dynamic_cast<const Error*>(&error);
   return ours ? ours->status() : Status::Failed;

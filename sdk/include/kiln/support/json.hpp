@@ -8,12 +8,13 @@
 #include <nlohmann/json.hpp>
 
 #include <kiln/limits.hpp>
-#include <kiln/model/inputs.hpp>
+#include <kiln/support/dimension.hpp>
 #include <kiln/support/literal.hpp>
 #include <kiln/support/overloaded.hpp>
 
 namespace kiln {
 
+/// JSON whose objects keep their order.
 using Json = nlohmann::ordered_json;
 
 /// Parses JSON from a file. The library parses to any depth, but copies and prints by recursion.
@@ -30,6 +31,7 @@ Parsed parse_json(std::string_view text, bool throws_on_syntax = true) {
   return Parsed::parse(text, nullptr, throws_on_syntax);
 }
 
+/// The library calls this and the next three by itself.
 inline void to_json(Json& json, const Literal& literal) {
   std::visit(Overloaded{[&](const auto& value) { json = value; },
                         [&](const Literal::Table& table) {

@@ -1,5 +1,7 @@
 #pragma once
 
+// The plain values of pipelines and reports.
+
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -22,6 +24,7 @@ struct Literal {
 
   Variant value;
 
+  /// The content, if it is of that type. Otherwise null.
   template <class T>
   const T* as() const {
     return std::get_if<T>(&value);

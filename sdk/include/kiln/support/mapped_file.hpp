@@ -1,5 +1,7 @@
 #pragma once
 
+// Reading files by mapping them, and telling whether they have changed.
+
 #include <concepts>
 #include <filesystem>
 #include <functional>
@@ -17,6 +19,7 @@ struct Bytes {
 
   /// Throws unless the range lies inside.
   Bytes slice(std::size_t offset, std::size_t size) const;
+  /// Bytes that keep a text of their own.
   static Bytes owning(std::string bytes);
 };
 
@@ -32,13 +35,16 @@ std::filesystem::path file_within(const std::filesystem::path& folder, const std
 /// Reaches files on a reader's behalf. A context's opener records what the run depends on: each file, and each absence.
 class FileOpener {
  public:
+  /// Tells whether a file exists.
   using Probe = std::function<bool(const std::filesystem::path&)>;
 
   FileOpener() = default;
   template <std::invocable<const std::filesystem::path&> Open>
   FileOpener(Open open, Probe probe = {}) : open_(std::move(open)), probe_(std::move(probe)) {}
 
+  /// Maps a file, or throws an error that names it.
   Bytes operator()(const std::filesystem::path& path) const { return open_(path); }
+  /// Whether a file is there.
   bool exists(const std::filesystem::path& path) const { return probe_ ? probe_(path) : std::filesystem::exists(path); }
 
  private:
@@ -52,19 +58,20 @@ std::string change_stamp(const std::filesystem::path& path);
 /// The seconds since a file was last written.
 double age_of(const std::filesystem::path& path);
 
-/// 32 hexadecimal digits, the same on every machine.
+/// A quick hash as 32 hexadecimal digits, the same on every machine.
 std::string text_hash(std::string_view text);
 
-// Both read the file piece by piece, so that it does not count as the process's memory.
+/// A quick hash of a file, which is read piece by piece so that it does not count as the process's memory. That of a
+/// folder is the hash of a line for each of its files, with the file's hash and name, as `sha256sum` prints them.
 std::string content_hash(const std::filesystem::path& path);
-std::string sha256(const std::filesystem::path& path);
 
+/// The `content_hash` of a file or folder, and its SHA-256, which is made in the same way.
 struct Digests {
   std::string content_hash;
   std::string sha256;
 };
 
-/// Both of those, from one reading.
+/// Both digests, for which a file is read only once.
 Digests digests_of(const std::filesystem::path& path);
 /// The same for a file that another thread is about to write. It reads behind the writer until told to stop.
 Digests follow_digests(const std::filesystem::path& path, const std::stop_token& is_written);

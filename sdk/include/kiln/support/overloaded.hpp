@@ -1,5 +1,7 @@
 #pragma once
 
+// A helper for visiting variants.
+
 namespace kiln {
 
 /// Several lambdas as one visitor for std::visit.

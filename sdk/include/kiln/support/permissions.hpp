@@ -1,5 +1,7 @@
 #pragma once
 
+// Keeping a private artifact private when it is replaced.
+
 #include <filesystem>
 
 namespace kiln {

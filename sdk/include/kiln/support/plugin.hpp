@@ -1,5 +1,7 @@
 #pragma once
 
+// The macros that register a plugin's extensions, and stamp its library with what it was built against.
+
 #include <memory>
 
 #include <torch/version.h>
@@ -9,7 +11,7 @@
 // NOLINTBEGIN(cppcoreguidelines-macro-usage,bugprone-macro-parentheses)
 
 /// Raised whenever a plugin built against earlier headers would misbehave. Its source keeps working.
-#define KILN_SDK_ABI "3"
+#define KILN_SDK_ABI "4"
 
 #ifdef _LIBCPP_VERSION
 #define KILN_CXX_ABI "libc++"
@@ -38,6 +40,10 @@
 
 /// Makes a kiln::Format available to `save`. `extensions` is a list such as ".pt .pth".
 #define KILN_FORMAT(Type, name, extensions) KILN_EXTENSION(::kiln::Format, Type, "format", name, extensions)
+
+/// Makes a kiln::DataSource available to the stages that read data. `extensions` is a list such as ".csv .tsv".
+#define KILN_DATA_SOURCE(Type, name, extensions) \
+  KILN_EXTENSION(::kiln::DataSource, Type, "data source", name, extensions)
 
 /// Makes a kiln::PruningFunction available as `pruning_fn = name`.
 #define KILN_PRUNING_FUNCTION(Type, name) KILN_EXTENSION(::kiln::PruningFunction, Type, "pruning function", name, "")

@@ -15,9 +15,10 @@ std::string file_identity(const std::filesystem::path& path);
 /// The files that a run reads.
 class Sources {
  public:
+  /// Notes a file, which need not exist.
   void add(const std::filesystem::path& path);
 
-  /// The source that writing a path would replace, if there is one.
+  /// The source that writing a file or a whole folder would replace, if there is one.
   std::optional<std::filesystem::path> replaced_by(const std::filesystem::path& destination) const;
   /// Throws, with the status Invalid, if there is one. `writer` is the subject of the message, as in "`--report`".
   void require_spared(const std::filesystem::path& destination, const std::string& writer) const;

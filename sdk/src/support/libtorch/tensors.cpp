@@ -2,10 +2,10 @@
 
 #include <ATen/ATen.h>
 
-#include <kiln/model/inputs.hpp>
 #include <kiln/support/error.hpp>
 #include <kiln/support/mapped_file.hpp>
 #include <kiln/support/tensors.hpp>
+#include <kiln/support/text.hpp>
 
 #include "support/libtorch/dtypes.hpp"
 
@@ -19,10 +19,6 @@ std::string dtype_name(at::ScalarType dtype) {
 at::ScalarType dtype_named(std::string_view name) {
   if (const auto dtype = find_dtype(&DtypeSpelling::torch, name)) return *dtype;
   throw Error(std::format("there is no dtype `{}`", name));
-}
-
-Names input_dtypes() {
-  return {"float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool", "complex64"};
 }
 
 std::string describe(const at::Tensor& tensor) {

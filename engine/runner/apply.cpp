@@ -1,0 +1,146 @@
+// How running a stage moves the reference, the history and the examples on.
+#include <algorithm>
+#include <format>
+
+#include <kiln/stage/slots.hpp>
+
+#include "runner/run_context.hpp"
+
+namespace kiln {
+namespace {
+
+/// Whether a larger model brings inputs of its own, and does not just pass on those of the model within.
+bool records_new_inputs(const std::vector<RecordedInput>& outer, const std::vector<RecordedInput>& inner) {
+  const auto is_same = [](const RecordedInput& a, const RecordedInput& b) {
+    return a.spec.name == b.spec.name && a.sample.is_same(b.sample);
+  };
+  return !outer.empty() && !std::ranges::equal(outer, inner, is_same);
+}
+
+std::vector<RecordedInput> recorded_inputs(const Model& model, const EntryPoint& entry) {
+  return model.has_entry_point(entry) ? model.recorded_inputs(entry) : std::vector<RecordedInput>();
+}
+
+}  // namespace
+
+void RunContext::apply(const Step& step) {
+  const Declaration& stage = *step.declaration;
+  if (!stage.starts_entry_point()) require_entry_point(step.placement.entry);
+  job_->shown.clear();
+  if (stage.provides_model()) {
+    load(step);
+  } else if (stage.is_enclosing()) {
+    enclose(step);
+  } else if (stage.effect() == Effect::Redefines) {
+    redefine(step);
+  } else if (stage.effect() == Effect::Approximates) {
+    approximate(step);
+  } else {
+    preserve(step);
+  }
+  if (stage.outdates_derived()) drop_outdated_slots(&step);
+  if (!job_->shown.contains(step.use)) show_model(step);
+  job_->sources.report_hashes();
+}
+
+void RunContext::load(const Step& step) {
+  begin(step);
+  put(drift_is_bounded, false);
+  step.stage->run(*this);
+  history_.clear();
+  calls_ = std::make_shared<Calls>(Calls{job_->inputs});
+  record(step, Effect::Redefines);
+  reference_ = model_;
+}
+
+/// Every earlier state is enclosed too, so that all stay comparable on the new inputs.
+void RunContext::enclose(const Step& step) {
+  const RunContext before = *this;
+  begin(step);
+  step.stage->run(*this);
+
+  const auto enclosed = [&](const Model& state) {
+    if (state.is_same_state(before.model())) return model();
+    return rerun(step, before.model().is_specialised() ? before.specialised(state) : state);
+  };
+  reference_ = is_approximate() ? enclosed(reference()) : model();
+  if (const auto* captured = find(captured_model)) put(captured_model, enclosed(*captured));
+  for (auto& state : history_) state.model = enclosed(state.model);
+  history_.push_back({step.use, Effect::Redefines, model()});
+
+  const bool has_own = records_new_inputs(model().recorded_inputs(entry_point()),
+                                          recorded_inputs(before.history_.front().model, before.entry_point()));
+  calls_ = std::make_shared<Calls>(Calls{step.placement.inputs.value_or(has_own ? Inputs() : calls_->inputs)});
+}
+
+/// After an approximation, the reference is another model, and is redefined too.
+void RunContext::redefine(const Step& step) {
+  begin(step);
+  const auto redefined = is_approximate() ? std::optional(rerun(step, reference())) : std::nullopt;
+  step.stage->run(*this);
+  if (record(step, Effect::Redefines)) reference_ = redefined ? redefined : model_;
+}
+
+void RunContext::approximate(const Step& step) {
+  begin(step);
+  // The reference runs first, so that its weights need not be in memory beside those that replace them.
+  if (has_examples() && !is_approximate()) {
+    examples();
+    release_memory();
+  }
+  put(drift_is_bounded, false);
+  step.stage->run(*this);
+  record(step, Effect::Approximates);
+  if (has_examples()) report_drift();
+}
+
+void RunContext::preserve(const Step& step) {
+  begin(step);
+  step.stage->run(*this);
+  if (!record(step, Effect::Preserves)) return;
+  for (const auto& [name, slot] : slots_) {
+    if (slot.derives_from_model && slot.filler != &step)
+      warn(std::format("`{}` was made before this stage, so it has the same outputs but not this change", name));
+  }
+}
+
+void RunContext::begin(const Step& step) {
+  step_ = &step;
+  placement_ = step.placement;
+}
+
+void RunContext::require_entry_point(const EntryPoint& entry) const {
+  const EntryPoint* only = model_ ? model_->specialised_to() : nullptr;
+  if (!only || *only == entry) return;
+  throw Error(std::format("an earlier stage has narrowed the model to `{}`, so `{}` is gone",
+                          child_name(only->layer, only->method), child_name(entry.layer, entry.method)),
+              "move that stage into each [[target]], or remove it if one artifact is to have both calls");
+}
+
+Model RunContext::rerun(const Step& step, const Model& state) const {
+  RunContext unheard = *this;
+  unheard.audience_ = nullptr;
+  unheard.set_model(state);
+  step.stage->run(unheard);
+  return unheard.model();
+}
+
+bool RunContext::record(const Step& step, Effect effect) {
+  if (!model_ || (!history_.empty() && history_.back().model.is_same_state(*model_))) return false;
+  history_.push_back({step.use, effect, *model_, step.declaration->is_precision_reduced()});
+  return true;
+}
+
+void RunContext::drop_outdated_slots(const Step* spared) {
+  std::erase_if(slots_,
+                [&](const auto& slot) { return slot.second.derives_from_model && slot.second.filler != spared; });
+}
+
+void RunContext::show_model(const Step& step) const {
+  show(step.use, [&] {
+    return model_ && model_->has_entry_point(entry_point()) ? listing_of(*model_, entry_point())
+                                                            : Names{"there is no call to export yet"};
+  });
+}
+
+}  // namespace kiln

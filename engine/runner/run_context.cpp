@@ -1,0 +1,121 @@
+// What a stage can ask of its context.
+#include "runner/run_context.hpp"
+
+#include <algorithm>
+
+#include <kiln/stage/slots.hpp>
+
+namespace kiln {
+
+bool RunContext::Calls::has_real_data() const {
+  return std::ranges::any_of(inputs.specs, [](const InputSpec& spec) { return spec.file || spec.value; });
+}
+
+RunContext::RunContext(const Plan& plan, std::shared_ptr<Observer> observer)
+    : job_(std::make_shared<Job>(Job{observer, SourceLog(*observer), plan.inputs, plan.seed, plan.printed})),
+      audience_(observer.get()) {}
+
+const Model& RunContext::model() const {
+  if (!model_) throw Error("no model has been loaded", "declare that the stage needs \"model\"");
+  return *model_;
+}
+
+bool RunContext::has_examples() const {
+  if (history_.empty() || !calls_) return false;
+  const auto& source = history_.front().model;
+  const auto& entry = entry_point();
+  if (!source.has_entry_point(entry)) return false;
+  return !calls_->inputs.specs.empty() || !source.recorded_inputs(entry).empty() || source.signature(entry).empty();
+}
+
+const Examples& RunContext::examples() const {
+  if (!has_examples()) {
+    Names arguments;
+    for (const auto& argument : model().signature(entry_point())) arguments.push_back(argument.name());
+    throw Error("the model cannot be run: the pipeline has no [[input]], and the model file records none",
+                "add an [[input]] with a `name` and a `shape` for " + list_names(arguments));
+  }
+  for (const auto& known : calls_->examples) {
+    if (known->all().front().entry == entry_point()) return *known;
+  }
+  progress("running the source model");
+  // A reference that was redefined after tracing has lost the names and the samples that inputs bind by.
+  const auto& source = reference().is_specialised() ? history_.front().model : reference();
+  return *calls_->examples.emplace_back(
+      std::make_unique<Examples>(source, entry_point(), calls_->inputs, seed(), files()));
+}
+
+const Example* RunContext::calibration_rows() const {
+  const auto* found = find(calibrated_on);
+  const bool stand_in = found && found->first_example == examples().all().front().id && !calls_->has_real_data();
+  return stand_in ? &found->rows : nullptr;
+}
+
+DriftSamples RunContext::drift_samples() const {
+  DriftSamples samples{examples().all()};
+  if (calls_->has_real_data()) return samples;
+  const Example* rows = calibration_rows();
+  if (rows) samples.examples = {*rows};
+  const Example& first = samples.examples.front();
+  if (!calls_->variations.contains(first.id))
+    calls_->variations[first.id] =
+        variations_for(reference(), first, rows ? *rows : examples().without_dummies(), seed());
+  samples.variations = calls_->variations.at(first.id);
+  return samples;
+}
+
+std::unique_ptr<Context> RunContext::for_entry_point(const EntryPoint& entry) const {
+  auto other = std::make_unique<RunContext>(*this);
+  if (entry == entry_point()) return other;
+  require_entry_point(entry);
+  other->placement_.entry = entry;
+  if (entry.inputs.empty() && !history_.front().model.recorded_inputs(entry).empty())
+    other->calls_ = std::make_shared<Calls>();
+  // What was derived from one call, or has bounded its drift, says nothing of another.
+  other->drop_outdated_slots(nullptr);
+  other->put(drift_is_bounded, false);
+  other->put(is_gated_on_data, false);
+  return other;
+}
+
+std::unique_ptr<Context> RunContext::approximated(const std::string& stage, Model approximation) const {
+  auto other = std::make_unique<RunContext>(*this);
+  other->history_.push_back({stage, Effect::Approximates, approximation});
+  other->set_model(std::move(approximation));
+  other->drop_outdated_slots(nullptr);
+  other->put(drift_is_bounded, false);
+  return other;
+}
+
+FileOpener RunContext::files() const {
+  return {[job = job_](const std::filesystem::path& path) { return job->sources.open(path); },
+          [job = job_](const std::filesystem::path& path) { return job->sources.exists(path); }};
+}
+
+void RunContext::add_check(Check check) {
+  if (!placement_.is_published_later) {
+    for (const auto& [name, value] : check.run({*this})) metric(name, {value});
+  }
+  checks_.push_back(std::move(check));
+}
+
+void RunContext::show(const std::string& name, const std::function<Names()>& listing) const {
+  if (!audience_ || std::ranges::count(job_->printed, name) == 0) return;
+  job_->shown.insert(name);
+  notify(event::Listing{name, listing()});
+}
+
+void RunContext::notify(const Event& event) const {
+  if (audience_) audience_->notify(event);
+}
+
+void RunContext::fill_slot(const std::string& name, std::any value, bool derives_from_model) {
+  slots_[name] = {std::move(value), derives_from_model, step_};
+}
+
+const std::any* RunContext::find_slot(const std::string& name) const {
+  const auto found = slots_.find(name);
+  return found == slots_.end() ? nullptr : &found->second.value;
+}
+
+}  // namespace kiln

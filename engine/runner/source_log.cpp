@@ -1,0 +1,40 @@
+#include "runner/source_log.hpp"
+
+#include <kiln/support/text.hpp>
+
+namespace kiln {
+
+Bytes SourceLog::open(const std::filesystem::path& path) {
+  const auto stamp = change_stamp(path);
+  auto bytes = map_file(path);
+  if (stamps_.emplace(path, stamp).second) {
+    observer_.notify(event::SourceOpened{display(path), stamp});
+    unreported_hashes_.emplace_back(path, std::async(std::launch::async, content_hash, path));
+  }
+  return bytes;
+}
+
+bool SourceLog::exists(const std::filesystem::path& path) {
+  const bool is_there = std::filesystem::exists(path);
+  if (!is_there) observer_.notify(event::SourceAbsent{display(path)});
+  return is_there;
+}
+
+void SourceLog::report_hashes() {
+  for (auto& [path, hash] : std::exchange(unreported_hashes_, {})) {
+    hash.wait();
+    require_unchanged(path);
+    observer_.notify(event::SourceRead{display(path), hash.get()});
+  }
+}
+
+void SourceLog::require_unchanged() {
+  report_hashes();
+  for (const auto& [path, stamp] : stamps_) require_unchanged(path);
+}
+
+void SourceLog::require_unchanged(const std::filesystem::path& source) const {
+  if (change_stamp(source) != stamps_.at(source)) throw source_changed(display(source));
+}
+
+}  // namespace kiln

@@ -1,0 +1,18 @@
+#pragma once
+
+// Everything that a written artifact must pass before it is published.
+
+#include <kiln/kiln.hpp>
+
+#include "gates.hpp"
+
+namespace kiln::save {
+
+/// Verifies one entry point of an artifact, and then holds its model to the gates. What is measured goes in `result`,
+/// which keeps the worst of several entry points.
+void judge_artifact(const Candidate& candidate, const Bounds& bounds, event::ArtifactPublished& result);
+
+/// Runs the checks of the earlier stages, and adds their figures to the stage's metrics and to `result`.
+void run_checks(const Candidate& candidate, event::ArtifactPublished& result);
+
+}  // namespace kiln::save

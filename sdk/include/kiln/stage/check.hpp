@@ -1,0 +1,46 @@
+#pragma once
+
+// Conditions that a stage places on whatever is published after it.
+
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <kiln/data/examples.hpp>
+#include <kiln/stage/artifact.hpp>
+
+namespace kiln {
+
+class Context;
+
+/// What a check judges: the artifact that is about to be published, and the pipeline as it is at that point.
+struct Candidate {
+  const Context& context;
+  /// Null if no stage publishes. The check is then run as it is added, on the model.
+  const Artifact* artifact = nullptr;
+  /// Whether the artifact can be run. If not, the model runs in its place.
+  bool artifact_runs = false;
+
+  /// The calls that have the dynamic axes of whichever runs.
+  const Examples& examples() const;
+  /// The outputs of whichever runs.
+  c10::IValue run(const Example& example) const;
+  /// The same call, to be repeated for timing.
+  std::function<void()> prepare(const Example& example) const;
+};
+
+/// Each later `save` runs it before publishing. It throws to object.
+struct Check {
+  /// Figures by name, which go in the artifact's report.
+  using Measures = std::vector<std::pair<std::string, double>>;
+
+  /// A check that measures. It should object with a `VerificationError`.
+  explicit Check(std::function<Measures(const Candidate&)> measure) : run(std::move(measure)) {}
+  /// A check of the reopened file alone. Whatever it throws is reported under its name.
+  Check(std::string name, std::function<void(const Artifact&)> inspect);
+
+  std::function<Measures(const Candidate&)> run;
+};
+
+}  // namespace kiln
