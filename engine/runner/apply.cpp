@@ -112,7 +112,7 @@ void RunContext::begin(const Step& step) {
 void RunContext::require_entry_point(const EntryPoint& entry) const {
   const EntryPoint* only = model_ ? model_->specialised_to() : nullptr;
   if (!only || *only == entry) return;
-  throw Error(std::format("an earlier stage has narrowed the model to `{}`, so `{}` is gone",
+  throw Error(std::format("an earlier stage has already narrowed the model to `{}`, so `{}` is gone",
                           child_name(only->layer, only->method), child_name(entry.layer, entry.method)),
               "move that stage into each [[target]], or remove it if one artifact is to have both calls");
 }

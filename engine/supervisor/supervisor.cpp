@@ -177,9 +177,9 @@ std::vector<Supervisor::Due> Supervisor::due_among(const std::vector<Job>& jobs)
       const auto folder = line_.state_folder.value_or(job.pipeline.parent_path() / ".kiln");
       own.order.record_path = folder / record_name(job, line_.assignments);
       own.order.fingerprint = freshness.fingerprint(job);
-      const auto verdict = line_.force || !line_.print_after.empty()
-                               ? "the command line says so"
-                               : freshness.judge(own.order.record_path, own.order.fingerprint);
+      const auto verdict = line_.force                  ? "`--force` says so"
+                           : !line_.print_after.empty() ? "`--print-after` needs a run"
+                                                        : freshness.judge(own.order.record_path, own.order.fingerprint);
       if (const auto* record = std::get_if<Record>(&verdict)) {
         own.report->recall(*record);
         log.recall(*record);

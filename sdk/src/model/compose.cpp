@@ -150,12 +150,17 @@ Model composed(const Model& outer, CaptureRecord record, const NamedModels& part
   return result;
 }
 
+/// Outside Python, the compiler takes `self.part(x)` for a call of `__call__`.
+EntryPoint called_as(const std::string& method) { return {.method = method == "__call__" ? "forward" : method}; }
+
 /// A layer whose methods have a model's signatures and nothing in them, for a source to be compiled against.
 torch::jit::Module placeholder_for(const Model& part, const std::shared_ptr<torch::jit::CompilationUnit>& unit) {
   torch::jit::Module layer("__torch__.Placeholder", unit, /*shouldMangle=*/true);
-  for (const auto& name : part.methods()) {
-    const auto result = graph::of(part, {.method = name})->outputs().front()->type();
-    auto arguments = part.signature({.method = name});
+  auto names = part.methods();
+  if (part.has_entry_point({})) names.emplace_back("__call__");
+  for (const auto& name : names) {
+    const auto result = graph::of(part, called_as(name))->outputs().front()->type();
+    auto arguments = part.signature(called_as(name));
     arguments.emplace(arguments.begin(), "self", layer.type());
     const auto body = std::make_shared<graph::Graph>();
     for (const auto& argument : arguments) body->addInput()->setType(argument.type());
@@ -213,7 +218,7 @@ Model compose(const NamedModels& parts, const std::string& source) {
   }
   const auto outer = graph::from_module(module);
   return composed(outer, record_from_parts(outer, parts), parts, [parts](graph::Node* call, const std::string& place) {
-    return graph::insert_call(*call->owningGraph(), place, parts.at(place), {.method = call->s(c10::attr::name)},
+    return graph::insert_call(*call->owningGraph(), place, parts.at(place), called_as(call->s(c10::attr::name)),
                               call->inputs().slice(1).vec());
   });
 }
