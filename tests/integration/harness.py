@@ -137,6 +137,13 @@ def shell(script):
     return subprocess.run(["sh", "-ec", script], env=environment, capture_output=True, text=True)
 
 
+def taplo(kiln, *files, flags=()):
+    """Checks pipelines against the schema, as an editor does."""
+    Path("schema.json").write_text(kiln.call("schema", *flags).stdout)
+    command = Path(sys.executable).with_name("taplo"), "check", "--no-auto-config", "--schema"
+    return subprocess.run([*command, Path("schema.json").resolve().as_uri(), *files], capture_output=True, text=True)
+
+
 def capture(model, inputs, kind, path="model", dynamic=(0,), **options):
     """Writes a model file. `dynamic` lists the dynamic dimensions of every input of a .pt2."""
     inputs = inputs if isinstance(inputs, tuple) else (inputs,)

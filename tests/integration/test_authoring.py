@@ -3,20 +3,12 @@
 import json
 import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from harness import ROOT, TEST_PLUGINS, load, save, shell, stage, target
+from harness import ROOT, TEST_PLUGINS, load, save, shell, stage, taplo, target
 
 EXAMPLES = [*ROOT.glob("pipelines/*.toml"), *ROOT.glob("examples/*/*.toml")]
-
-
-def taplo(kiln, *files, flags=()):
-    Path("schema.json").write_text(kiln.call("schema", *flags).stdout)
-    command = Path(sys.executable).with_name("taplo"), "check", "--no-auto-config", "--schema"
-    return subprocess.run([*command, Path("schema.json").resolve().as_uri(), *files], capture_output=True, text=True)
 
 
 def test_the_examples_fit_the_schema(kiln):

@@ -1,17 +1,15 @@
 """Formats with options of their own, folders as artifacts, and several entry points."""
 
-import json
 import os
 import stat
 import subprocess
 import threading
 from pathlib import Path
 
-import jsonschema
 import pytest
 import torch
 import torchkiln
-from harness import TEST_PLUGINS, assert_agrees, load, save, stage, target
+from harness import TEST_PLUGINS, assert_agrees, load, save, stage, taplo, target
 from torch import nn
 
 EXTENSIONS = TEST_PLUGINS / "extensions.so"
@@ -36,8 +34,8 @@ class Coder(nn.Module):
 @pytest.fixture
 def coder():
     model, x = Coder().eval(), torch.randn(2, 6)
-    torchkiln.capture(model, (x,), "model", methods={"forward": (x,), "encode": (x,), "decode": (torch.randn(2, 3),)})
-    torch.save(model.state_dict(), "best.pth")
+    batches = {"forward": x, "encode": x, "decode": torch.randn(2, 3)}
+    torchkiln.capture(model, batches, "model", methods=list(batches))
     return model
 
 
@@ -65,7 +63,7 @@ def test_a_folder_with_several_entry_points(kiln, coder):
     ("fault", "status", "saying"),
     [
         ("wrong", 3, "in `decode`, the written file differs"),
-        ("crash", 1, "SIGKILL"),
+        ("crash", 1, "killed by signal 9"),
         ("stray", 1, "outside its folder"),
     ],
 )
@@ -161,7 +159,8 @@ def test_a_formats_options_are_validated(kiln, coder):
 def test_the_listing_and_the_schema_follow_a_format(kiln):
     listing = kiln.call("stages", "save", "--plugin-path", EXTENSIONS).stdout
     assert "The format `methods` (.methods): A file for each method.\n  calls (a list of strings, required)" in listing
-    validator = jsonschema.Draft7Validator(json.loads(kiln.call("schema", "--plugin-path", EXTENSIONS).stdout))
+    flags = ["--plugin-path", EXTENSIONS]
     valid = [methods(), save("a", format="steps", offset=2), save("${out}", freeze=True), save("a.pt", metadata={})]
     invalid = [save("a.methods"), save("a.steps", offset="two"), save("a.pt", offset=2), methods(format="onnx")]
-    assert [validator.is_valid({"stage": [each]}) for each in valid + invalid] == [True] * 4 + [False] * 4
+    statuses = [taplo(kiln, kiln.write(each), flags=flags).returncode for each in valid + invalid]
+    assert statuses == [0] * 4 + [1] * 4

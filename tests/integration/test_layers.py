@@ -40,7 +40,7 @@ def includes_of(path):
 
 
 def test_the_folders_of_the_sdk_depend_on_each_other_one_way():
-    assert {path.name for path in SOURCES.iterdir()} == set(ORDER)
+    assert {folder_of(path) for path in SOURCES.rglob("*.cpp")} == set(ORDER)
     arrows = {
         (str(source.relative_to(SOURCES)), folder_of(source), folder_of(used))
         for source in SOURCES.rglob("*.[ch]pp")

@@ -11,6 +11,7 @@ from tempfile import gettempdir
 import numpy
 import pytest
 import torch
+import torchkiln
 from harness import BUILD, ROOT, Function, assert_agrees, capture, load, save, save_pruned, stage, target
 from onnx_harness import Served, error_of
 from torch import nn
@@ -127,7 +128,7 @@ def test_the_example_of_an_encoding(kiln, examples):
         for block in weight.data.view(-1).split(16):
             scale = block.abs().max()
             block.copy_(levels[(block[:, None] / scale - levels).abs().argmin(1)] * scale)
-    x = torch.randn(4, 3, 8)
+    x = torch.randn(2, 3, 8)
     assert error_of(Served("out.onnx")(x), model(x)) < 1e-5
     assert_agrees(torch.jit.load("out.pt"), model, x)
     assert Path("out.onnx").stat().st_size < model.head.weight.nbytes / 3
@@ -138,8 +139,8 @@ def test_the_example_of_a_folder_format(kiln, examples):
 
     config = BertConfig(vocab_size=50, hidden_size=8, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8)
     model, ids = BertForMaskedLM(config).eval(), torch.tensor([[1, 2, 3]])
-    capture(Function(lambda m, x: m.embeddings(x), embeddings=model.bert.embeddings), ids, "traced")
-    options = {"shard_bytes": 2000, "prefix": "bert."}
+    torchkiln.capture(model.bert.embeddings, ids, "model")
+    options = {"shard_bytes": 2000, "prefix": "bert.embeddings."}
     kiln.run(load(), save("out/model", format="shards", **options), plugins=[examples / "shards.so"])
 
     loaded = BertForMaskedLM.from_pretrained("out/model", config=config).eval()
@@ -163,7 +164,7 @@ def test_the_manual_quotes_the_examples():
     def squeezed(text):
         return " ".join(text.split())
 
-    folders = ("examples/plugins", "examples/library", "sdk/template")
+    folders = ("examples/plugins", "examples/library", "sdk/template", "tests/plugins")
     sources = squeezed("".join(path.read_text() for name in folders for path in (ROOT / name).glob("*.cpp")))
     quotes = re.findall(r"(?s)```cpp\n(.*?)```", (ROOT / "docs/plugins.md").read_text())
     assert len(quotes) >= 5
