@@ -11,6 +11,6 @@ target_include_directories(kiln_onnx_emit PRIVATE .)
 target_link_libraries(kiln_onnx_emit PRIVATE kiln_headers ONNX::onnx ONNX::onnx_proto onnxruntime::onnxruntime)
 
 kiln_add_built_in(onnx)
-kiln_add_folders(kiln_plugin_onnx . prepare)
+kiln_add_folders(kiln_plugin_onnx . prepare rewrites)
 target_include_directories(kiln_plugin_onnx PRIVATE .)
 target_link_libraries(kiln_plugin_onnx PRIVATE kiln_onnx_ops kiln_onnx_emit)

@@ -44,12 +44,15 @@ DynamicAxes parse_dynamic_axes(const Literal::Table& table) {
   for (const auto& [name, axes] : table) {
     auto& labels = parsed[name];
     const Error malformed(std::format("`dynamic_axes` cannot give `{}` the axes {}", name, to_string(axes)));
-    if (!axes.as<Literal::List>() && !axes.as<Literal::Table>()) throw Error(malformed);
-    for (const auto& axis : axes.as<Literal::List>() ? *axes.as<Literal::List>() : Literal::List()) {
-      if (!axis.as<std::int64_t>()) throw Error(malformed);
-      labels[*axis.as<std::int64_t>()] = std::format("{}_{}", name, to_string(axis));
+    if (const auto* listed = axes.as<Literal::List>()) {
+      for (const auto& axis : *listed) {
+        if (!axis.as<std::int64_t>()) throw Error(malformed);
+        labels[*axis.as<std::int64_t>()] = std::format("{}_{}", name, to_string(axis));
+      }
+      continue;
     }
-    for (const auto& [key, label] : axes.as<Literal::Table>() ? *axes.as<Literal::Table>() : Literal::Table()) {
+    if (!axes.as<Literal::Table>()) throw Error(malformed);
+    for (const auto& [key, label] : *axes.as<Literal::Table>()) {
       std::int64_t axis = 0;
       const auto read = std::from_chars(key.data(), key.data() + key.size(), axis);
       if (read.ec != std::errc() || *read.ptr != '\0' || !label.as<std::string>() || label.as<std::string>()->empty())

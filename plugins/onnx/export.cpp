@@ -4,6 +4,7 @@
 #include <format>
 #include <set>
 
+#include "emit/write.hpp"
 #include "ops/families.hpp"
 
 namespace kiln::onnx {
@@ -54,8 +55,7 @@ Error unexportable(const std::vector<Problem>& problems, std::int64_t opset) {
     const auto elsewhere = places.size() > 1 ? " and " + count_of(places.size() - 1, "other place") : "";
     lines.push_back(std::format("    {}{}{}: {}", problem.operator_name, problem.place, elsewhere, problem.cause));
   }
-  const bool needs_opset = std::ranges::any_of(
-      problems, [](const auto& each) { return each.cause.find("needs opset") != std::string::npos; });
+  const bool needs_opset = std::ranges::any_of(problems, &Problem::needs_later_opset);
   return Error(std::format("the model cannot be exported to ONNX at opset {}:\n{}", opset, join(lines, "\n")),
                needs_opset
                    ? "raise `opset_version`"
@@ -104,11 +104,18 @@ Table all_lowerings(std::set<std::string>& used) {
 
 Export::Export(const Context& context, ExportOptions how)
     : options(std::move(how)), model(inlined(context)), inputs(input_ports(model, context.examples())) {
+  const auto translated = translate(context);
+  rewrites = apply_rewrites(context, *translated, options.skipped_rewrites);
+  accept(translated);
+}
+
+std::shared_ptr<ModelGraph> Export::translate(const Context& context) {
   rename(inputs, options.input_names, "input_names");
   auto declared = input_shapes(inputs, context.examples(), options.dynamic_axes);
   examples = std::move(declared.examples);
 
-  const auto builder = GraphBuilder::create(options.opset, options.custom_opsets);
+  NameTable names;
+  const auto builder = GraphBuilder::create(options.opset, names);
   const auto& example = context.examples().all().front();
   const auto arguments = declare_inputs(model.arguments(example), inputs, declared.shapes, *builder);
   const auto table = all_lowerings(lowerings);
@@ -133,8 +140,27 @@ Export::Export(const Context& context, ExportOptions how)
   auto axes = options.dynamic_axes.value_or(DynamicAxes());
   std::vector<NamedOutput> named;
   for (const auto& output : outputs) named.push_back({output.name, to_value(output.example), axes[output.name]});
-  draft = builder->finish(named);
-  draft->check();
+  auto body = builder->finish(named);
+  return std::make_shared<ModelGraph>(options.opset, options.custom_opsets, std::move(names), std::move(body));
+}
+
+void Export::accept(std::shared_ptr<const ModelGraph> finished) {
+  if (const auto objection = checker_objection(*finished))
+    throw Error("the ONNX checker rejects the exported graph: " + *objection + suspects_among(rewrites));
+  model_graph = std::move(finished);
+}
+
+std::shared_ptr<const Exported> Export::edited(const std::string& name, const std::function<void(Graph&)>& edit) const {
+  const auto changed = std::make_shared<ModelGraph>(*model_graph);
+  changed->edit(name, edit);
+  const auto copy = std::make_shared<Export>(*this);
+  copy->rewrites.push_back({name, 1});
+  copy->accept(changed);
+  return copy;
+}
+
+void Export::write(const std::filesystem::path& path, const Metadata& metadata) const {
+  write_model(*model_graph, path, metadata);
 }
 
 Names Export::input_names() const { return names_of(inputs); }

@@ -12,8 +12,9 @@
 #include <kiln/onnx/exported.hpp>
 
 #include "dynamic_axes.hpp"
-#include "emit/draft.hpp"
+#include "emit/model_graph.hpp"
 #include "prepare/evaluator.hpp"
+#include "rewriting.hpp"
 
 namespace kiln::onnx {
 
@@ -25,6 +26,7 @@ struct ExportOptions {
   bool folds_constants = true;
   std::map<std::string, std::int64_t> custom_opsets;
   std::vector<std::filesystem::path> runtime_libraries;
+  Names skipped_rewrites;
 };
 
 /// The context's model in ONNX, with what it takes to call that as the model is called.
@@ -34,10 +36,11 @@ struct Export final : Exported {
   std::int64_t opset() const override { return options.opset; }
   Names input_names() const override;
   Names output_names() const override;
-  std::map<std::string, std::int64_t> operators() const override { return draft->operators(); }
-  void write(const std::filesystem::path& path, const Metadata& metadata) const override {
-    draft->write(path, metadata);
-  }
+  std::map<std::string, std::int64_t> operators() const override { return model_graph->operators(); }
+  void write(const std::filesystem::path& path, const Metadata& metadata) const override;
+  const Graph& graph() const override { return *model_graph; }
+  std::shared_ptr<const Exported> edited(const std::string& name,
+                                         const std::function<void(Graph&)>& edit) const override;
 
   ExportOptions options;
   Model model;  ///< As it was exported: traced, and with its operators numbered.
@@ -45,10 +48,16 @@ struct Export final : Exported {
   Ports outputs;
   IValue output_structure;
   std::shared_ptr<const Examples> examples;  ///< Null if the pipeline's examples fit the file.
-  std::shared_ptr<graph::Graph> source;      ///< The matched_tensors are its nodes.
+  std::shared_ptr<graph::Graph> source;      ///< The matched tensors and the origins of nodes point into it.
   std::vector<MatchedTensor> matched_tensors;
-  std::set<std::string> lowerings;  ///< The keys of those that were used.
-  std::optional<Draft> draft;
+  std::set<std::string> lowerings;       ///< The keys of those that were used.
+  std::vector<AppliedRewrite> rewrites;  ///< With the edits of later stages.
+  std::shared_ptr<const ModelGraph> model_graph;
+
+ private:
+  std::shared_ptr<ModelGraph> translate(const Context& context);
+  /// Takes the graph as it will be written, if the ONNX checker does.
+  void accept(std::shared_ptr<const ModelGraph> finished);
 };
 
 }  // namespace kiln::onnx

@@ -8,6 +8,7 @@
 
 #include "emit/read.hpp"
 #include "emit/session.hpp"
+#include "emit/write.hpp"
 #include "export.hpp"
 
 namespace kiln::onnx {
@@ -22,7 +23,12 @@ std::shared_ptr<const Export> export_in(const Context& context) {
   const auto* slot = context.find(exported_model);
   if (!slot)
     throw Error("the model has changed since it was translated to ONNX", "put the `onnx` stage last before `save`");
-  return std::static_pointer_cast<const Export>(*slot);
+  auto exported = std::dynamic_pointer_cast<const Export>(*slot);
+  if (!exported) {
+    throw Error("a stage has put something in `onnx::exported_model` that the `onnx` stage did not make",
+                "change the graph with `Exported::edited`, and put its result in the slot");
+  }
+  return exported;
 }
 
 /// A tensor or number with its elements in memory, even if it has no dimensions.
@@ -82,7 +88,13 @@ class ReopenedOnnx final : public Artifact {
   const Examples* examples() const override { return export_->examples.get(); }
   bool computes_as_libtorch() const override { return false; }
 
-  IValue run(const IValues& arguments) const override { return run_in(*session_, arguments); }
+  IValue run(const IValues& arguments) const override {
+    try {
+      return run_in(*session_, arguments);
+    } catch (const std::exception& error) {
+      throw Error(explain(error) + suspects_among(export_->rewrites));
+    }
+  }
 
   std::function<void()> prepare(const IValues& arguments) const override {
     const auto served = packing_ == Session::Packing::Once ? session_ : open(path_, Session::Packing::Once);
@@ -91,41 +103,57 @@ class ReopenedOnnx final : public Artifact {
 
   /// As the model has them, whichever way round the file stores a matrix.
   NamedTensors weights() const override {
+    std::set<std::string> turned;
+    for (const auto& [name, value] : export_->model_graph->names().initializers()) {
+      if (value.facts().data->is_transposed) turned.insert(name);
+    }
     auto weights = weights_of(read_model(path_).value());
     for (auto& [name, tensor] : weights) {
-      if (export_->draft->is_stored_transposed(name)) tensor = tensor.t().contiguous();
+      if (turned.contains(name)) tensor = tensor.t().contiguous();
     }
     return weights;
   }
 
-  /// Runs a copy of the file that also gives every intermediate value, beside the model.
   std::string first_difference(const Example& example, double tolerance) const override {
-    const auto computed = export_->draft->computed();
-    std::map<Place, const MatchedTensor*> matched_tensors;
+    const auto place = first_differing_operator(example, tolerance);
+    const auto suspects = suspects_among(export_->rewrites);
+    return (place.empty() && !suspects.empty() ? "an output" : place) + suspects;
+  }
+
+ private:
+  /// Runs a copy of the file that also gives every intermediate value, beside the model.
+  std::string first_differing_operator(const Example& example, double tolerance) const {
+    struct Compared {
+      const graph::Node* node;
+      ModelGraph::Successor value;
+    };
+    std::map<Place, Compared> compared;
     std::map<std::string, std::size_t> positions;
     Names names;
     for (const auto& matched : export_->matched_tensors) {
-      if (!computed.contains(matched.value) || !matched_tensors.try_emplace(matched.place, &matched).second) continue;
-      if (positions.try_emplace(matched.value, names.size()).second) names.push_back(matched.value);
+      const auto value = export_->model_graph->successor_of(matched.value);
+      if (!value || !compared.try_emplace(matched.place, Compared{matched.node, *value}).second) continue;
+      if (positions.try_emplace(value->name, names.size()).second) names.push_back(value->name);
     }
     if (names.empty()) return {};
     const Staging scratch(path_);
-    export_->draft->exposing(names).write(scratch.main_file(), {});
+    write_model(*export_->model_graph, scratch.main_file(), {}, names);
     const auto values = open(scratch.main_file(), packing_)->run(feeds(export_->model.arguments(example)), names);
 
     std::string first;
     watch_results(export_->model, example, [&](Place place, const at::Tensor& expected) {
-      const auto matched = matched_tensors.extract(place);
-      if (!first.empty() || matched.empty()) return;
-      const auto actual = tensor_of(values[positions.at(matched.mapped()->value)].front());
+      const auto entry = compared.extract(place);
+      if (!first.empty() || entry.empty()) return;
+      const auto& [node, value] = entry.mapped();
+      const auto actual = tensor_of(values[positions.at(value.name)].front());
       const auto distance = measure(Leaves{{"its value", actual}}, Leaves{{"its value", expected}});
-      if (!distance.within(tolerance))
-        first = graph::describe(matched.mapped()->node) + ": " + distance.describe(tolerance);
+      if (distance.within(tolerance)) return;
+      const auto replaced = value.rewrite.empty() ? "" : std::format(", which `{}` replaced", value.rewrite);
+      first = graph::describe(node) + replaced + ": " + distance.describe(tolerance);
     });
     return first;
   }
 
- private:
   std::shared_ptr<const Session> open(const fs::path& file, Session::Packing packing) const {
     return std::make_shared<Session>(file, export_->options.runtime_libraries, at::get_num_threads(), packing);
   }
@@ -182,8 +210,11 @@ class OnnxFormat final : public Format {
     try {
       return std::make_unique<ReopenedOnnx>(context, path);
     } catch (const std::exception& error) {
-      if (std::string_view(error.what()).find("is not a registered") == std::string_view::npos) throw;
-      throw Error(error.what(), "name the library of that kernel in `runtime_libraries` of the `onnx` stage");
+      // ONNX Runtime has no code of its own for a missing kernel.
+      const bool lacks_kernel = std::string_view(error.what()).find("is not a registered") != std::string_view::npos;
+      throw Error(explain(error) + suspects_among(export_in(context)->rewrites),
+                  lacks_kernel ? "name the library of that kernel in `runtime_libraries` of the `onnx` stage" : "",
+                  status_of(error));
     }
   }
 

@@ -26,6 +26,7 @@ class Onnx final : public Stage {
     stage.option("custom_opsets", custom_opsets_, "The version of each other domain that a plugin's lowerings use.");
     stage.option("runtime_libraries", runtime_libraries_,
                  "Libraries of custom operators that ONNX Runtime needs to verify the file.");
+    stage.option("skip_rewrites", options_.skipped_rewrites, "The installed rewrites to leave out, by name.");
   }
 
   void check(Review& review) override {
@@ -59,6 +60,11 @@ class Onnx final : public Stage {
         review.error("runtime_libraries", display(library) + " does not exist",
                      "a relative path starts at the pipeline file");
     }
+    const auto rewrites = installed_rewrites();
+    for (const auto& name : options_.skipped_rewrites) {
+      if (std::ranges::count(rewrites, name) == 0)
+        review.error("skip_rewrites", std::format("there is no rewrite `{}`", name), suggest(name, rewrites));
+    }
   }
 
   std::optional<EntryPoint> entry_point() const override {
@@ -71,7 +77,7 @@ class Onnx final : public Stage {
     context.progress("translating to ONNX");
     const auto exported = std::make_shared<const Export>(context, options_);
     if (is_verbose_) {
-      for (const auto& line : exported->draft->listing()) context.info(line);
+      for (const auto& line : listing(exported->graph())) context.info(line);
     }
     std::int64_t nodes = 0;
     for (const auto& [name, count] : exported->operators()) nodes += count;
@@ -80,6 +86,10 @@ class Onnx final : public Stage {
     Literal::List lowerings;
     for (const auto& key : exported->lowerings) lowerings.push_back({key});
     context.metric("lowerings", {lowerings});
+    Literal::Table rewrites;
+    for (const auto& [name, matches] : exported->rewrites)
+      rewrites.emplace_back(name, Literal{static_cast<std::int64_t>(matches)});
+    context.metric("rewrites", {rewrites});
     context.put<std::shared_ptr<const Exported>>(exported_model, exported);
   }
 

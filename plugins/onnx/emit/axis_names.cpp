@@ -14,12 +14,6 @@ bool is_one_of(const Operation& operation, std::initializer_list<std::string_vie
   return std::ranges::count(names, operation.name) > 0;
 }
 
-template <class T>
-std::optional<T> attribute(const Operation& operation, std::string_view name) {
-  const auto found = std::ranges::find(operation.attributes, name, &Attribute::name);
-  return found == operation.attributes.end() ? std::nullopt : std::optional(std::get<T>(found->value));
-}
-
 std::optional<Formula> if_short(const Formula& formula) {
   return formula.is_short() ? std::optional(formula) : std::nullopt;
 }
@@ -39,10 +33,10 @@ Formula size_along(const std::vector<Formula>& sizes, const Value& result, std::
 
 /// What a convolution or a pooling adds to the size of a spatial axis, if it takes every step.
 std::optional<std::int64_t> window_growth(const Operation& operation, std::size_t axis) {
-  const auto kernel = attribute<Ints>(operation, "kernel_shape");
+  const auto kernel = find_attribute<Ints>(operation.attributes, "kernel_shape");
   if (!kernel) return std::nullopt;
   const auto at = [&](std::string_view name, std::size_t i, std::int64_t usual) {
-    const auto numbers = attribute<Ints>(operation, name);
+    const auto numbers = find_attribute<Ints>(operation.attributes, name);
     return numbers ? numbers->at(i) : usual;
   };
   if (at("strides", axis, 1) != 1) return std::nullopt;
@@ -89,7 +83,7 @@ void AxisNames::equate_parts(const Operation& concat) {
   const auto is_of_first_rank = [&](const Value& part) { return part.facts().shape && part.rank() == parts[0].rank(); };
   if (!parts[0].facts().shape || !std::ranges::all_of(parts, is_of_first_rank)) return;
   for (const auto axis : counting(0, parts[0].rank())) {
-    if (axis == parts[0].axis(attribute<std::int64_t>(concat, "axis").value())) continue;
+    if (axis == parts[0].axis(find_attribute<std::int64_t>(concat.attributes, "axis").value())) continue;
     const auto is_named = [&](const Value& part) { return is_of_inputs(sizes_of(part)[axis]); };
     const auto named = std::ranges::find_if(parts, is_named);
     for (const auto& part : parts) {
@@ -107,7 +101,8 @@ void AxisNames::choose(const Value& output, const Labels& labels) {
 
 Value::Facts AxisNames::declared(const std::string& name, const Value& output, const Labels& labels) {
   auto facts = output.facts();
-  for (std::size_t axis = 0; facts.shape && axis < facts.shape->size(); ++axis) {
+  if (!facts.shape) return facts;
+  for (std::size_t axis = 0; axis < facts.shape->size(); ++axis) {
     auto& dim = facts.shape->at(axis);
     if (dim.symbol.empty() || dim.size) continue;
     const auto size = formula_of(dim);
@@ -191,7 +186,7 @@ std::optional<Formula> AxisNames::computed_size(const Operation& operation, cons
     for (const auto& input : inputs) size = size ? broadcast(*size, size_in(input)) : std::nullopt;
     return size;
   }
-  if (operation.name == "Concat" && attribute<std::int64_t>(operation, "axis") == axis) {
+  if (operation.name == "Concat" && find_attribute<std::int64_t>(operation.attributes, "axis") == axis) {
     const auto add = [&](const Formula& sum, const Value& part) { return sum + size_in(part); };
     return if_short(std::accumulate(inputs.begin(), inputs.end(), Formula(), add));
   }
@@ -199,7 +194,7 @@ std::optional<Formula> AxisNames::computed_size(const Operation& operation, cons
     const auto growth = window_growth(operation, axis - 2);
     return growth ? if_short(size_in(inputs[0]) + *growth) : std::nullopt;
   }
-  if (operation.name == "Flatten" && attribute<std::int64_t>(operation, "axis") == 1) {
+  if (operation.name == "Flatten" && find_attribute<std::int64_t>(operation.attributes, "axis") == 1) {
     const auto sizes = sizes_of(inputs[0]);
     return axis == 0 ? sizes.at(0) : product_of({sizes.begin() + 1, sizes.end()});
   }
@@ -227,8 +222,9 @@ std::optional<Formula> AxisNames::reshaped_size(const Operation& operation, std:
   auto sizes = elements_of(operation.inputs.at(1));
   if (!sizes || axis >= std::ssize(*sizes)) return std::nullopt;
   const auto before = sizes_of(operation.inputs.front());
-  for (std::size_t i = 0; operation.attributes.empty() && i < std::min(sizes->size(), before.size()); ++i) {
-    if (sizes->at(i) == 0) sizes->at(i) = before[i];
+  const bool zeros_copy = operation.attributes.empty();
+  for (std::size_t i = 0; i < std::min(sizes->size(), before.size()); ++i) {
+    if (zeros_copy && sizes->at(i) == 0) sizes->at(i) = before[i];
   }
   if (sizes->at(axis) != -1) return sizes->at(axis);
   sizes->erase(sizes->begin() + axis);

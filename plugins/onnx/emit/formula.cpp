@@ -77,7 +77,8 @@ std::string Formula::text() const {
       factors.push_back(is_plain ? name : "(" + name + ")");
     }
     if (std::abs(factor) != 1 || names.empty()) factors.insert(factors.begin(), std::to_string(std::abs(factor)));
-    (names.empty() ? constant : named) += (factor < 0 ? "-" : "+") + join(factors, "*");
+    auto& part = names.empty() ? constant : named;
+    part += (factor < 0 ? "-" : "+") + join(factors, "*");
   }
   const auto whole = named + constant;
   return whole.empty() ? "0" : whole.substr(whole.starts_with('+') ? 1 : 0);

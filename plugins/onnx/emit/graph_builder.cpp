@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 #include <set>
+#include <unordered_map>
 #include <utility>
 
 #include <kiln/onnx/arithmetic.hpp>
@@ -11,7 +12,6 @@
 #include <kiln/support/text.hpp>
 
 #include "emit/axis_names.hpp"
-#include "emit/name_table.hpp"
 #include "emit/proto.hpp"
 #include "emit/schemas.hpp"
 
@@ -19,8 +19,8 @@ namespace kiln::onnx {
 
 struct GraphBuilder::Subgraph {
   const Subgraph* outer = nullptr;
-  proto::GraphProto graph;
-  std::map<std::string, Value::Facts> types;
+  Origin origin;  ///< That of the node which it is for.
+  Body body;
   std::map<std::string, Values> computed;  ///< By the serialised operation.
   std::set<std::string> defined;           ///< Its inputs, and the results of its nodes.
   std::map<std::string, bool> truths;      ///< The conditions that are known in it.
@@ -35,19 +35,16 @@ bool draws_random_numbers(const Operation& operation) {
          operation.name == "Multinomial";
 }
 
-/// A value that one branch lacks is empty there, whatever its symbols say. A runtime must not plan memory by them.
-Value::Facts without_symbols(Value::Facts facts) {
-  for (std::size_t i = 0; facts.shape && i < facts.shape->size(); ++i) facts.shape->at(i).symbol.clear();
-  return facts;
-}
-
-class ProtoBuilder final : public GraphBuilder {
+class NodeBuilder final : public GraphBuilder {
  public:
-  ProtoBuilder(std::int64_t opset, std::map<std::string, std::int64_t> custom_opsets)
-      : opset_(opset), custom_opsets_(std::move(custom_opsets)) {}
+  NodeBuilder(std::int64_t opset, NameTable& names, const Graph* edited)
+      : opset_(opset), names_(names), edited_(edited) {
+    if (!edited) return;
+    for (const auto& input : edited->main().inputs) main_.defined.insert(define(input.facts()).facts().name);
+  }
 
   std::int64_t opset() const override { return opset_; }
-  void set_layer(const std::string& layer) override { layer_ = layer; }
+  void set_origin(Origin origin) override { origin_ = std::move(origin); }
 
   Values add(const Operation& operation) override {
     for (const auto& input : operation.inputs) {
@@ -56,7 +53,6 @@ class ProtoBuilder final : public GraphBuilder {
     if (!operation.domain.empty()) {
       if (operation.results.size() != operation.output_count)
         throw Unsupported("its lowering must give the `results` of `" + operation.name + "`, which ONNX cannot infer");
-      domains_.insert(operation.domain);
       return add_node(operation);
     }
     check_against_opset(operation, opset_);
@@ -116,10 +112,14 @@ class ProtoBuilder final : public GraphBuilder {
     return add_control_flow(operation, {{"body", subgraph}});
   }
 
-  Value size_of(const std::string& symbol) override {
-    const auto origin = origins_.find(symbol);
-    if (origin == origins_.end()) throw Unsupported("it needs a size that differs between the items of a list");
-    auto facts = take(emit("Shape", {origin->second.first}), 0, origin->second.second).facts();
+  Value size_of(const Value& x, std::int64_t axis) override {
+    const auto& symbol = x.shape()[axis].symbol;
+    // An edit does not know which other tensors of its graph have the symbol, but `x` is one that it may read.
+    const bool reads_own = edited_ && !is_visible(symbol);
+    if (!reads_own && !size_sources_.contains(symbol))
+      throw Unsupported("it needs a size that differs between the items of a list");
+    const auto [tensor, place] = reads_own ? std::pair(x, axis) : size_sources_.at(symbol);
+    auto facts = take(emit("Shape", {tensor}), 0, place).facts();
     facts.symbol = symbol;
     facts.is_number = true;
     return Value(facts);
@@ -134,8 +134,12 @@ class ProtoBuilder final : public GraphBuilder {
       if (shape[i].is_known() && !facts.shape->at(i).size) facts.shape->at(i) = shape[i];
     }
     auto refined = define(std::move(facts));
-    if (const auto type = current_->types.find(value.facts().name); type != current_->types.end())
-      type->second = refined.facts();
+    const auto& name = value.facts().name;
+    if (!current_->defined.contains(name) || !producers_.contains(name)) return refined;
+    Node& node = *producers_.at(name);
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      if (node.outputs[i].facts().name == name) node.outputs[i] = node.declared[i] = refined;
+    }
     return refined;
   }
 
@@ -145,41 +149,44 @@ class ProtoBuilder final : public GraphBuilder {
   }
 
   Value checked(const Value& value, const Value& condition, const std::string& message) override {
-    return after(check(condition, layer_.empty() ? message : message + " in layer `" + layer_ + "`"), value);
+    const auto& layer = origin_.layer;
+    return after(check(condition, layer.empty() ? message : message + " in layer `" + layer + "`"), value);
   }
 
   std::optional<bool> known(const Value& condition) const override {
     if (const auto constant = condition.as_double()) return *constant != 0;
     const auto& name = condition.facts().name;
-    for (const auto* scope = current_; scope && !name.empty(); scope = scope->outer) {
+    if (name.empty()) return std::nullopt;
+    for (const auto* scope = current_; scope; scope = scope->outer) {
       if (scope->truths.contains(name)) return scope->truths.at(name);
     }
-    const auto opposite = operator_of(condition) == "Not" ? known(producers_.at(name).inputs.front()) : std::nullopt;
+    const auto opposite = operator_of(condition) == "Not" ? known(producer(condition)->inputs.front()) : std::nullopt;
     return opposite ? std::optional(!*opposite) : std::nullopt;
   }
 
   std::string operator_of(const Value& value) const override {
-    const auto found = producers_.find(value.facts().name);
-    return found == producers_.end() ? "" : found->second.name;
+    const Node* node = producer(value);
+    return node ? node->op : "";
   }
 
+  // The gates have been chosen by the time of an edit, so one that it adds is exact.
   Value gate(const Value& exact, const Value& quick) override {
-    if (exact.facts().name.empty()) return exact;
-    exact_forms_[quick.facts().name] = exact.facts().name;
+    const auto found = producers_.find(quick.facts().name);
+    if (edited_ || exact.facts().name.empty() || found == producers_.end()) return exact;
+    found->second->exact_form = exact;
     return quick;
   }
 
   Value add_input(Value::Facts facts) override {
     facts.name = names_.unique(facts.name.empty() ? "/carried" : facts.name);
     auto input = define(std::move(facts));
-    const auto& added = input.facts();
     if (current_ == &main_) axis_names_.add_input(input);
-    *current_->graph.add_input() = value_info(added.name, current_ == &main_ ? added : without_symbols(added));
-    current_->defined.insert(added.name);
+    current_->body.inputs.push_back(input);
+    current_->defined.insert(input.facts().name);
     return input;
   }
 
-  SubgraphPtr new_subgraph() override { return std::make_shared<Subgraph>(current_); }
+  SubgraphPtr new_subgraph() override { return subgraphs_.emplace_back(std::make_shared<Subgraph>(current_, origin_)); }
 
   SubgraphPtr new_branch(const Value& condition, bool truth) override {
     auto branch = new_subgraph();
@@ -195,7 +202,7 @@ class ProtoBuilder final : public GraphBuilder {
   }
 
   bool is_visible(const std::string& symbol) const override {
-    return origins_.contains(symbol) && is_visible(origins_.at(symbol).first);
+    return size_sources_.contains(symbol) && is_visible(size_sources_.at(symbol).first);
   }
 
   void inside(const SubgraphPtr& subgraph, const std::function<void()>& work) override {
@@ -211,61 +218,89 @@ class ProtoBuilder final : public GraphBuilder {
 
   void set_outputs(const SubgraphPtr& subgraph, const Values& outputs) override { subgraph->outputs = outputs; }
 
-  Draft finish(const std::vector<NamedOutput>& outputs) override {
+  Body finish(const std::vector<NamedOutput>& outputs) override {
     for (const auto& output : outputs) names_.reserve(output.name);
     for (const auto& output : outputs) axis_names_.choose(output.value, output.axes);
-    for (const auto& [name, value, axes] : outputs) {
-      if (std::ranges::any_of(names_.initializers(), [&](const auto& weight) { return weight.first == name; }))
-        throw Error("the output `" + name + "` has the name of a weight", "give it another with `output_names`");
+    for (const auto& weight : names_.initializers()) {
+      if (std::ranges::count(outputs, weight.name, &NamedOutput::name) > 0) {
+        throw Error("the output `" + weight.name + "` has the name of a weight", "give it another with `output_names`");
+      }
+    }
+    for (const auto& [name, value, axes] : outputs)
       add_output(name, after(main_.passed, value), axis_names_.declared(name, value, axes));
-    }
-    auto model = model_proto(opset_);
-    for (const auto& domain : domains_) custom_opsets_.emplace(domain, 1);
-    for (const auto& [domain, version] : custom_opsets_) {
-      auto& imported = *model.add_opset_import();
-      imported.set_domain(domain);
-      imported.set_version(version);
-    }
-    *model.mutable_graph()->mutable_node() = names_.constants().node();
-    model.mutable_graph()->MergeFrom(typed(main_));
-    return {std::move(model), names_.initializers(), exact_forms_};
+    main_.body.name = "main";
+    return std::move(main_.body);
+  }
+
+  Body finish_part(const Values& results) override {
+    for (const auto& result : results)
+      main_.body.outputs.push_back(result.exists() ? after(main_.passed, result) : result);
+    return std::move(main_.body);
   }
 
  private:
   Values add_node(const Operation& operation, const std::map<std::string, SubgraphPtr>& subgraphs = {}) {
-    auto node = node_proto(operation);
-    for (const auto& input : operation.inputs) node.add_input(names_.name_for(input));
-    const bool is_repeatable = subgraphs.empty() && !draws_random_numbers(operation);
-    const auto key = node.SerializeAsString() + std::to_string(operation.output_count);
-    for (const auto* scope = current_; scope && is_repeatable; scope = scope->outer) {
-      if (const auto found = scope->computed.find(key); found != scope->computed.end()) return found->second;
+    Node node{.op = operation.name, .domain = operation.domain, .attributes = operation.attributes, .origin = origin_};
+    auto spelled = node_proto(node.op, node.domain, node.attributes);
+    for (const auto& input : operation.inputs)
+      spelled.add_input(names_.name_for(node.inputs.emplace_back(operand(input))));
+    const auto key = spelled.SerializeAsString() + std::to_string(operation.output_count);
+    if (subgraphs.empty() && !draws_random_numbers(operation)) {
+      if (const auto* results = computed_before(key)) return *results;
     }
 
-    for (const auto& [attribute, subgraph] : subgraphs) add_subgraph(node, attribute, closed(subgraph));
-    node.set_name(names_.unique("/" + join(split(child_name(layer_, operation.name), '.'), "/")));
-    Values results;
-    for (auto facts : operation.results.empty() ? infer_results(operation, opset_) : operation.results) {
-      facts.name = results.empty() ? node.name() : names_.unique(node.name());
-      node.add_output(facts.name);
-      const auto& added = results.emplace_back(define(std::move(facts))).facts();
-      current_->types[added.name] = subgraphs.empty() ? added : without_symbols(added);
-      current_->defined.insert(added.name);
-      producers_[added.name] = operation;
+    for (const auto& subgraph : subgraphs | std::views::values) close(subgraph);
+    for (const auto& [attribute, subgraph] : subgraphs) {
+      node.bodies.emplace_back(std::move(subgraph->body)).name = attribute;
+      node.origin = subgraph->origin;
     }
-    axis_names_.follow(operation, results.front());
+    node.name = names_.unique("/" + join(split(child_name(origin_.layer, operation.name), '.'), "/"));
+    for (auto facts : operation.results.empty() ? infer_results(operation, opset_) : operation.results) {
+      facts.name = node.outputs.empty() ? node.name : names_.unique(node.name);
+      const auto& result = node.outputs.emplace_back(define(std::move(facts)));
+      node.declared.push_back(subgraphs.empty() ? result : Value(without_symbols(result.facts())));
+    }
+    axis_names_.follow(operation, node.outputs.front());
     if (current_ == &main_ && operation.name == "Concat") axis_names_.equate_parts(operation);
-    *current_->graph.add_node() = std::move(node);
-    return current_->computed[key] = results;
+
+    Node& added = current_->body.nodes.emplace_back(std::move(node));
+    for (const auto& result : added.outputs) {
+      current_->defined.insert(result.facts().name);
+      producers_[result.facts().name] = &added;
+    }
+    return current_->computed[key] = added.outputs;
+  }
+
+  const Values* computed_before(const std::string& key) const {
+    for (const auto* scope = current_; scope; scope = scope->outer) {
+      if (const auto found = scope->computed.find(key); found != scope->computed.end()) return &found->second;
+    }
+    return nullptr;
+  }
+
+  const Node* producer(const Value& value) const {
+    if (const auto found = producers_.find(value.facts().name); found != producers_.end()) return found->second;
+    return edited_ ? edited_->producer(value) : nullptr;
+  }
+
+  /// A number of a 16-bit type is held as a float32, and the runtime rounds it.
+  static Value operand(const Value& value) {
+    const bool is_narrow =
+        value.exists() && value.facts().scalar && value.is_floating() && element_size(value.type()) == 2;
+    return is_narrow ? emit("Cast", {cast(value, Type::Float)}, {{"to", static_cast<std::int64_t>(value.type())}})
+                     : value;
   }
 
   /// Gives 1 or fails. ONNX has no assertion, but an index out of range fails the run, and the error quotes the node's
   /// name. OpenVINO checks the indices of GatherElements, and not those of Gather.
   Value check(const Value& condition, const std::string& message) {
-    if (const auto truth = known(condition)) return *truth ? 1 : throw Raises(message);
+    const auto truth = known(condition);
+    if (truth == true) return 1;
+    if (truth == false) throw Raises(message);
     const auto index = vector_of({!condition});
-    const auto count = current_->graph.node_size();
+    const auto count = current_->body.nodes.size();
     const auto one = emit(opset_ < 11 ? "Gather" : "GatherElements", {ints({1}), index});
-    if (current_->graph.node_size() > count) current_->graph.mutable_node(count)->set_name(names_.unique(message));
+    if (current_->body.nodes.size() > count) producers_.at(one.facts().name)->name = names_.unique(message);
     return as_number(squeeze(one, {0}));
   }
 
@@ -283,68 +318,61 @@ class ProtoBuilder final : public GraphBuilder {
 
   void note_truth(Subgraph& scope, const Value& condition, bool truth) {
     scope.truths[condition.facts().name] = truth;
-    if (operator_of(condition) == "Not")
-      note_truth(scope, producers_.at(condition.facts().name).inputs.front(), !truth);
+    if (operator_of(condition) == "Not") note_truth(scope, producer(condition)->inputs.front(), !truth);
   }
 
-  proto::GraphProto closed(const SubgraphPtr& subgraph) {
+  void close(const SubgraphPtr& subgraph) {
     require_opset(13, "control flow");
     inside(subgraph, [&] {
       for (const auto& output : subgraph->outputs)
         add_output(names_.unique("/result"), output, without_symbols(output.facts()));
     });
-    return typed(*subgraph);
   }
 
   /// Gives each unknown dimension a symbol, and remembers where to read the size of each new one.
   Value define(Value::Facts facts) {
     if (!facts.shape || facts.is_sequence) return Value(std::move(facts));
     for (auto& dim : *facts.shape) {
-      if (!dim.is_known()) dim.symbol = Dim::computed_prefix + std::to_string(++symbol_count_);
+      if (!dim.is_known()) dim.symbol = names_.new_symbol();
     }
     Value value(std::move(facts));
     for (const auto axis : counting(0, value.rank())) {
-      if (!value.extent(axis)) origins_.try_emplace(value.shape()[axis].symbol, value, axis);
+      if (!value.extent(axis)) size_sources_.try_emplace(value.shape()[axis].symbol, value, axis);
     }
     return value;
   }
 
   void add_output(const std::string& name, const Value& value, const Value::Facts& declared) {
     if (value.facts().is_sequence) require_opset(14, "a list of dynamic length");
-    const auto source = names_.name_for(value);
-    auto& node = *current_->graph.add_node() = node_proto({"Identity"});
-    node.add_input(source);
-    node.add_output(name);
-    *current_->graph.add_output() = value_info(name, declared);
-  }
-
-  static proto::GraphProto typed(const Subgraph& subgraph) {
-    auto graph = subgraph.graph;
-    for (const auto& [name, facts] : subgraph.types) *graph.add_value_info() = value_info(name, facts);
-    return graph;
+    const auto source = operand(value);
+    names_.name_for(source);
+    current_->body.nodes.push_back(
+        {.op = "Identity", .inputs = {source}, .outputs = {computed_as(name, value.facts())}});
+    current_->body.outputs.push_back(computed_as(name, declared));
   }
 
   std::int64_t opset_;
-  std::map<std::string, std::int64_t> custom_opsets_;
-  std::set<std::string> domains_;
-  std::string layer_;
+  NameTable& names_;
+  const Graph* edited_;
+  Origin origin_;
 
   Subgraph main_;
   Subgraph* current_ = &main_;
-  NameTable names_;
+  std::vector<SubgraphPtr> subgraphs_;  ///< Those that were given up are kept too, since `producers_` points into them.
   AxisNames axis_names_;
-  std::map<std::string, std::string> exact_forms_;
-  std::map<std::string, Operation> producers_;
-
-  int symbol_count_ = 0;
-  std::map<std::string, std::pair<Value, std::int64_t>> origins_;
+  std::unordered_map<std::string, Node*> producers_;
+  std::map<std::string, std::pair<Value, std::int64_t>> size_sources_;  ///< A tensor and an axis for each symbol.
 };
 
 }  // namespace
 
-std::unique_ptr<GraphBuilder> GraphBuilder::create(std::int64_t opset,
-                                                   std::map<std::string, std::int64_t> custom_opsets) {
-  return std::make_unique<ProtoBuilder>(opset, std::move(custom_opsets));
+Value computed_as(std::string name, Value::Facts facts) {
+  return Value(
+      {.type = facts.type, .shape = std::move(facts.shape), .name = std::move(name), .is_sequence = facts.is_sequence});
+}
+
+std::unique_ptr<GraphBuilder> GraphBuilder::create(std::int64_t opset, NameTable& names, const Graph* edited) {
+  return std::make_unique<NodeBuilder>(opset, names, edited);
 }
 
 }  // namespace kiln::onnx

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include <kiln/onnx/builder.hpp>
+#include <kiln/onnx/graph.hpp>
 
-#include "emit/draft.hpp"
+#include "emit/name_table.hpp"
 
 namespace kiln::onnx {
 
@@ -26,18 +26,21 @@ struct NamedOutput {
   std::map<std::int64_t, std::string> axes;
 };
 
-/// Builds the graph of a model. A repeated operation is computed once.
+/// A value of this type and shape that a node computes under a name.
+Value computed_as(std::string name, Value::Facts facts);
+
+/// Builds the graph of a model, or the nodes that an edit adds to one. A repeated operation is computed once.
 class GraphBuilder : public Builder {
  public:
   /// The body of an `If` or a `Loop`.
   struct Subgraph;
   using SubgraphPtr = std::shared_ptr<Subgraph>;
 
-  /// `custom_opsets` gives the version of any other domain that is not to have version 1.
-  static std::unique_ptr<GraphBuilder> create(std::int64_t opset, std::map<std::string, std::int64_t> custom_opsets);
+  /// `edited` is the graph whose values the new nodes may read, if they are for an edit.
+  static std::unique_ptr<GraphBuilder> create(std::int64_t opset, NameTable& names, const Graph* edited = nullptr);
 
-  /// New nodes are named after this layer.
-  virtual void set_layer(const std::string& layer) = 0;
+  /// New nodes come from here, and are named after its layer.
+  virtual void set_origin(Origin origin) = 0;
 
   /// An input of the graph that nodes now go to. A subgraph's inputs need no names.
   virtual Value add_input(Value::Facts facts) = 0;
@@ -53,8 +56,10 @@ class GraphBuilder : public Builder {
   /// Adds an `If` or a `Loop`, with its subgraphs by the names of their attributes. It must give its `results`.
   virtual Values add_control_flow(Operation operation, const std::map<std::string, SubgraphPtr>& subgraphs) = 0;
 
-  /// Every output comes after every check that was assumed.
-  virtual Draft finish(const std::vector<NamedOutput>& outputs) = 0;
+  /// The main graph. Every output comes after every check that was assumed.
+  virtual Body finish(const std::vector<NamedOutput>& outputs) = 0;
+  /// The same for an edit, whose results get no nodes to name them.
+  virtual Body finish_part(const Values& results) = 0;
 };
 
 }  // namespace kiln::onnx

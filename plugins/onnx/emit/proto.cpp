@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include <onnxruntime_cxx_api.h>
+
 #include <kiln/support/overloaded.hpp>
 #include <kiln/support/text.hpp>
 
@@ -40,6 +42,12 @@ proto::ValueInfoProto value_info(const std::string& name, const Value::Facts& fa
   return info;
 }
 
+Value::Facts without_symbols(Value::Facts facts) {
+  if (!facts.shape) return facts;
+  for (auto& dim : *facts.shape) dim.symbol.clear();
+  return facts;
+}
+
 proto::TensorProto tensor_header(const Value& constant) {
   proto::TensorProto tensor;
   tensor.set_data_type(static_cast<int>(constant.type()));
@@ -55,6 +63,10 @@ proto::TensorProto tensor_proto(const Value& constant) {
     tensor.add_float_data(static_cast<float>(constant.as_double().value()));
   } else if (constant.type() == Type::Double) {
     tensor.add_double_data(constant.as_double().value());
+  } else if (constant.type() == Type::Half) {
+    tensor.add_int32_data(Ort::Float16_t(static_cast<float>(constant.as_double().value())).val);
+  } else if (constant.type() == Type::BFloat16) {
+    tensor.add_int32_data(Ort::BFloat16_t(static_cast<float>(constant.as_double().value())).val);
   } else if (constant.type() == Type::Int64) {
     tensor.add_int64_data(constant.as_int().value());
   } else {
@@ -63,13 +75,13 @@ proto::TensorProto tensor_proto(const Value& constant) {
   return tensor;
 }
 
-proto::NodeProto node_proto(const Operation& operation) {
+proto::NodeProto node_proto(const std::string& name, const std::string& domain, const Attributes& attributes) {
   proto::NodeProto node;
-  node.set_op_type(operation.name);
-  if (!operation.domain.empty()) node.set_domain(operation.domain);
-  for (const auto& [name, value] : operation.attributes) {
+  node.set_op_type(name);
+  if (!domain.empty()) node.set_domain(domain);
+  for (const auto& [key, value] : attributes) {
     auto& added = *node.add_attribute();
-    added.set_name(name);
+    added.set_name(key);
     added.set_type(std::visit(Overloaded{[&](std::int64_t integer) {
                                            added.set_i(integer);
                                            return proto::AttributeProto::INT;
@@ -93,14 +105,6 @@ proto::NodeProto node_proto(const Operation& operation) {
                               value));
   }
   return node;
-}
-
-void add_subgraph(proto::NodeProto& node, const std::string& attribute, proto::GraphProto graph) {
-  auto& added = *node.add_attribute();
-  added.set_name(attribute);
-  added.set_type(proto::AttributeProto::GRAPH);
-  graph.set_name(attribute);
-  *added.mutable_g() = std::move(graph);
 }
 
 std::map<std::string, std::int64_t> count_operators(const proto::GraphProto& graph) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
+#include <utility>
 
 #include <kiln/support/error.hpp>
 #include <kiln/support/mapped_file.hpp>
@@ -14,12 +15,8 @@ namespace kiln::onnx {
 namespace {
 
 /// Zero for a type that kiln does not compute with.
-std::size_t element_size(std::int32_t type) {
-  static const std::map<Type, std::size_t> sizes{
-      {Type::Bool, 1},     {Type::UInt8, 1}, {Type::Int8, 1},  {Type::Int16, 2}, {Type::Half, 2},
-      {Type::BFloat16, 2}, {Type::Int32, 4}, {Type::Float, 4}, {Type::Int64, 8}, {Type::Double, 8}};
-  const auto found = std::ranges::find(sizes, type, [](const auto& entry) { return static_cast<int>(entry.first); });
-  return found == sizes.end() ? 0 : found->second;
+std::size_t stored_size(std::int32_t type) {
+  return std::in_range<std::uint8_t>(type) ? element_size(static_cast<Type>(type)) : 0;
 }
 
 Bytes external_elements(const proto::TensorProto& tensor, const std::filesystem::path& folder) {
@@ -35,7 +32,7 @@ Bytes listed_elements(const proto::TensorProto& tensor) {
   std::string bytes;
   const auto append = [&](const auto& numbers) {
     for (const auto number : numbers)
-      bytes.append(reinterpret_cast<const char*>(&number), std::min(sizeof number, element_size(tensor.data_type())));
+      bytes.append(reinterpret_cast<const char*>(&number), std::min(sizeof number, stored_size(tensor.data_type())));
   };
   append(tensor.float_data());
   append(tensor.double_data());
@@ -46,7 +43,7 @@ Bytes listed_elements(const proto::TensorProto& tensor) {
 
 Value stored_value(const proto::TensorProto& tensor, const Bytes& elements) {
   Shape shape;
-  auto expected = static_cast<double>(element_size(tensor.data_type()));
+  auto expected = static_cast<double>(stored_size(tensor.data_type()));
   for (const auto size : tensor.dims()) {
     shape.push_back({size});
     expected *= size < 0 ? NAN : static_cast<double>(size);
@@ -62,7 +59,7 @@ StoredModel::Port stored_port(const proto::ValueInfoProto& info) {
   const auto facts = facts_of(info.type());
   const auto number = static_cast<int>(facts.type);
   const auto item =
-      element_size(number) > 0 ? std::string(name_of(facts.type)) : proto::TensorProto::DataType_Name(number);
+      stored_size(number) > 0 ? std::string(name_of(facts.type)) : proto::TensorProto::DataType_Name(number);
   return {info.name(), facts.is_sequence ? std::format("List[{}]", item) : item, facts.shape};
 }
 
@@ -75,7 +72,7 @@ std::optional<StoredModel> read_model(const std::filesystem::path& path) {
   const auto& graph = model->graph();
   StoredModel stored;
   for (const auto& tensor : graph.initializer()) {
-    if (element_size(tensor.data_type()) == 0) continue;
+    if (stored_size(tensor.data_type()) == 0) continue;
     const auto elements = !tensor.external_data().empty() ? external_elements(tensor, path.parent_path())
                           : tensor.has_raw_data()         ? Bytes{tensor.raw_data(), model}
                                                           : listed_elements(tensor);

@@ -81,7 +81,7 @@ const proto::OpSchema* schema_of(const Operation& operation, std::int64_t opset)
 
 /// The node, with its inputs and outputs named by their positions.
 proto::NodeProto standalone(const Operation& operation) {
-  auto node = node_proto(operation);
+  auto node = node_proto(operation.name, operation.domain, operation.attributes);
   for (const auto& input : operation.inputs)
     node.add_input(input.exists() ? "in" + std::to_string(node.input_size()) : "");
   for (std::size_t i = 0; i < operation.output_count; ++i) node.add_output("out" + std::to_string(i));
@@ -143,8 +143,7 @@ void check_against_opset(const Operation& operation, std::int64_t opset) {
   const auto cause = objection(operation, opset);
   if (!cause) return;
   for (const auto later : counting(opset + 1, last_opset + 1)) {
-    if (!objection(operation, later))
-      throw Unsupported("ONNX's `" + operation.name + "` needs opset " + std::to_string(later));
+    if (!objection(operation, later)) throw NeedsOpset("ONNX's `" + operation.name + "`", later);
   }
   throw Unsupported("its lowering makes an invalid `" + operation.name + "`: " + *cause);
 }

@@ -70,8 +70,11 @@ std::vector<Values> Session::run(const std::map<std::string, Value>& inputs,
   for (const auto& output : session_->Run(Ort::RunOptions(), input_names.data(), tensors.data(), tensors.size(),
                                           output_names.data(), output_names.size())) {
     auto& items = results.emplace_back();
-    if (output.IsTensor()) items.push_back(copied(output));
-    for (std::size_t i = 0; !output.IsTensor() && i < output.GetCount(); ++i)
+    if (output.IsTensor()) {
+      items.push_back(copied(output));
+      continue;
+    }
+    for (std::size_t i = 0; i < output.GetCount(); ++i)
       items.push_back(copied(output.GetValue(static_cast<int>(i), Ort::AllocatorWithDefaultOptions())));
   }
   return results;

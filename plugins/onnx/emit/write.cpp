@@ -1,15 +1,17 @@
-// Writes a draft field by field, so that no weight is copied into a protobuf message.
+// Writes a model field by field, so that no weight is copied into a protobuf message.
+#include "emit/write.hpp"
+
 #include <algorithm>
 #include <cstring>
 #include <limits>
 
 #include <google/protobuf/io/coded_stream.h>
+#include <onnx/checker.h>
 
 #include <kiln/staging.hpp>
 #include <kiln/support/mapped_file.hpp>
 
-#include "emit/draft.hpp"
-#include "emit/proto.hpp"
+#include "emit/serialise.hpp"
 
 namespace kiln::onnx {
 namespace {
@@ -113,16 +115,32 @@ void store_externally(const fs::path& path, std::vector<proto::TensorProto>& hea
 
 }  // namespace
 
-void Draft::write(const fs::path& path, const std::map<std::string, std::string>& metadata) const {
-  auto model = *model_;
+std::optional<std::string> checker_objection(const ModelGraph& graph) {
+  auto model = without_weights(graph);
+  // As inputs, the weights need not be copied.
+  for (const auto& [name, value] : graph.names().initializers())
+    *model.mutable_graph()->add_input() = value_info(name, value.facts());
+  try {
+    proto::checker::check_model(model);
+    return std::nullopt;
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
+void write_model(const ModelGraph& graph, const fs::path& path, const std::map<std::string, std::string>& metadata,
+                 const Names& exposed) {
+  auto model = without_weights(graph);
+  for (const auto& name : exposed) model.mutable_graph()->add_output()->set_name(name);
   for (const auto& [key, value] : metadata) set_entry(*model.add_metadata_props(), key, value);
   std::vector<proto::TensorProto> headers;
   std::vector<Elements> elements;
   std::uint64_t total = model.ByteSizeLong();
-  for (const auto& [name, value] : initializers_) {
-    headers.emplace_back(tensor_header(as_stored(name, value))).set_name(name);
+  for (const auto& [name, value] : graph.names().initializers()) {
+    headers.emplace_back(tensor_header(value)).set_name(name);
     elements.push_back({value.facts().data->bytes});
-    if (transposed_.contains(name)) elements.back().to_transpose.emplace(value.fixed_extent(0), value.fixed_extent(1));
+    if (value.facts().data->is_transposed)
+      elements.back().to_transpose.emplace(value.fixed_extent(1), value.fixed_extent(0));
     total += elements.back().bytes.size() + 2 * headers.back().ByteSizeLong();
   }
   if (total > largest_model) store_externally(path, headers, elements);

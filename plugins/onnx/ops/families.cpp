@@ -25,7 +25,9 @@ Lowering taking_scalars(Lowering lowering) {
     }
     auto result = lowering(lifted);
     if (const auto* single = std::get_if<Value>(&result)) return reshape(*single, {});
-    for (auto& each : std::get<Values>(result)) each = each.exists() ? reshape(each, {}) : each;
+    for (auto& each : std::get<Values>(result)) {
+      if (each.exists()) each = reshape(each, {});
+    }
     return result;
   };
 }

@@ -21,6 +21,8 @@ bool is_container_operator(const c10::FunctionSchema& schema) {
   return !makes_tensor && std::ranges::any_of(schema.arguments(), is_generic);
 }
 
+bool is_for_want_of_opset(const std::exception& error) { return dynamic_cast<const NeedsOpset*>(&error) != nullptr; }
+
 }  // namespace
 
 IValue Evaluator::run(graph::Graph& graph, const IValues& arguments) {
@@ -42,7 +44,7 @@ IValue Evaluator::run(graph::Graph& graph, const IValues& arguments) {
       problems_.push_back(
           {"the model", std::string("it raises for every input of these types and ranks: ") + error.what()});
   } catch (const Unsupported& error) {
-    problems_.push_back({"an output", error.what()});
+    problems_.push_back({"an output", error.what(), "", is_for_want_of_opset(error)});
   }
   return unknown();
 }
@@ -56,7 +58,7 @@ IValues Evaluator::values_at(c10::ArrayRef<graph::Value*> values) const {
 IValues Evaluator::run_block(graph::Block* block, const IValues& inputs) {
   for (std::size_t i = 0; i < inputs.size(); ++i) values_[block->inputs()[i]] = inputs[i];
   for (graph::Node* node : block->nodes()) {
-    builder_.set_layer(graph::layer_of(node));
+    builder_.set_origin({graph::layer_of(node), [node] { return graph::source_of(node); }});
     const auto results = attempt(node, values_at(node->inputs()));
     for (graph::Value* output : node->outputs()) {
       const Term* term = term_in(values_[output] = results.at(output->offset()));
@@ -78,7 +80,7 @@ IValues Evaluator::attempt(graph::Node* node, const IValues& inputs) {
   } catch (const Raises&) {
     throw;
   } catch (const std::exception& error) {
-    report(node, error.what());
+    report(node, error);
     return unknown_results(node);
   }
 }
@@ -90,12 +92,12 @@ IValues Evaluator::run_straight(graph::Node* node, const IValues& inputs) {
   return run_operator(node, members_of(all_resolved(tuple_of(inputs))));
 }
 
-void Evaluator::report(const graph::Node* node, const std::string& cause) {
+void Evaluator::report(const graph::Node* node, const std::exception& error) {
   const auto* schema = node->maybeSchema();
   const auto name = std::format("`{}`", node->kind().toQualString());
   const bool has_overload = schema && !schema->overload_name().empty();
-  problems_.push_back({has_overload ? std::format("`{}.{}`", schema->name(), schema->overload_name()) : name, cause,
-                       graph::describe(node).substr(name.size())});
+  problems_.push_back({has_overload ? std::format("`{}.{}`", schema->name(), schema->overload_name()) : name,
+                       error.what(), graph::describe(node).substr(name.size()), is_for_want_of_opset(error)});
 }
 
 IValues Evaluator::run_operator(graph::Node* node, const IValues& inputs) {

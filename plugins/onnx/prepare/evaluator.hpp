@@ -31,6 +31,7 @@ struct Problem {
   std::string operator_name;
   std::string cause;
   std::string place;
+  bool needs_later_opset = false;
 };
 
 /// Walks an inlined graph once, on terms instead of tensors. For each node it reads the operands functionally, folds
@@ -60,7 +61,7 @@ class Evaluator {
   /// Records a failure, and gives unknown results so that the walk finds the other failures too.
   IValues attempt(graph::Node* node, const IValues& inputs);
   IValues run_straight(graph::Node* node, const IValues& inputs);
-  void report(const graph::Node* node, const std::string& cause);
+  void report(const graph::Node* node, const std::exception& error);
 
   // structure.cpp
   std::optional<IValues> run_structural(graph::Node* node, const IValues& inputs);

@@ -135,7 +135,8 @@ IValue Evaluator::item_of(const Term& sequence, const Value& index) {
 IValues Evaluator::unpack_list(const IValue& list, std::size_t count) {
   const auto message = "a list is unpacked into " + count_of(count, "value");
   const Term* sequence = sequence_in(list);
-  if (!sequence) return list.toListRef().size() == count ? list.toListRef().vec() : throw Raises(message);
+  if (!sequence && list.toListRef().size() != count) throw Raises(message);
+  if (!sequence) return list.toListRef().vec();
   builder_.assume(emit("SequenceLength", {sequence->value}) == count, message);
   IValues items;
   while (items.size() < count) items.push_back(item_of(*sequence, items.size()));

@@ -57,7 +57,10 @@ Value truth(const Value& x) { return cast(x, Type::Bool); }
 
 Value integer_quotient(const Value& a, const Value& b) {
   if (b.is_constant(1)) return unchanged(a, b);
-  return binary("Div", a, b, [](auto x, auto y) { return y == 0 ? throw Unsupported("it divides by zero") : x / y; });
+  return binary("Div", a, b, [](auto x, auto y) {
+    if (y == 0) throw Unsupported("it divides by zero");
+    return x / y;
+  });
 }
 
 template <class T>

@@ -15,7 +15,7 @@ Builder::Builder() : outer_(std::exchange(innermost, this)) {}
 Builder::~Builder() { innermost = outer_; }
 
 Builder& Builder::current() {
-  if (!innermost) throw std::logic_error("ONNX operators can be added only while a lowering runs");
+  if (!innermost) throw std::logic_error("ONNX operators can be added only while a lowering or a replacement is built");
   return *innermost;
 }
 
@@ -28,7 +28,7 @@ Values emit_several(std::size_t count, std::string name, Values inputs, Attribut
 }
 
 void require_opset(std::int64_t least, const std::string& what) {
-  if (opset() < least) throw Unsupported(what + " needs opset " + std::to_string(least));
+  if (opset() < least) throw NeedsOpset(what, least);
 }
 
 bool decide(const Value& condition) {

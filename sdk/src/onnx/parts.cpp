@@ -42,7 +42,8 @@ bool cuts_rows_of_weight(const Value& x, std::int64_t axis, const Values& length
     if (length.as_int() <= 0) return false;
     total += length.as_int().value_or(0);
   }
-  return facts.data && !facts.data->weight.empty() && x.rank() == 2 && x.axis(axis) == 0 && x.extent(0) == total;
+  const bool has_stored_rows = facts.data && !facts.data->weight.empty() && !facts.data->is_transposed;
+  return has_stored_rows && x.rank() == 2 && x.axis(axis) == 0 && x.extent(0) == total;
 }
 
 }  // namespace

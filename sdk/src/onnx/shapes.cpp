@@ -122,7 +122,7 @@ Value reshape(const Value& x, const Values& sizes) {
   }
   if (std::ranges::all_of(copying,
                           [](const Value& size) { return !size.exists() || size.as_int().value_or(0) != 0; })) {
-    for (auto& size : copying) size = size.exists() ? size : 0;
+    std::ranges::replace_if(copying, std::not_fn(&Value::exists), Value(0));
     return with_shape(emit("Reshape", {x, vector_of(copying)}), shape);
   }
   if (std::ranges::count(shape, Dim{0}) > 0) require_opset(14, "a shape with a zero");

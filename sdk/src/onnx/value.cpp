@@ -2,6 +2,7 @@
 #include <array>
 
 #include <kiln/onnx/arithmetic.hpp>
+#include <kiln/onnx/constants.hpp>
 #include <kiln/onnx/shapes.hpp>
 
 namespace kiln::onnx {
@@ -11,18 +12,19 @@ struct Spelling {
   Type type;
   std::int64_t dtype;
   std::string_view name;
+  std::size_t bytes;
 };
 
-constexpr std::array<Spelling, 10> spellings{{{Type::UInt8, 0, "uint8"},
-                                              {Type::Int8, 1, "int8"},
-                                              {Type::Int16, 2, "int16"},
-                                              {Type::Int32, 3, "int32"},
-                                              {Type::Int64, 4, "int64"},
-                                              {Type::Half, 5, "float16"},
-                                              {Type::Float, 6, "float32"},
-                                              {Type::Double, 7, "float64"},
-                                              {Type::Bool, 11, "bool"},
-                                              {Type::BFloat16, 15, "bfloat16"}}};
+constexpr std::array<Spelling, 10> spellings{{{Type::UInt8, 0, "uint8", 1},
+                                              {Type::Int8, 1, "int8", 1},
+                                              {Type::Int16, 2, "int16", 2},
+                                              {Type::Int32, 3, "int32", 4},
+                                              {Type::Int64, 4, "int64", 8},
+                                              {Type::Half, 5, "float16", 2},
+                                              {Type::Float, 6, "float32", 4},
+                                              {Type::Double, 7, "float64", 8},
+                                              {Type::Bool, 11, "bool", 1},
+                                              {Type::BFloat16, 15, "bfloat16", 2}}};
 
 const Spelling& spelling_of(Type type) {
   const auto* found = std::ranges::find(spellings, type, &Spelling::type);
@@ -45,13 +47,6 @@ Number converted(Number number, Type type) {
   }
 }
 
-template <class T>
-Value vector_constant(Type type, const std::vector<T>& items) {
-  const auto owner = std::make_shared<const std::vector<T>>(items);
-  const std::string_view bytes(reinterpret_cast<const char*>(owner->data()), owner->size() * sizeof(T));
-  return Value({.type = type, .shape = Shape{{std::ssize(items)}}, .data = std::make_shared<Data>(bytes, owner)});
-}
-
 Value as_kind(const Value& value, bool is_number) {
   auto facts = value.facts();
   facts.is_number = is_number;
@@ -62,6 +57,11 @@ Value as_kind(const Value& value, bool is_number) {
 
 bool is_floating(Type type) {
   return type == Type::Float || type == Type::Double || type == Type::Half || type == Type::BFloat16;
+}
+
+std::size_t element_size(Type type) {
+  const auto* found = std::ranges::find(spellings, type, &Spelling::type);
+  return found == spellings.end() ? 0 : found->bytes;
 }
 
 std::string_view name_of(Type type) { return spelling_of(type).name; }
@@ -108,7 +108,7 @@ std::int64_t Value::fixed_extent(std::int64_t axis) const {
 
 Value Value::size(std::int64_t axis) const {
   const auto& dim = shape()[this->axis(axis)];
-  return dim.size ? Value(*dim.size) : Builder::current().size_of(dim.symbol);
+  return dim.size ? Value(*dim.size) : Builder::current().size_of(*this, this->axis(axis));
 }
 
 Values Value::sizes(std::int64_t first, std::optional<std::int64_t> last) const {
@@ -134,9 +134,9 @@ Value scalar(Type type, Number number) {
   return Value({.type = type, .shape = Shape(), .scalar = converted(number, type)});
 }
 
-Value ints(const Ints& items) { return vector_constant(Type::Int64, items); }
+Value ints(const Ints& items) { return constant_from(Type::Int64, {std::ssize(items)}, items); }
 
-Value floats(const std::vector<float>& items) { return vector_constant(Type::Float, items); }
+Value floats(const std::vector<float>& items) { return constant_from(Type::Float, {std::ssize(items)}, items); }
 
 Value as_number(const Value& value) { return as_kind(value, true); }
 

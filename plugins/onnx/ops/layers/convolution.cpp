@@ -31,10 +31,12 @@ Value convolve(const Call& call, bool is_transposed) {
   }
   // Output padding gives back some of what the padding cropped, and past that adds zeros.
   Values zeros;
-  for (auto i = spatial; is_transposed && i-- > 0;) {
-    const auto extra = call.per_axis("output_padding", spatial).at(i);
-    zeros = joined(zeros, {0, std::max<std::int64_t>(extra - pads[i + spatial], 0)});
-    pads[i + spatial] = std::max<std::int64_t>(pads[i + spatial] - extra, 0);
+  if (is_transposed) {
+    for (auto i = spatial; i-- > 0;) {
+      const auto extra = call.per_axis("output_padding", spatial).at(i);
+      zeros = joined(zeros, {0, std::max<std::int64_t>(extra - pads[i + spatial], 0)});
+      pads[i + spatial] = std::max<std::int64_t>(pads[i + spatial] - extra, 0);
+    }
   }
   const bool adds_zeros = !std::ranges::all_of(zeros, [](const Value& amount) { return amount.is_constant(0); });
 

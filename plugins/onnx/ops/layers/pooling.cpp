@@ -29,8 +29,9 @@ struct Window {
         dilations(call.has("dilation") ? call.per_axis("dilation", spatial) : Ints(spatial, 1)),
         before(per_axis(call, "padding", spatial)),
         after(before) {
+    if (!call.flag("ceil_mode")) return;
     // The last window must still start inside the input or its front padding.
-    for (const auto i : counting(0, call.flag("ceil_mode") ? spatial : 0))
+    for (const auto i : counting(0, spatial))
       after[i] = minimum(before[i] + strides[i] - 1, dilations[i] * (kernel[i] - 1));
   }
 
@@ -142,7 +143,8 @@ Argument lower_average_pool(std::int64_t spatial, const Call& call) {
   const bool is_plain = attributes && !has_divisor && (!counts_padding || is_padded_by(pads.front()));
   if (attributes) attributes->push_back({"count_include_pad", is_plain && counts_padding});
   auto result = attributes ? emit("AveragePool", {x}, *attributes) : x;
-  for (const auto i : counting(0, is_plain ? 0 : spatial)) {
+  if (is_plain) return with_rank(result, call.tensor("self").rank());
+  for (const auto i : counting(0, spatial)) {
     const auto size = x.size(i + 2);
     const auto places = window.places(i, size);
     const auto is_real = places >= 0 && places < size;

@@ -75,8 +75,10 @@ Values run_stepwise(Cell cell, const Value& x, const Value& lengths, const Value
     const auto results = Builder::current().loop(x.size(0), initial, [&](const Value& index, const Values& carried) {
       const auto time = side == 0 ? index : x.size(0) - 1 - index;
       auto next = next_state(cell, take(x, 0, time), carried, directions[side]);
-      for (std::size_t i = 0; lengths.exists() && i < next.size(); ++i)
-        next[i] = where(unsqueeze(time < lengths, {1}), next[i], carried[i]);
+      if (lengths.exists()) {
+        for (std::size_t i = 0; i < next.size(); ++i)
+          next[i] = where(unsqueeze(time < lengths, {1}), next[i], carried[i]);
+      }
       return joined(next, {next.front()});
     });
     parts.front().push_back(side == 0 ? results.back() : flip(results.back(), 0));

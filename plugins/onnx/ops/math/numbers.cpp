@@ -30,8 +30,9 @@ Lowering over_list(Function function) {
 
 Value lists_are_equal(const Call& call) {
   const auto [a, b] = std::pair(call.list(call.name_at(0)), call.list(call.name_at(1)));
-  Value are_equal = a.size() == b.size();
-  for (std::size_t i = 0; a.size() == b.size() && i < a.size(); ++i) are_equal = are_equal && a[i] == b[i];
+  if (a.size() != b.size()) return false;
+  Value are_equal = true;
+  for (std::size_t i = 0; i < a.size(); ++i) are_equal = are_equal && a[i] == b[i];
   return are_equal;
 }
 

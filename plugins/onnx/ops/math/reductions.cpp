@@ -39,7 +39,8 @@ Value count_along(const Value& x, const Ints& axes) {
 Lowering needing_elements(Lowering lowering) {
   return [lowering = std::move(lowering)](const Call& call) {
     const auto x = call.operand(0);
-    for (const auto axis : x.rank() == 0 ? Ints() : axes_in(call, x))
+    if (x.rank() == 0) return lowering(call);
+    for (const auto axis : axes_in(call, x))
       Builder::current().assume(own_size(x, axis) > 0, "an empty tensor has no largest or smallest value");
     return lowering(call);
   };
@@ -189,7 +190,9 @@ Argument lower_sum_to_size(const Call& call) {
   auto x = accumulated(call);
   const auto sizes = call.list("size");
   x = reduce("Sum", x, counting(0, x.rank() - std::ssize(sizes)));
-  for (const auto axis : counting(0, x.rank())) x = sizes[axis].is_constant(1) ? reduce("Sum", x, {axis}, true) : x;
+  for (const auto axis : counting(0, x.rank())) {
+    if (sizes[axis].is_constant(1)) x = reduce("Sum", x, {axis}, true);
+  }
   return !sizes.empty() && x.is(accumulated(call)) ? call.operand(0) : x;
 }
 

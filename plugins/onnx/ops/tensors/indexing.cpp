@@ -40,9 +40,11 @@ struct Selection {
       }
     }
     rows = indices.at(0);
-    if (axes.size() > 1) rows = 0;
-    for (std::size_t i = 0; axes.size() > 1 && i < axes.size(); ++i)
-      rows = rows * x.size(axes[i]) + within(from_front(indices[i], x.size(axes[i])), x.size(axes[i]));
+    if (axes.size() > 1) {
+      rows = 0;
+      for (std::size_t i = 0; i < axes.size(); ++i)
+        rows = rows * x.size(axes[i]) + within(from_front(indices[i], x.size(axes[i])), x.size(axes[i]));
+    }
     // As in NumPy, the new dimensions replace the indexed ones where those are adjacent, and otherwise come first.
     place = axes.back() - axes.front() + 1 == std::ssize(axes) ? axes.front() : 0;
   }

@@ -111,7 +111,8 @@ Argument lower_roll(const Call& call) {
 }
 
 Value flipped(Value x, const Ints& axes) {
-  for (const auto axis : x.rank() == 0 ? Ints() : axes) x = flip(x, axis);
+  if (x.rank() == 0) return x;
+  for (const auto axis : axes) x = flip(x, axis);
   return x;
 }
 
@@ -207,7 +208,9 @@ void add_joining(Table& table) {
   table.add("dstack", stacking(3, 2));
   table.add("column_stack", [](const Call& call) {
     auto parts = call.list("tensors");
-    for (auto& part : parts) part = part.rank() < 2 ? unsqueeze(flatten(part), {1}) : part;
+    for (auto& part : parts) {
+      if (part.rank() < 2) part = unsqueeze(flatten(part), {1});
+    }
     return concat(parts, 1);
   });
   for (const auto rank : counting(1, 4)) {

@@ -16,7 +16,8 @@ void assume_ones_of_example(const Call& call, const Value& x, const Ints& axes) 
     if (!x.extent(axis) && x.shape()[x.axis(axis)].is_computed()) computed.push_back(x.axis(axis));
   }
   const auto example = computed.empty() ? std::nullopt : call.observed();
-  for (; example && !computed.empty() && kept > std::ssize(example->shape.value()); --kept) {
+  if (!example) return;
+  for (; !computed.empty() && kept > std::ssize(example->shape.value()); --kept) {
     const auto is_one = x.size(computed.back()) == 1;
     if (!Builder::current().known(is_one))
       Builder::current().assume(is_one, "`squeeze` drops a dimension in the example, which here does not have size 1");

@@ -1,5 +1,7 @@
 #pragma once
 
+// Lowerings, which translate PyTorch's operators to ONNX, and the calls that they are given.
+
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -15,60 +17,69 @@
 
 namespace kiln::onnx {
 
-/// An argument or a result of an operator. None is a value that does not exist, and several results are a list.
+/// Is an argument or a result of an operator. None is a value that does not exist, and several results are a list.
 using Argument = std::variant<Value, Values, std::string>;
 
-/// One use of an operator, with its arguments named as in its schema.
+/// Is one use of an operator, with its arguments named as in its schema.
 class Call {
  public:
-  /// What the exporter knows of the place where the call stands.
+  /// Holds what the exporter knows of the place where the call stands.
   struct Site {
-    std::vector<bool> is_used;                              ///< For each result.
-    std::function<std::optional<Value::Facts>()> observed;  ///< The first result's type and sizes in an example run.
+    std::vector<bool> is_used;                              ///< It has an entry for each result.
+    std::function<std::optional<Value::Facts>()> observed;  ///< It serves `Call::observed`.
     std::function<void(const std::string&)> warn;
   };
 
   Call(std::vector<std::pair<std::string, Argument>> arguments, Site site)
       : arguments_(std::move(arguments)), site_(std::move(site)) {}
 
-  /// Whether this overload has the argument, and it is not None.
+  /// Tells whether this overload has the argument, and it is not None.
   bool has(std::string_view name) const;
+  /// Tells whether the argument is a list of fixed length.
   bool has_list(std::string_view name) const;
+  /// Tells whether the argument is a string.
   bool has_text(std::string_view name) const;
 
-  /// A tensor or a number.
+  /// Gives a tensor or a number, and throws if the argument is neither.
   Value tensor(std::string_view name) const;
+  /// Does the same, but gives `otherwise` if the argument is absent or None.
   Value tensor_or(std::string_view name, const Value& otherwise = {}) const;
-  /// By position, for operators that share a lowering but not their arguments' names.
+  /// Takes it by position, for operators that share a lowering but not their arguments' names.
   Value operand(std::size_t position) const { return tensor(name_at(position)); }
+  /// Gives the name of the argument at a position.
   const std::string& name_at(std::size_t position) const { return arguments_.at(position).first; }
 
-  /// One value counts as a list of one, and None as an empty list.
+  /// Gives the items of a list. One value counts as a list of one, and None as an empty list.
   Values list(std::string_view name) const;
 
-  /// An argument that ONNX needs before the run. T is bool, std::int64_t, double, std::string or Ints.
+  /// Gives an argument that ONNX needs before the run. T is bool, std::int64_t, double, std::string or Ints.
   template <class T>
   T constant(std::string_view name) const;
+  /// Does the same, but gives `otherwise` if the argument is absent or None.
   template <class T>
   T constant_or(std::string_view name, T otherwise) const {
     return has(name) ? constant<T>(name) : std::move(otherwise);
   }
+  /// Gives a constant integer.
   std::int64_t integer(std::string_view name) const;
-  /// False if it is absent.
+  /// Gives a constant boolean, which is false if it is absent.
   bool flag(std::string_view name) const;
-  /// A list of `count` integers, given as such or as one for all.
+  /// Gives a list of `count` integers, given as such or as one for all.
   Ints per_axis(std::string_view name, std::size_t count) const;
-  /// The argument `dtype`, if it is given.
+  /// Gives the argument `dtype`, if it is given.
   Type dtype_or(Type otherwise) const;
 
+  /// Counts the results in the operator's schema.
   std::size_t result_count() const { return site_.is_used.size(); }
+  /// Tells whether the model reads a result. One that it does not read need not be computed.
   bool is_used(std::size_t result) const { return site_.is_used.at(result); }
-  /// The first result's type and sizes on the example inputs, if they reach the call. Only its type and rank are sure
-  /// to hold for others. The first use costs a run of the model.
+  /// Gives the first result's type and sizes on the example inputs, if they reach the call. Only its type and rank are
+  /// sure to hold for others. The first use costs a run of the model.
   std::optional<Value::Facts> observed() const { return site_.observed(); }
+  /// Warns the user once, naming the call's layer and source line.
   void warn(const std::string& message) const { site_.warn(message); }
 
-  /// The call with an argument replaced or added, for a lowering that hands over to another.
+  /// Gives the call with an argument replaced or added, for a lowering that hands over to another.
   Call with(std::string_view name, Argument argument) const;
 
  private:
@@ -92,22 +103,24 @@ Ints Call::constant(std::string_view name) const;
 /// Computes an operator's results from ONNX operators. It serves the in-place and `out=` forms too.
 using Lowering = std::function<Argument(const Call&)>;
 
-/// Lowerings by operator and overload, as in "aten::add.Tensor".
+/// Holds lowerings by operator and overload, as in "aten::add.Tensor".
 ///
 /// Three overloads are kiln's own: "number" where no argument is a tensor, "sequence" where a list has a dynamic length
 /// or index, and "complex" where a tensor is complex.
 class Table {
  public:
-  /// `operators` is a list with spaces between. A name with no namespace is ATen's. A later lowering wins.
+  /// Adds one for a list of operators with spaces between. A name with no namespace is ATen's. A later lowering wins.
   void add(std::string_view operators, const Lowering& lowering);
 
+  /// Gives the lowering of an overload, or null.
   const Lowering* find(const std::string& key) const;
 
+  /// Records one call of `add`.
   struct Entry {
     std::vector<std::string> operators;
     Lowering lowering;
   };
-  /// In the order in which they were added.
+  /// Lists the entries in the order in which they were added.
   const std::deque<Entry>& entries() const { return entries_; }
 
  private:
@@ -115,10 +128,11 @@ class Table {
   std::map<std::string, std::size_t> positions_;
 };
 
-/// A plugin's lowerings. Register them with KILN_ONNX_LOWERINGS.
+/// Provides a plugin's lowerings. Register them with KILN_ONNX_LOWERINGS.
 class Lowerings {
  public:
   virtual ~Lowerings() = default;
+  /// Is called for each export, after kiln's own lowerings have been added.
   virtual void add_to(Table& table) const = 0;
 };
 

@@ -48,4 +48,7 @@
 /// Gives the `onnx` stage the operators of a kiln::onnx::Lowerings.
 #define KILN_ONNX_LOWERINGS(Type, name) KILN_EXTENSION(::kiln::onnx::Lowerings, Type, "ONNX lowerings", name, "")
 
+/// Has the `onnx` stage apply a kiln::onnx::Rewrite, unless `skip_rewrites` names it.
+#define KILN_ONNX_REWRITE(Type, name) KILN_EXTENSION(::kiln::onnx::Rewrite, Type, "ONNX rewrite", name, "")
+
 // NOLINTEND(cppcoreguidelines-macro-usage,bugprone-macro-parentheses)
