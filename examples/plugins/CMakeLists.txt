@@ -4,3 +4,5 @@ project(kiln-examples LANGUAGES CXX)
 find_package(kiln REQUIRED)
 # One library may provide several things.
 kiln_add_plugin(examples round_weights.cpp outliers_first.cpp tanh_by_sigmoid.cpp raw_weights.cpp)
+# A rewrite applies to every export that loads it, so it has a library of its own.
+kiln_add_plugin(fuse_rms_norm fuse_rms_norm.cpp)
