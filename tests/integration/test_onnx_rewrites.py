@@ -97,6 +97,11 @@ def rotated_attention(x):
     return functional.scaled_dot_product_attention(query, key, x, scale=0.7)
 
 
+def halves_over_themselves(x):
+    total = x.abs().sum().half()
+    return x * (total / total).float()
+
+
 def in_eighths():
     layer = nn.Linear(32, 6, bias=False)
     layer.weight.data = torch.randint(-8, 8, (6, 32)) / 8
@@ -172,8 +177,18 @@ with torch.random.fork_rng():
             options={"opset_version": 23},
         ),
         "a check": Case(lambda x: x.tanh(), {"guarded": 1}, None),
+        "a constant as the replacement": Case(halves_over_themselves, {"self-quotient": 1}, "Cast Mul"),
+        "a walk": Case(
+            lambda x, a, head: head(a(x)),
+            {"precise-head": 1},
+            "MatMul Add Cast Cast MatMul Cast Add",
+            {"a": nn.Linear(4, 3), "head": nn.Linear(3, 2)},
+        ),
         "named axes": Case(
-            lambda x: torch.cat([x, x]).neg().neg(), {"double-negation": 1}, "Concat", options={"output_names": ["y"]}
+            lambda x: torch.cat([x, x]).neg().neg(),
+            {"double-negation": 1, "negate-outputs-twice": 1},
+            "Concat Neg Neg",
+            options={"output_names": ["y"]},
         ),
     }
 
@@ -305,6 +320,45 @@ def test_a_later_stage_walks_and_edits_the_graph(kiln):
     assert (seen["0.weight"], seen["2.weight"]) == (model[0].weight[1, 0].item(), model[2].weight[1, 0].item())
     assert operators(serve("edited.onnx").proto.graph) - operators(serve("untouched.onnx").proto.graph) == {"Mul": 1}
     assert_serves(Served("edited.onnx"), model, torch.randn(5, 4))
+
+
+class Branching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shift, self.squash = nn.Parameter(torch.ones(4)), Squash()
+
+    def forward(self, x):
+        y = -self.squash(x + self.shift)
+        if bool(y.sum() > 0.5):
+            y = y.relu()
+        return y
+
+
+def test_the_listing(kiln):
+    capture(Branching().eval(), None, "scripted")
+    translation = stage("onnx", verbose=True, **only("negate-first"))
+    result = kiln.run(load(), translation, save("out.onnx"), input=ROWS, plugins=PLUGINS)
+    first = inspect.getsourcelines(Branching.forward)[1]
+    y, test, relu = (f"test_onnx_rewrites.py:{first + offset}" for offset in (1, 2, 3))
+    expected = f"""\
+main(x: float32[batch, 4]):
+  /Add: float32[batch, 4] = Add(x, shift: float32[4])  # {y}
+  /Neg_1: float32[batch, 4] = Neg(/Add)  # {y}, by negate-first
+  /Tanh: float32[batch, 4] = Tanh(/Neg_1)  # {y}, by negate-first
+  /ReduceSum: float32[] = ReduceSum(/Tanh, [0, 1], keepdims=0)  # {test}
+  /Less: bool[] = Less(0.5, /ReduceSum)  # {test}
+  /If: float32[batch, 4] = If(/Less)  # {test}
+    else_branch():
+      /result: float32[batch, 4] = Identity(/Tanh)
+      return /result: float32[?, 4]
+    then_branch():
+      /Relu: float32[batch, 4] = Relu(/Tanh)  # {relu}
+      /result_1: float32[batch, 4] = Identity(/Relu)
+      return /result_1: float32[?, 4]
+  output: float32[batch, 4] = Identity(/If)
+  return output: float32[batch, 4]
+"""
+    assert expected in result.stderr.replace("onnx: ", "")
 
 
 SOUND = ["double-negation", "subtract", "abs-of-negation", "negate-first", "square", "twice", "fold-factors"]

@@ -181,6 +181,39 @@ struct Attention final : PatternRewrite {
   }
 };
 
+struct SelfQuotient final : PatternRewrite {
+  Pattern pattern() const override { return any_value("x") / any_value("x"); }
+  Values replacement(const Match& match) const override { return {scalar(match["x"].type(), 1.0)}; }
+};
+
+struct PreciseHead final : Rewrite {
+  std::size_t apply(Graph& graph) const override {
+    std::size_t count = 0;
+    for (const Node* node : graph.nodes()) {
+      if (!node->is("MatMul") || node->origin.layer != "head") continue;
+      const auto result = node->outputs.front();
+      const auto precise = graph.build_before(*node, [&] {
+        const auto product = emit("MatMul", {cast(node->inputs[0], Type::Double), cast(node->inputs[1], Type::Double)});
+        return Values{cast(product, result.type())};
+      });
+      graph.replace(result, precise.front());
+      ++count;
+    }
+    return count;
+  }
+};
+
+struct NegateOutputsTwice final : Rewrite {
+  int order() const override { return 1; }
+  std::size_t apply(Graph& graph) const override {
+    for (const auto& output : graph.main().outputs) {
+      const Node& port = *graph.producer(output);
+      graph.replace(output, graph.build_before(port, [&] { return Values{-(-port.inputs.front())}; }).front());
+    }
+    return graph.main().outputs.size();
+  }
+};
+
 template <Values (*Replace)(const Value& x, const Match& match)>
 struct OfTanh final : PatternRewrite {
   Pattern pattern() const override { return op("Tanh", {any_value("x")}); }
@@ -278,6 +311,9 @@ KILN_ONNX_REWRITE(SkipNorm, "skip-norm")
 KILN_ONNX_REWRITE(FourBits, "four-bits")
 KILN_ONNX_REWRITE(Rotary, "rotary")
 KILN_ONNX_REWRITE(Attention, "attention")
+KILN_ONNX_REWRITE(SelfQuotient, "self-quotient")
+KILN_ONNX_REWRITE(PreciseHead, "precise-head")
+KILN_ONNX_REWRITE(NegateOutputsTwice, "negate-outputs-twice")
 KILN_ONNX_REWRITE(OfTanh<guarded>, "guarded")
 KILN_ONNX_REWRITE(OfTanh<wrong_value>, "wrong-value")
 KILN_ONNX_REWRITE(OfTanh<wrong_type>, "wrong-type")

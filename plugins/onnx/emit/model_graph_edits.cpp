@@ -117,11 +117,15 @@ void ModelGraph::set_weight(const Value& weight, const Value& other) {
   if (name.empty() || !NameTable::is_initializer(weight) || !NameTable::is_initializer(other) ||
       !name_of(other).empty())
     throw Unsupported("`set_weight` takes one of the graph's weights, and a new one that has a name");
-  const auto before = weight;  // The caller may have given one of the inputs that change below.
-  const auto is_the_weight = [&](const Value& input) { return name_of(input) == name; };
-  for (const Node* reader : readers(before))
-    std::ranges::replace_if(place_of(*reader).position->inputs, is_the_weight, other);
-  names_.hand_over(before, other);
+  // The inputs change last, since `weight` may be one of them.
+  std::vector<Value*> uses;
+  for (const Node* reader : readers(weight)) {
+    for (auto& input : place_of(*reader).position->inputs) {
+      if (name_of(input) == name) uses.push_back(&input);
+    }
+  }
+  names_.hand_over(weight, other);
+  for (Value* use : uses) *use = other;
 }
 
 void ModelGraph::remove_if_unused(const Node& node) {

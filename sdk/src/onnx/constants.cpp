@@ -30,7 +30,7 @@ std::vector<T> decoded(const Value& constant, Decode decode = {}) {
     Stored stored{};
     std::memcpy(&stored, data.bytes.data() + i * sizeof stored, sizeof stored);
     const auto place = data.is_transposed ? i % rows * (elements.size() / rows) + i / rows : i;
-    elements[place] = static_cast<T>(decode(stored));
+    elements[place] = static_cast<T>(decode(stored));  // NOLINT(bugprone-signed-char-misuse): int8 is a number
   }
   return elements;
 }
