@@ -169,6 +169,11 @@ class NodeBuilder final : public GraphBuilder {
     return node ? node->op : "";
   }
 
+  Values operands_of(const Value& value) const override {
+    const Node* node = producer(value);
+    return node ? node->inputs : Values();
+  }
+
   // The gates have been chosen by the time of an edit, so one that it adds is exact.
   Value gate(const Value& exact, const Value& quick) override {
     const auto found = producers_.find(quick.facts().name);

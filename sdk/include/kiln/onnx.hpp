@@ -7,5 +7,6 @@
 #include <kiln/onnx/constants.hpp>
 #include <kiln/onnx/graph.hpp>
 #include <kiln/onnx/rewrite.hpp>
+#include <kiln/onnx/encoding.hpp>
 #include <kiln/onnx/shapes.hpp>
 #include <kiln/support/plugin.hpp>
