@@ -61,6 +61,7 @@ class Onnx final : public Stage {
                      "a relative path starts at the pipeline file");
     }
     const auto rewrites = installed_rewrites();
+    for (const auto& name : rewrites) review.shows(name);
     for (const auto& name : options_.skipped_rewrites) {
       if (std::ranges::count(rewrites, name) == 0)
         review.error("skip_rewrites", std::format("there is no rewrite `{}`", name), suggest(name, rewrites));
@@ -90,6 +91,7 @@ class Onnx final : public Stage {
     for (const auto& [name, matches] : exported->rewrites)
       rewrites.emplace_back(name, Literal{static_cast<std::int64_t>(matches)});
     context.metric("rewrites", {rewrites});
+    context.show("onnx", [&] { return listing(exported->graph()); });
     context.put<std::shared_ptr<const Exported>>(exported_model, exported);
   }
 

@@ -38,6 +38,7 @@ std::vector<AppliedRewrite> apply_rewrites(const Context& context, ModelGraph& g
     } else {
       graph.edit(each.name, [&](Graph& edited) { applied.push_back({each.name, each.rewrite->apply(edited)}); });
     }
+    context.show(each.name, [&] { return listing(graph); });
   }
   return applied;
 }

@@ -20,7 +20,7 @@ struct AppliedRewrite {
 /// The names of kiln's rewrites and those of every plugin.
 Names installed_rewrites();
 
-/// Applies in their order those that are not skipped and that the opset allows.
+/// Applies in their order those that are not skipped and that the opset allows, and shows the graph after each.
 std::vector<AppliedRewrite> apply_rewrites(const Context& context, ModelGraph& graph, const Names& skipped);
 
 /// A line to add to a failure, with the plugins' rewrites that changed the graph. Empty if none did.

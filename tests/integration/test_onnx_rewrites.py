@@ -4,7 +4,6 @@ import inspect
 import json
 import random
 import re
-import shutil
 import subprocess
 from collections import Counter
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ import pytest
 import torch
 from harness import ROOT, TEST_PLUGINS, Function, Kiln, capture, load, save, stage, target, tensor_input
 from onnx_harness import Job, Served, assert_serves, export_all, serve
-from test_outside import build, prefix  # noqa: F401
+from test_outside import examples, prefix  # noqa: F401
 from torch import nn
 from torch.nn import functional
 
@@ -317,7 +316,7 @@ def test_a_later_stage_walks_and_edits_the_graph(kiln):
     seen = result.metrics("scale-tanh")
     assert re.fullmatch(rf"1 \S*{SQUASH_LINE}", seen["place"]) and seen["between"] == "MatMul MatMul"
     # The matrices are stored transposed, and are read as the graph has them.
-    assert (seen["0.weight"], seen["2.weight"]) == (model[0].weight[1, 0].item(), model[2].weight[1, 0].item())
+    assert [seen[f"{i}.weight"] for i in (0, 2)] == [[model[i].weight[1, 0].item()] * 2 for i in (0, 2)]
     assert operators(serve("edited.onnx").proto.graph) - operators(serve("untouched.onnx").proto.graph) == {"Mul": 1}
     assert_serves(Served("edited.onnx"), model, torch.randn(5, 4))
 
@@ -334,10 +333,15 @@ class Branching(nn.Module):
         return y
 
 
-def test_the_listing(kiln):
+def test_the_graph_is_printed_after_a_rewrite_and_after_the_stage(kiln):
     capture(Branching().eval(), None, "scripted")
-    translation = stage("onnx", verbose=True, **only("negate-first"))
-    result = kiln.run(load(), translation, save("out.onnx"), input=ROWS, plugins=PLUGINS)
+    stages = load(), stage("onnx", **only("negate-first")), save("out.onnx")
+    flags = [f"--print-after={name}" for name in ("onnx", "negate-first", "exact-gates")]
+    printed = kiln.run(*stages, input=ROWS, plugins=PLUGINS, flags=flags).stdout
+    _, *parts = re.split(r"(?m)^# .*after (\S+)\n", printed)
+    assert parts[::2] == ["exact-gates", "negate-first", "onnx"]
+    before, after, last = parts[1::2]
+    assert f"  /squash/Tanh: float32[batch, 4] = Tanh(/Add)  # squash, {SQUASH_LINE}\n" in before
     first = inspect.getsourcelines(Branching.forward)[1]
     y, test, relu = (f"test_onnx_rewrites.py:{first + offset}" for offset in (1, 2, 3))
     expected = f"""\
@@ -358,7 +362,7 @@ main(x: float32[batch, 4]):
   output: float32[batch, 4] = Identity(/If)
   return output: float32[batch, 4]
 """
-    assert expected in result.stderr.replace("onnx: ", "")
+    assert after.startswith(expected) and last.startswith(expected)
 
 
 SOUND = ["double-negation", "subtract", "abs-of-negation", "negate-first", "square", "twice", "fold-factors"]
@@ -414,15 +418,14 @@ class LlamaNorm(nn.Module):
         return self.weight * (x * torch.rsqrt(x.pow(2).mean(self.axis, keepdim=True) + 0.25))
 
 
-def test_the_example_fuses_rms_norms_from_outside_the_tree(prefix):  # noqa: F811
-    build(shutil.copytree(ROOT / "examples/plugins", "source"), "built", prefix)
+def test_the_example_fuses_rms_norms_from_outside_the_tree(prefix, examples):  # noqa: F811
     own = nn.RMSNorm(4, eps=0.5)
     nn.init.normal_(own.weight)
     model = nn.Sequential(LlamaNorm(4), nn.Linear(4, 4), own, LlamaNorm(4, axis=1), LlamaNorm(4, 1)).eval()
     capture(model, torch.randn(2, 4, 4), "traced")
     targets = [target(f"at{opset}", stage("onnx", opset_version=opset), save(f"{opset}.onnx")) for opset in (23, 22)]
     inputs = [tensor_input("x", "batch", 4, 4)]
-    pipeline = Kiln(Path()).write(load(), target=targets, input=inputs, plugins=["built/fuse_rms_norm.so"])
+    pipeline = Kiln(Path()).write(load(), target=targets, input=inputs, plugins=[examples / "fuse_rms_norm.so"])
     log = subprocess.run(
         [prefix / "bin/kiln", "run", pipeline], capture_output=True, text=True, env={}, check=True
     ).stderr

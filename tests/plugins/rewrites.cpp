@@ -5,6 +5,7 @@
 #include <kiln/kiln.hpp>
 #include <kiln/onnx.hpp>
 #include <kiln/onnx/exported.hpp>
+#include <kiln/onnx/tensors.hpp>
 
 namespace kiln::onnx {
 namespace {
@@ -254,7 +255,10 @@ class ScaleTanh final : public Stage {
       context.metric("place", {node->origin.layer + " " + node->origin.source()});
       context.metric("between", {before.op + " " + graph.readers(node->outputs.front()).at(0)->op});
     }
-    for (const auto& weight : graph.weights()) context.metric(graph.name_of(weight), {double{floats_in(weight).at(1)}});
+    for (const auto& weight : graph.weights()) {
+      const Literal::List second{{double{floats_in(weight).at(1)}}, {tensor_of(weight).flatten()[1].item<double>()}};
+      context.metric(graph.name_of(weight), {second});
+    }
     context.put(exported_model, exported->edited("scale-tanh", [&](Graph& copy) { scale(copy); }));
   }
 

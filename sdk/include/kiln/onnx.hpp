@@ -5,8 +5,8 @@
 #include <kiln/onnx/arithmetic.hpp>
 #include <kiln/onnx/call.hpp>
 #include <kiln/onnx/constants.hpp>
+#include <kiln/onnx/encoding.hpp>
 #include <kiln/onnx/graph.hpp>
 #include <kiln/onnx/rewrite.hpp>
-#include <kiln/onnx/encoding.hpp>
 #include <kiln/onnx/shapes.hpp>
 #include <kiln/support/plugin.hpp>

@@ -45,7 +45,7 @@ std::string attribute_text(const Attribute& attribute) {
 
 std::string origin_text(const Origin& origin) {
   Names parts;
-  if (!origin.layer.empty()) parts.push_back("layer " + origin.layer);
+  if (!origin.layer.empty()) parts.push_back(origin.layer);
   if (auto source = origin.source(); !source.empty()) parts.push_back(std::move(source));
   if (!origin.rewrite.empty()) parts.push_back("by " + origin.rewrite);
   return parts.empty() ? "" : "  # " + join(parts, ", ");

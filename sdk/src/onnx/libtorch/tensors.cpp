@@ -1,5 +1,6 @@
 #include <ATen/ATen.h>
 
+#include <kiln/onnx/constants.hpp>
 #include <kiln/onnx/shapes.hpp>
 #include <kiln/onnx/tensors.hpp>
 #include <kiln/support/tensors.hpp>
@@ -28,6 +29,7 @@ at::Tensor tensor_of(const Value& value) {
   Ints sizes;
   for (const auto& dim : value.shape()) sizes.push_back(dim.size.value());
   const auto data = value.facts().data;
+  if (data->is_transposed) return tensor_of(stored_transposed(value)).t();
   auto* elements = const_cast<char*>(data->bytes.data());  // NOLINT(cppcoreguidelines-pro-type-const-cast): only read
   const auto tensor =
       data->bytes.empty() ? at::empty(sizes, dtype) : at::from_blob(elements, sizes, [data](void*) {}, dtype);
