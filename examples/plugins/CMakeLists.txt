@@ -6,3 +6,5 @@ find_package(kiln REQUIRED)
 kiln_add_plugin(examples round_weights.cpp outliers_first.cpp tanh_by_sigmoid.cpp raw_weights.cpp)
 kiln_add_plugin(normal4 normal4.cpp)
 kiln_add_plugin(shards shards.cpp)
+# A rewrite applies to every export that loads it, so it has a library of its own.
+kiln_add_plugin(fuse_rms_norm fuse_rms_norm.cpp)
