@@ -1,11 +1,13 @@
+import shutil
 from collections import defaultdict
 
 import pytest
 import torch
 
-pytest.register_assert_rewrite("harness", "onnx_harness")
+pytest.register_assert_rewrite("harness", "onnx_harness", "outside")
 
-from harness import KILN, KINDS, Kiln, Net, capture, images  # noqa: E402
+from harness import BUILD, KILN, KINDS, ROOT, Kiln, Net, capture, images  # noqa: E402
+from outside import build, with_compiler  # noqa: E402
 
 torch.set_num_threads(1)
 
@@ -54,3 +56,19 @@ def net(kiln):
     trained = Net()
     torch.save(trained.state_dict(), "best.pth")
     return trained
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """An installation of the build, which has been moved since."""
+    folder = tmp_path_factory.mktemp("installation")
+    with_compiler("cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")
+
+
+@pytest.fixture(scope="session")
+def examples(prefix, tmp_path_factory):
+    """The folder of the example plugins, built against the installation."""
+    folder = tmp_path_factory.mktemp("examples")
+    build(shutil.copytree(ROOT / "examples/plugins", folder / "source"), folder / "built", prefix)
+    return folder / "built"

@@ -13,7 +13,6 @@ import pytest
 import torch
 from harness import ROOT, TEST_PLUGINS, Function, Kiln, capture, load, save, stage, target, tensor_input
 from onnx_harness import Job, Served, assert_serves, export_all, serve
-from test_outside import examples, prefix  # noqa: F401
 from torch import nn
 from torch.nn import functional
 
@@ -418,7 +417,7 @@ class LlamaNorm(nn.Module):
         return self.weight * (x * torch.rsqrt(x.pow(2).mean(self.axis, keepdim=True) + 0.25))
 
 
-def test_the_example_fuses_rms_norms_from_outside_the_tree(prefix, examples):  # noqa: F811
+def test_the_example_fuses_rms_norms_from_outside_the_tree(prefix, examples):
     own = nn.RMSNorm(4, eps=0.5)
     nn.init.normal_(own.weight)
     model = nn.Sequential(LlamaNorm(4), nn.Linear(4, 4), own, LlamaNorm(4, axis=1), LlamaNorm(4, 1)).eval()

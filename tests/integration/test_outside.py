@@ -6,45 +6,18 @@ import shutil
 import subprocess
 import tarfile
 from pathlib import Path
-from tempfile import gettempdir
 
 import numpy
 import pytest
 import torch
 import torchkiln
-from harness import BUILD, ROOT, Function, assert_agrees, capture, load, save, save_pruned, stage, target
+from harness import ROOT, Function, assert_agrees, capture, load, save, save_pruned, stage, target
 from onnx_harness import Served, error_of
+from outside import build, run, with_compiler
 from torch import nn
 
 # They share one installation, and so one process.
 pytestmark = pytest.mark.xdist_group("outside")
-
-# What ccache must allow to keep a precompiled header whose sources were installed a moment ago.
-NEW_FILES = "pch_defines,time_macros,include_file_mtime,include_file_ctime"
-
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def with_compiler(*command, **options):
-    return run(ROOT / "dev", "exec", *command, **options)
-
-
-def build(source, binary, prefix):
-    cached = f"ccache;base_dir={gettempdir()};compiler_type=gcc;depend_mode=true;sloppiness={NEW_FILES}"
-    settings = f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_CXX_COMPILER_LAUNCHER={cached}"
-    with_compiler("cmake", "-S", source, "-B", binary, "-GNinja", *settings)
-    with_compiler("cmake", "--build", binary, "--parallel", "2")
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("installation")
-    with_compiler("cmake", "--install", BUILD, "--prefix", folder / "first")
-    return (folder / "first").rename(folder / "moved")
 
 
 def assert_exports_alone(prefix):
@@ -83,14 +56,6 @@ def test_names_that_a_new_plugin_cannot_have(kiln, name, saying):
     Path("mine/work").mkdir(parents=True)
     result = kiln.call("new-plugin", name)
     assert (result.status, saying in result.stderr, os.listdir()) == (2, True, ["mine"])
-
-
-@pytest.fixture(scope="module")
-def examples(prefix, tmp_path_factory):
-    """The folder of the example plugins, built against the installation."""
-    folder = tmp_path_factory.mktemp("examples")
-    build(shutil.copytree(ROOT / "examples/plugins", folder / "source"), folder / "built", prefix)
-    return folder / "built"
 
 
 def test_the_examples_of_the_manual(kiln, examples):

@@ -14,7 +14,7 @@
 
 namespace kiln::onnx {
 
-/// Is a setting of a node that is fixed before the run. The file stores a double as float32.
+/// A setting of a node that is fixed before the run. The file stores a double as float32.
 struct Attribute {
   std::string name;
   std::variant<std::int64_t, double, std::string, Ints, std::vector<std::string>> value;

@@ -17,10 +17,10 @@
 
 namespace kiln::onnx {
 
-/// Is an argument or a result of an operator. None is a value that does not exist, and several results are a list.
+/// An argument or a result of an operator. None is a value that does not exist, and several results are a list.
 using Argument = std::variant<Value, Values, std::string>;
 
-/// Is one use of an operator, with its arguments named as in its schema.
+/// One use of an operator, with its arguments named as in its schema.
 class Call {
  public:
   /// Holds what the exporter knows of the place where the call stands.

@@ -14,7 +14,7 @@
 
 namespace kiln::onnx {
 
-/// Is the ONNX model that the `onnx` stage made. It never changes, so targets can share it.
+/// The ONNX model that the `onnx` stage made. It never changes, so targets can share it.
 class Exported {
  public:
   virtual ~Exported() = default;
@@ -38,7 +38,7 @@ class Exported {
                                                  const std::function<void(Graph&)>& edit) const = 0;
 };
 
-/// Holds the result of the `onnx` stage, or of `Exported::edited`, until the model changes.
+/// Holds the result of the `onnx` stage, or of `Exported::edited`, until a stage changes the outputs.
 inline constexpr Slot<std::shared_ptr<const Exported>> exported_model{"onnx", /*derives_from_model=*/true};
 
 }  // namespace kiln::onnx

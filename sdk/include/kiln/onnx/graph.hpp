@@ -35,7 +35,7 @@ struct Body {
   Values outputs;  ///< Each is the result of an `Identity` of its own, which gives it its name.
 };
 
-/// Is one use of an operator. A constant is no node, but a value among the inputs of those that read it.
+/// One use of an operator. A constant is no node, but a value among the inputs of those that read it.
 struct Node {
   std::string op;      ///< The operator, such as "MatMul".
   std::string domain;  ///< It is empty for the standard operators.
@@ -59,7 +59,7 @@ struct Node {
   }
 };
 
-/// Is the graph of a model, with its subgraphs. A reference to a node is valid until that node is removed. An edit
+/// The graph of a model, with its subgraphs. A reference to a node is valid until that node is removed. An edit
 /// throws if a node would read a value before it is computed, and the graph is then of no more use.
 class Graph {
  public:

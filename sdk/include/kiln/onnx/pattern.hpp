@@ -17,7 +17,7 @@ namespace kiln::onnx {
 /// Describes a value by how it is computed. A pattern that is used twice must match the same node both times.
 class Pattern {
  public:
-  /// Is what a pattern holds, which only the matcher reads.
+  /// What a pattern holds, which only the matcher reads.
   struct Term;
 
   /// Matches an optional input that is left out.
@@ -59,7 +59,7 @@ Pattern op(std::string name, std::vector<Pattern> inputs, Attributes attributes 
 /// Matches what any of these does, and tries them in order.
 Pattern one_of(std::vector<Pattern> choices);
 
-/// Is one place at which a pattern fits a graph.
+/// One place at which a pattern fits a graph.
 class Match {
  public:
   Match(const Graph& graph, const Node& root, std::map<std::string, Value> values)

@@ -21,7 +21,7 @@ class Unsupported : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Is an element type, by its number in ONNX.
+/// An element type, by its number in ONNX.
 enum class Type : std::uint8_t {
   Float = 1,
   UInt8 = 2,
@@ -45,7 +45,7 @@ std::string_view name_of(Type type);
 Type from_dtype(std::int64_t dtype);
 std::int64_t to_dtype(Type type);
 
-/// Is a fixed size, or a symbol. Dimensions with one symbol are equal in every run; with neither, nothing is known.
+/// A fixed size, or a symbol. Dimensions with one symbol are equal in every run; with neither, nothing is known.
 struct Dim {
   static constexpr const char* computed_prefix = "size#";
 
@@ -74,7 +74,7 @@ struct Data {
 class Value;
 using Values = std::vector<Value>;
 
-/// Is a tensor or a Python number in the graph, with what is known of it before the run.
+/// A tensor or a Python number in the graph, with what is known of it before the run.
 class Value {
  public:
   /// Holds all that is known of a value.
