@@ -83,7 +83,7 @@ class Save final : public Stage, public StagedElsewhere {
   bool is_folder() const { return format_.declaration->is_writing_folder(); }
   SaveOptions options() const { return {.will_verify = verify_}; }
 
-  void save(Context& context) const {
+  void save(const Context& context) const {
     const auto served = prepare_entry_points(context);
     if (destination_.is_versioned) require_room_above(staged_as(destination_.path));
     Staging staging(staged_as(destination_.path));
@@ -93,7 +93,7 @@ class Save final : public Stage, public StagedElsewhere {
       fs::permissions(staging.folder(), fs::perms::owner_all, ignored);
     const auto file = destination_.file_in(staging);
     context.progress("writing " + display(destination_.path));
-    auto digests = is_folder() ? write_folder(context, file) : write_file(context, file);
+    auto digests = is_folder() ? write_folder(served, file) : write_file(served, file);
     auto synced = std::async(std::launch::async, &Staging::sync_files, &staging);
 
     event::ArtifactPublished result{.format = format_.name, .verified = "no"};
@@ -132,29 +132,35 @@ class Save final : public Stage, public StagedElsewhere {
     });
   }
 
-  std::future<Digests> write_file(Context& context, const fs::path& file) const {
+  void write(const Served& served, const fs::path& path) const {
+    format_->write(*served.front(), options(), path);
+    for (const auto& context : served) format_->write_entry_point(*context, options(), path);
+  }
+
+  std::future<Digests> write_file(const Served& served, const fs::path& file) const {
+    const Context& context = *served.front();
     // Writing takes one core, so another works out the slower digest as the file grows.
     const std::stop_source is_written;
     std::future<Digests> followed;
     if (context.wants_sha256()) followed = std::async(std::launch::async, follow_digests, file, is_written.get_token());
     const auto tell_follower = c10::make_scope_exit([&] { is_written.request_stop(); });
-    format_->write(context, options(), file);
+    write(served, file);
     if (!fs::is_regular_file(file))
       throw Error(std::format("the format `{}` wrote no file at its path", format_.name),
                   "a format that writes a folder must declare `writes_folder`");
     return followed.valid() ? std::move(followed) : digests_later(context, file);
   }
 
-  std::future<Digests> write_folder(Context& context, const fs::path& folder) const {
+  std::future<Digests> write_folder(const Served& served, const fs::path& folder) const {
     fs::create_directory(folder);
-    format_->write(context, options(), folder);
+    write(served, folder);
     for (const auto& entry : fs::directory_iterator(folder.parent_path())) {
       if (entry != folder)
         throw Error(
             std::format("the format `{}` wrote {} outside its folder", format_.name, entry.path().filename().string()));
     }
     write_manifest(folder);
-    return digests_later(context, folder);
+    return digests_later(*served.front(), folder);
   }
 
   void judge(const Served& served, const fs::path& file, event::ArtifactPublished& result) const {

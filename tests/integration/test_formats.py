@@ -10,6 +10,7 @@ import pytest
 import torch
 import torchkiln
 from harness import TEST_PLUGINS, assert_agrees, load, save, stage, taplo, target
+from onnx_harness import error_of, serve
 from torch import nn
 
 EXTENSIONS = TEST_PLUGINS / "extensions.so"
@@ -50,8 +51,9 @@ def files_in(folder):
 def test_a_folder_with_several_entry_points(kiln, coder):
     result = kiln.run(load(), methods("out.methods/"), **TOP)
     for name, width in [("encode", 6), ("decode", 3)]:
-        served = getattr(torch.jit.load(f"out.methods/{name}/model.pt"), name)
-        assert_agrees(served, getattr(coder, name), torch.randn(5, width))
+        served, x = serve(f"out.methods/{name}/model.onnx"), torch.randn(5, width)
+        assert error_of(served(x), getattr(coder, name)(x)) < 1e-5
+        assert served.proto.opset_import[0].version == 17
         assert f"verified `{name}`" in result.stderr
     [artifact] = result.report["artifacts"]
     listing = "find . -type f -printf '%P\\n' | LC_ALL=C sort | xargs sha256sum | sha256sum"
@@ -81,7 +83,7 @@ def test_a_folder_is_replaced_whole_and_in_one_step(kiln, coder):
 
     def watch():
         while not is_done.is_set():
-            seen.add(os.path.exists("out.methods/encode/model.pt"))
+            seen.add(os.path.exists("out.methods/encode/model.onnx"))
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -90,7 +92,7 @@ def test_a_folder_is_replaced_whole_and_in_one_step(kiln, coder):
     finally:
         is_done.set()
         watcher.join()
-    assert sorted(files_in("out.methods")) == [".kiln.files", "encode/model.pt", "forward/model.pt"]
+    assert sorted(files_in("out.methods")) == [".kiln.files", "encode/model.onnx", "forward/model.onnx"]
     assert (seen, stat.S_IMODE(os.stat("out.methods").st_mode)) == ({True}, 0o750)
 
 
@@ -100,7 +102,7 @@ def test_a_folder_is_up_to_date_until_a_file_in_it_changes(kiln, coder):
 
     assert [status(), status()] == ["ok", "up-to-date"]
     whole = files_in("out.methods")
-    Path("out.methods/decode/model.pt").unlink()
+    Path("out.methods/decode/model.onnx").unlink()
     assert (status(), files_in("out.methods")) == ("ok", whole)
 
 
@@ -114,7 +116,7 @@ def test_nothing_of_the_users_is_lost_with_a_folder(kiln, coder):
         ([load(), methods()], "`encode/notes.txt`, which kiln did not publish"),
         ([load(), methods("file.methods")], "is a file, where a folder is to go"),
         ([load(), methods(".", format="methods")], "would be replaced whole"),
-        ([load("out.methods/encode/model.pt"), methods()], "and with it out.methods/encode/model.pt"),
+        ([load("out.methods/encode/model.onnx"), methods()], "and with it out.methods/encode/model.onnx"),
         ([load(), methods("new.methods"), save("new.methods/extra.pt")], "is in a folder that is written"),
         ([load(), save("new.methods/extra.pt"), methods("new.methods")], "and with it new.methods/extra.pt"),
     ]:
@@ -127,9 +129,9 @@ def test_nothing_of_the_users_is_lost_with_a_folder(kiln, coder):
 def test_versions_of_a_folder(kiln, coder):
     for calls in (["encode"], ["encode"], ["decode"]):
         kiln.run(load(), methods("repo/model.methods", calls=calls, versioned=True), **TOP, flags=["--force"])
-    assert sorted(map(str, Path("repo").rglob("*.pt"))) == [
-        "repo/1/model.methods/encode/model.pt",
-        "repo/2/model.methods/decode/model.pt",
+    assert sorted(map(str, Path("repo").rglob("*.onnx"))) == [
+        "repo/1/model.methods/encode/model.onnx",
+        "repo/2/model.methods/decode/model.onnx",
     ]
 
 

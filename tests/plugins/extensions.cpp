@@ -102,7 +102,7 @@ class StepsFile final : public kiln::Format {
   std::int64_t offset_ = 0;
 };
 
-/// A folder with a TorchScript file for each method.
+/// A folder with an ONNX file for each method.
 class Methods final : public kiln::Format {
  public:
   void declare(kiln::Declaration& format) override {
@@ -118,18 +118,22 @@ class Methods final : public kiln::Format {
     return entries;
   }
 
-  void write(kiln::Context& context, const kiln::SaveOptions& options, const fs::path& folder) const override {
-    for (const auto& entry : entry_points(context)) {
-      const auto own = context.for_entry_point(entry);
-      if (entry.method == calls_.back()) go_wrong(*own, folder);
-      fs::create_directory(folder / entry.method);
-      torchscript_->write(*own, options, folder / entry.method / "model.pt");
-    }
+  void write(kiln::Context& /*context*/, const kiln::SaveOptions& /*options*/, const fs::path& folder) const override {
+    for (const auto& method : calls_) fs::create_directory(folder / method);
+  }
+
+  void write_entry_point(kiln::Context& context, const kiln::SaveOptions& options,
+                         const fs::path& folder) const override {
+    if (context.entry_point().method == calls_.back()) go_wrong(context, folder);
+    const auto translation = kiln::choose<kiln::Stage>("onnx");
+    translation.set("opset_version", {17});
+    translation->run(context);
+    onnx_->write(context, options, folder / context.entry_point().method / "model.onnx");
   }
 
   std::unique_ptr<kiln::Artifact> reopen(kiln::Context& context, const kiln::SaveOptions& options,
                                          const fs::path& folder) const override {
-    return torchscript_->reopen(context, options, folder / context.entry_point().method / "model.pt");
+    return onnx_->reopen(context, options, folder / context.entry_point().method / "model.onnx");
   }
 
  private:
@@ -139,7 +143,7 @@ class Methods final : public kiln::Format {
     if (fault_ == "wrong") context.set_model(with_matrices_in(std::make_shared<Steps>(), context.model()));
   }
 
-  kiln::Chosen<kiln::Format> torchscript_ = kiln::choose<kiln::Format>("torchscript");
+  kiln::Chosen<kiln::Format> onnx_ = kiln::choose<kiln::Format>("onnx");
   kiln::Names calls_;
   std::optional<std::string> fault_;
 };

@@ -5,6 +5,18 @@
 
 namespace kiln {
 
+void detail::set_option(const Declaration& declaration, const std::string& name, const Literal& value) {
+  Names names;
+  for (const auto& option : declaration.options()) names.push_back(option.name);
+  const auto found = std::ranges::find(declaration.options(), name, &Option::name);
+  if (found == declaration.options().end()) throw Error("there is no option `" + name + "`", suggest(name, names));
+  try {
+    found->assign(value);
+  } catch (const std::bad_variant_access&) {
+    throw Error("the option `" + name + "` cannot be " + to_string(value), "give it a value of its own type");
+  }
+}
+
 Declaration& Declaration::summary(std::string text) {
   summary_ = std::move(text);
   return *this;

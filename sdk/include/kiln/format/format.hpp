@@ -34,14 +34,17 @@ class Format : public Configurable {
   /// model, and its drift is measured and bounded as if a stage had approximated it.
   virtual Model encoded(Model model) const { return model; }
 
-  /// The calls that the artifact serves, by default the context's own. For each, `reopen` gets a context that has it as
-  /// its entry point, and the outputs are verified. The checks of earlier stages judge the first.
+  /// The calls that the artifact serves, by default the context's own. Each gets a context of its own, and is reopened
+  /// and verified with that. `write` and the checks of earlier stages get the first.
   virtual std::vector<EntryPoint> entry_points(const Context& context) const;
 
   /// Writes the artifact at `path`, which is in a staging folder. Files written beside it are published with it. If the
   /// format declares `writes_folder`, then `path` is an empty folder, and everything goes inside that.
   virtual void write(Context& context, const SaveOptions& options, const std::filesystem::path& path) const = 0;
-  /// Opens what `write` wrote, as its users will. It must take nothing from the model that the artifact should hold.
+  /// Adds what only one entry point needs, such as a file of its own. It is called for each, after `write`.
+  virtual void write_entry_point(Context& /*context*/, const SaveOptions& /*options*/,
+                                 const std::filesystem::path& /*path*/) const {}
+  /// Opens what was written, as its users will. It must take nothing from the model that the artifact should hold.
   virtual std::unique_ptr<Artifact> reopen(Context& context, const SaveOptions& options,
                                            const std::filesystem::path& path) const = 0;
 

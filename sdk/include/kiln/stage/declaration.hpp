@@ -19,6 +19,10 @@ namespace kiln {
 /// What a stage does to the model's outputs. Verification holds it to its word.
 enum class Effect : std::uint8_t { Preserves, Approximates, Redefines };
 
+namespace detail {
+void set_option(const Declaration& declaration, const std::string& name, const Literal& value);
+}
+
 /// An extension that the pipeline has chosen for a stage, such as the format of `save`.
 template <class Interface>
 struct Chosen {
@@ -28,9 +32,12 @@ struct Chosen {
 
   Interface* operator->() const { return extension.get(); }
   Interface& operator*() const { return *extension; }
+
+  /// Sets an option of an extension that a plugin has chosen for itself. Throws if there is no such option.
+  void set(const std::string& option, const Literal& value) const { detail::set_option(*declaration, option, value); }
 };
 
-/// A new instance of a format or a data source, which has declared itself. Its options have their defaults.
+/// A new instance of a stage, a format or a data source, which has declared itself. Its options have their defaults.
 template <class Interface>
 Chosen<Interface> choose(const std::string& name);
 
