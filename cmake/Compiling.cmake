@@ -29,17 +29,20 @@ if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   endif()
 endif()
 
-# The files of a folder instantiate the same templates, so they compile, and are linted, as one unit.
+# GCC would collect its garbage a few times in each unit, and find little.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=1048576>)
+
+# Each unit spends seconds on the same templates, so a target's files compile, and are linted, as one.
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_UNITY_BUILD_RELOCATABLE ON)
 
-# Adds folders of sources to a target that is too large to be one unit.
-function(kiln_add_folders target)
+# Adds the sources of some folders as one unit. A target that is too large to be one has several.
+function(kiln_add_unit target first)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
-  foreach(folder IN LISTS ARGN)
+  string(MAKE_C_IDENTIFIER ${first} group)
+  foreach(folder IN ITEMS ${first} ${ARGN})
     file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-    string(MAKE_C_IDENTIFIER ${folder} group)
     set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
     target_sources(${target} PRIVATE ${sources})
   endforeach()

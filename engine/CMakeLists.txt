@@ -1,35 +1,29 @@
 # Reads a pipeline into jobs. It needs no plugin and no LibTorch, so the supervisor has it too.
 add_library(kiln_document STATIC)
-kiln_add_folders(kiln_document document)
+kiln_add_unit(kiln_document document)
 target_include_directories(kiln_document PUBLIC .)
 target_link_libraries(kiln_document PUBLIC kiln_headers nlohmann_json::nlohmann_json PRIVATE tomlplusplus::tomlplusplus)
 
 # What both processes share. It uses the SDK's core, which each links in its own way.
 add_library(kiln_protocol STATIC)
-kiln_add_folders(kiln_protocol cli protocol state)
+kiln_add_unit(kiln_protocol cli protocol state)
 target_compile_definitions(kiln_protocol PRIVATE KILN_VERSION="${PROJECT_VERSION}" KILN_TORCH_VERSION="${Torch_VERSION}")
 target_link_libraries(kiln_protocol PUBLIC kiln_document PRIVATE CLI11::CLI11)
 
 # Plans and runs a pipeline in the calling process.
 add_library(kiln_engine SHARED)
 add_library(kiln::engine ALIAS kiln_engine)
-kiln_add_folders(kiln_engine config loader runner)
+kiln_add_unit(kiln_engine config loader runner)
 target_include_directories(kiln_engine PUBLIC include)
 target_link_libraries(kiln_engine PUBLIC kiln::sdk PRIVATE kiln_document Boost::headers ${CMAKE_DL_LIBS})
 target_compile_definitions(kiln_engine PRIVATE BOOST_DLL_USE_STD_FS)
 kiln_install(kiln_engine lib)
 
-# The commands that run no pipeline. Like plugins, they use only the SDK.
-add_library(kiln_commands STATIC)
-kiln_add_folders(kiln_commands commands)
-target_include_directories(kiln_commands PUBLIC .)
-target_link_libraries(kiln_commands PRIVATE kiln::sdk nlohmann_json::nlohmann_json)
-kiln_use_precompiled_headers(kiln_commands)
-
 # The test kit for the authors of plugins.
-add_library(kiln_testing SHARED testing/testing.cpp)
+add_library(kiln_testing SHARED testing/testing.cpp commands/tiny_model.cpp)
 add_library(kiln::testing ALIAS kiln_testing)
-target_link_libraries(kiln_testing PUBLIC kiln::engine PRIVATE kiln_commands)
+target_include_directories(kiln_testing PRIVATE .)
+target_link_libraries(kiln_testing PUBLIC kiln::engine)
 kiln_use_precompiled_headers(kiln_testing)
 kiln_install(kiln_testing lib)
 
@@ -38,13 +32,13 @@ add_library(kiln_allocator OBJECT allocator/jemalloc.cpp)
 target_link_libraries(kiln_allocator PUBLIC ${JEMALLOC_LIBRARY})
 
 add_executable(kiln-worker)
-kiln_add_folders(kiln-worker worker)
-target_link_libraries(kiln-worker PRIVATE kiln_allocator kiln_protocol kiln_engine kiln_commands)
+kiln_add_unit(kiln-worker worker commands)
+target_link_libraries(kiln-worker PRIVATE kiln_allocator kiln_protocol kiln_engine)
 set_target_properties(kiln-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${KILN_PRIVATE_DIRECTORY})
 kiln_install(kiln-worker lib/kiln)
 
 add_executable(kiln)
-kiln_add_folders(kiln observers supervisor)
+kiln_add_unit(kiln observers supervisor)
 target_link_libraries(kiln PRIVATE kiln_protocol kiln_core spdlog::spdlog)
 add_dependencies(kiln kiln-worker)
 kiln_install(kiln bin)

@@ -13,8 +13,10 @@ add_library(kiln_lowering OBJECT ${onnx_sources})
 target_link_libraries(kiln_lowering PRIVATE kiln_headers)
 
 add_library(kiln_sdk SHARED)
-kiln_add_folders(kiln_sdk src/support/libtorch src/files src/graph src/model src/pt2 src/data src/stage src/format
-  src/checkpoint src/onnx/libtorch)
+kiln_add_unit(kiln_sdk src/files src/support/libtorch src/onnx/libtorch)
+kiln_add_unit(kiln_sdk src/model src/graph)
+kiln_add_unit(kiln_sdk src/pt2)
+kiln_add_unit(kiln_sdk src/data src/stage src/format src/checkpoint)
 add_library(kiln::sdk ALIAS kiln_sdk)
 target_include_directories(kiln_sdk PRIVATE src)
 target_link_libraries(kiln_sdk

@@ -84,36 +84,37 @@ void Log::clear_progress() {
 }
 
 void JobLog::notify(const Event& event) {
-  std::visit(
-      Overloaded{
-          [&](const event::Message& message) { log_.write(name_of(message.level), place_, message.text); },
-          [&](const event::Progress& progress) {
-            if (place_.stage) log_.show({{place_, stage_start_, progress}});
-          },
-          [&](const event::StageStarted& started) {
-            place_.stage = started;
-            stage_start_ = std::chrono::steady_clock::now();
-            log_.show({{place_, stage_start_}});
-          },
-          [&](const event::StageFinished& finished) {
-            end_stage("info", std::format("done in {:.2f} s", finished.seconds));
-          },
-          [&](const event::SourceOpened& source) { log_.write("debug", place_, "reads " + source.path); },
-          [&](const event::ArtifactPublished& artifact) {
-            auto line = std::format("{}: {}, {}, verified: {}", artifact.path, artifact.format,
-                                    format_bytes(artifact.bytes), artifact.verified);
-            for (const auto& [name, value] : artifact.measures) {
-              if (!name.starts_with("reference_")) line += std::format(", {} {:.3g}", name, value);
-            }
-            log_.print_result(line);
-          },
-          [&](const event::Listing& listing) {
-            log_.print(std::format("# {}after {}\n{}\n", place_.prefix(), listing.after, join(listing.lines, "\n")));
-          },
-          [&](const event::Failed& failed) { end_stage("error", failed.text); },
-          [](const auto&) {},
-      },
-      event);
+  std::visit(Overloaded{
+                 [&](const event::Message& message) { log_.write(name_of(message.level), place_, message.text); },
+                 [&](const event::Progress& progress) {
+                   if (place_.stage) log_.show({{place_, stage_start_, progress}});
+                 },
+                 [&](const event::StageStarted& started) {
+                   place_.stage = started;
+                   stage_start_ = std::chrono::steady_clock::now();
+                   log_.show({{place_, stage_start_}});
+                 },
+                 [&](const event::StageFinished& finished) {
+                   end_stage("info", std::format("done in {:.2f} s", finished.seconds));
+                 },
+                 [&](const event::SourceOpened& source) { log_.write("debug", place_, "reads " + source.path); },
+                 [&](const event::ArtifactPublished& artifact) {
+                   auto line = std::format("{}: {}, {}, verified: {}", artifact.path, artifact.format,
+                                           format_bytes(artifact.bytes), artifact.verified);
+                   for (const auto& [name, value] : artifact.measures) {
+                     if (!name.starts_with("reference_")) line += std::format(", {} {:.3g}", name, value);
+                   }
+                   log_.print_result(line);
+                 },
+                 [&](const event::Listing& listing) {
+                   Names heading{place_.job, place_.stage ? place_.stage->target : "", "after " + listing.after};
+                   std::erase(heading, "");
+                   log_.print(std::format("# {}\n{}\n", join(heading, ": "), join(listing.lines, "\n")));
+                 },
+                 [&](const event::Failed& failed) { end_stage("error", failed.text); },
+                 [](const auto&) {},
+             },
+             event);
 }
 
 void JobLog::recall(const Record& record) {

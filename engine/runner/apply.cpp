@@ -100,7 +100,8 @@ void RunContext::preserve(const Step& step) {
   if (!record(step, Effect::Preserves)) return;
   for (const auto& [name, slot] : slots_) {
     if (slot.derives_from_model && slot.filler != &step)
-      warn(std::format("`{}` was made before this stage, so it has the same outputs but not this change", name));
+      warn(std::format("this stage does not change the `{0}` model, which was made before it; put it before `{0}`",
+                       name));
   }
 }
 

@@ -85,15 +85,19 @@ class Evaluate final : public Stage {
                                      count_of(data.rows(), "row"), display(data_), reference);
 
     // Scores are ratios of counts, so that a drop of exactly the limit must not fail by rounding. NaN passes no limit.
-    const auto require = [&](const char* option, std::optional<double> limit, double margin) {
-      if (!limit || margin >= -1e-12) return;
-      throw VerificationError(std::format("{}, but `{}` of `evaluate` is {:g}", verdict, option, *limit),
-                              "compress less, or leave the most sensitive layers out");
+    const auto require = [&](const char* option, std::optional<double> limit, const auto& margin_of) {
+      const auto passes = [&](double value) { return !limit || margin_of(value, *limit) >= -1e-12; };
+      if (passes(own)) return;
+      throw VerificationError(std::format("{}, but `{}` of `evaluate` is {:g}", verdict, option, limit.value_or(0)),
+                              passes(reference)
+                                  ? "compress less, or leave the most sensitive layers out"
+                                  : "the checkpoint itself falls short: export another, or check the data");
     };
-    require("min", least_, own - least_.value_or(0));
-    require("max", most_, most_.value_or(0) - own);
-    require("max_drop", largest_drop_,
-            largest_drop_.value_or(0) - (new_metric()->is_higher_better() ? reference - own : own - reference));
+    require("min", least_, [](double value, double limit) { return value - limit; });
+    require("max", most_, [](double value, double limit) { return limit - value; });
+    require("max_drop", largest_drop_, [&](double value, double limit) {
+      return limit - (new_metric()->is_higher_better() ? reference - value : value - reference);
+    });
     context.info(verdict);
     return {{metric_, own}, {"reference_" + metric_, reference}};
   }

@@ -25,8 +25,8 @@ def test_a_listing_has_layers_source_lines_and_records(kiln):
     assert kiln.run(*stages, input=IMAGE).report["status"] == "ok"
     # Printing is asked for, so it happens though the job is up to date, and though the run is quiet.
     flags = ["--print-after", "load-checkpoint", "--print-after", "quantize", "-q"]
-    loaded, quantized = kiln.run(*stages, input=IMAGE, flags=flags).stdout.split("# quantize: after quantize\n")
-    assert loaded.startswith("# load-checkpoint: after load-checkpoint\nforward(x):\n")
+    loaded, quantized = kiln.run(*stages, input=IMAGE, flags=flags).stdout.split("# after quantize\n")
+    assert loaded.startswith("# after load-checkpoint\nforward(x):\n")
     assert "self.head.weight: float32[2, 6], int8\nforward(x):\n" in quantized
     assert re.search(r"prim::If\(%\d+\).*\n +then:\n +%\d+ = aten::relu\(x\)  # .*test_print_after.py:\d+", quantized)
     assert re.search(r"= aten::linear\(%\d+, self.head.weight, self.head.bias\)  # head, .*linear.py:\d+", quantized)

@@ -36,6 +36,7 @@ TEST(Evaluate, ScoresTheArtifactAndStopsOneThatIsTooPoor) {
   };
   run_on_tiny_model(evaluate(0.7));
   expect_refusal(evaluate(0.71), Status::Unverified, "accuracy is 0.7 on the 10 rows");
+  expect_refusal(evaluate(0.71), Status::Unverified, "the checkpoint itself falls short");
 }
 
 TEST(Benchmark, StopsAnArtifactThatIsNotFastEnough) {

@@ -44,7 +44,7 @@ class GraphListing {
     for (const graph::Node* node : block.nodes()) {
       if (!takes_no_line(node)) add_node(node, indent);
     }
-    lines_.push_back(std::format("{}{} {}", indent, ending, spelled(block.outputs())));
+    if (!block.outputs().empty()) lines_.push_back(std::format("{}{} {}", indent, ending, spelled(block.outputs())));
   }
 
   void add_node(const graph::Node* node, const std::string& indent) {

@@ -32,7 +32,7 @@ struct Column {
 /// stage that reads it.
 class DataSource : public Configurable {
  public:
-  static constexpr const char* kind = "data source";
+  static constexpr const char* registry_kind = "data source";
 
   /// The columns at a path. It should reach files through `files`, so that a job is out of date once they change, and
   /// leave the rows themselves to `Column::read`, so that the data may be larger than memory.

@@ -25,7 +25,7 @@ struct SaveOptions {
 /// A kind of artifact. Register one with KILN_FORMAT. The options that it declares go in the table of `save`.
 class Format : public Configurable {
  public:
-  static constexpr const char* kind = "format";
+  static constexpr const char* registry_kind = "format";
 
   /// False for a format that holds only weights. Those are compared bit for bit with `decoded_state_dict(model)`.
   virtual bool runs() const = 0;

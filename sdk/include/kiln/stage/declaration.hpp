@@ -107,9 +107,9 @@ class Declaration {
       member = choose<Interface>(chosen);
       return Chosen<Configurable>{member.name, member.extension, member.declaration};
     };
-    choices_.push_back({Interface::kind, name, std::move(path_option), member.name, make});
+    choices_.push_back({Interface::registry_kind, name, std::move(path_option), member.name, make});
     return add(std::move(name), std::move(help), OptionType::Text, [](const Literal&) {})
-        .choices(registry::names(Interface::kind));
+        .choices(registry::names(Interface::registry_kind));
   }
 
   // What has been declared, for the engine and for tools.
@@ -159,7 +159,7 @@ class Declaration {
 
 template <class Interface>
 Chosen<Interface> choose(const std::string& name) {
-  const auto extension = registry::create<Interface>(Interface::kind, name);
+  const auto extension = registry::create<Interface>(Interface::registry_kind, name);
   const auto declaration = std::make_shared<Declaration>();
   extension->declare(*declaration);
   return {name, extension, declaration};

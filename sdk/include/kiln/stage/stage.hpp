@@ -47,7 +47,7 @@ class Review {
 /// One step of a pipeline. Register one with KILN_PLUGIN.
 class Stage : public Configurable {
  public:
-  static constexpr const char* kind = "stage";
+  static constexpr const char* registry_kind = "stage";
 
   /// All that the engine knows of the stage: its summary, its effect, its options, and what it needs and provides.
   void declare(Declaration& stage) override = 0;
