@@ -12,7 +12,7 @@ install(DIRECTORY sdk/include/ engine/include/ DESTINATION include)
 install(DIRECTORY sdk/template DESTINATION lib/kiln)
 install(DIRECTORY python/torchkiln DESTINATION lib/kiln/python PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY docs examples pipelines DESTINATION share/kiln REGEX "/(out|work|__pycache__|\\.kiln)$" EXCLUDE)
-install(FILES README.md LICENSE DESTINATION share/kiln)
+install(FILES README.md CHANGELOG.md LICENSE DESTINATION share/kiln)
 
 # A plugin must meet the LibTorch and the C++ library that kiln was built with, so the package names them itself.
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.so.6

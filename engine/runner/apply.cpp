@@ -2,9 +2,13 @@
 #include <algorithm>
 #include <format>
 
+#include <c10/util/ScopeExit.h>
+
 #include <kiln/stage/slots.hpp>
+#include <kiln/support/tensors.hpp>
 
 #include "runner/run_context.hpp"
+#include "runner/weight_watch.hpp"
 
 namespace kiln {
 namespace {
@@ -12,7 +16,8 @@ namespace {
 /// Whether a larger model brings inputs of its own, and does not just pass on those of the model within.
 bool records_new_inputs(const std::vector<RecordedInput>& outer, const std::vector<RecordedInput>& inner) {
   const auto is_same = [](const RecordedInput& a, const RecordedInput& b) {
-    return a.spec.name == b.spec.name && a.sample.is_same(b.sample);
+    if (a.spec.name != b.spec.name || a.sizes != b.sizes || a.sample.defined() != b.sample.defined()) return false;
+    return !a.sample.defined() || same_bits(a.sample, b.sample);
   };
   return !outer.empty() && !std::ranges::equal(outer, inner, is_same);
 }
@@ -24,9 +29,29 @@ std::vector<RecordedInput> recorded_inputs(const Model& model, const EntryPoint&
 }  // namespace
 
 void RunContext::apply(const Step& step) {
-  const Declaration& stage = *step.declaration;
-  if (!stage.starts_entry_point()) require_entry_point(step.placement.entry);
+  require_sound_weights();
+  if (!step.declaration->starts_entry_point()) require_entry_point(step.placement.entry);
   job_->shown.clear();
+  run_watched(step);
+  require_sound_weights();
+  if (step.declaration->outdates_derived()) drop_outdated_slots(&step);
+  if (!job_->shown.contains(step.use)) show_model(step);
+  job_->sources.report_hashes();
+}
+
+void RunContext::require_sound_weights() const {
+  if (job_->damage.empty()) return;
+  throw Error(job_->damage + ", which the reference and every target share",
+              "its plugin must compute a new tensor, and give that to `Model::set`");
+}
+
+void RunContext::run_watched(const Step& step) {
+  // A stage that fails may have written too, and other targets go on after it.
+  const auto note_damage = c10::make_scope_exit([&, watch = WeightWatch(model_)] {
+    if (const auto name = watch.written())
+      job_->damage = std::format("stage `{}` has written into `{}`", step.use, *name);
+  });
+  const Declaration& stage = *step.declaration;
   if (stage.provides_model()) {
     load(step);
   } else if (stage.is_enclosing()) {
@@ -38,9 +63,6 @@ void RunContext::apply(const Step& step) {
   } else {
     preserve(step);
   }
-  if (stage.outdates_derived()) drop_outdated_slots(&step);
-  if (!job_->shown.contains(step.use)) show_model(step);
-  job_->sources.report_hashes();
 }
 
 void RunContext::load(const Step& step) {

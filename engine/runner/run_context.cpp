@@ -94,7 +94,8 @@ FileOpener RunContext::files() const {
 
 void RunContext::add_check(Check check) {
   if (!placement_.is_published_later) {
-    for (const auto& [name, value] : check.run({*this})) metric(name, {value});
+    const auto judged = for_entry_point(check.entry.value_or(entry_point()));
+    for (const auto& [name, value] : check.run({*judged})) metric(name, {value});
   }
   checks_.push_back(std::move(check));
 }

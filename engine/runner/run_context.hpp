@@ -54,6 +54,7 @@ class RunContext final : public Context {
     std::uint64_t seed = 0;
     Names printed;
     std::set<std::string> shown;  ///< Those of `printed` that the running stage has shown.
+    std::string damage;           ///< Which stage has written into which weight, if any has.
   };
 
   /// The example inputs of one loaded or enclosed model, and the calls that have been made from them. Copies of the
@@ -83,6 +84,8 @@ class RunContext final : public Context {
   void approximate(const Step& step);
   void preserve(const Step& step);
 
+  void run_watched(const Step& step);
+  void require_sound_weights() const;
   void begin(const Step& step);
   void require_entry_point(const EntryPoint& entry) const;
   /// What a stage makes of another state of the model. Nobody hears of that run.

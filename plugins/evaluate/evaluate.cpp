@@ -19,6 +19,7 @@ class Evaluate final : public Stage {
         .option("metric", metric_,
                 "What to score. `agreement` and `cosine` compare with the reference, and need no labels.")
         .choices(registry::names("metric"));
+    stage.option("method_name", method_, "The entry point to score, if the artifact has several.");
     stage.option("labels", labels_, "The entry of `data` that has them.");
     stage.option("output", output_, "The output to score, if there are several.");
     stage.option("batch_size", batch_size_, "Rows for each run, unless the model's are fixed.").range(1);
@@ -41,9 +42,12 @@ class Evaluate final : public Stage {
   }
 
   void run(Context& context) override {
-    dataset(context, context.examples());  // Bad data fails here, before any later stage has worked for nothing.
-    if (least_ || most_ || largest_drop_) context.put(is_gated_on_data, true);
-    context.add_check(Check([this](const Candidate& candidate) { return judge(candidate); }));
+    const bool is_other_call = method_ && method_ != context.entry_point().method;
+    const auto entry = is_other_call ? std::optional(EntryPoint{.method = method_.value_or("")}) : std::nullopt;
+    const auto scored = context.for_entry_point(entry.value_or(context.entry_point()));
+    dataset(*scored, scored->examples());  // Bad data fails here, before any later stage has worked for nothing.
+    if ((least_ || most_ || largest_drop_) && !is_other_call) context.put(is_gated_on_data, true);
+    context.add_check(Check([this](const Candidate& candidate) { return judge(candidate); }, entry));
   }
 
  private:
@@ -153,6 +157,7 @@ class Evaluate final : public Stage {
   std::filesystem::path data_;
   Chosen<DataSource> source_{"tensors"};
   std::string metric_ = "accuracy";
+  std::optional<std::string> method_;
   std::string labels_ = "labels";
   std::optional<NameOrIndex> output_;
   std::int64_t batch_size_ = 32;

@@ -66,6 +66,12 @@ class LoadCheckpoint final : public Stage {
                  "in eval mode.");
     stage.option("max_age", max_age_, "Fail if the weights were written longer ago than this, such as \"36h\".");
     stage.option("device", device_, "Where the export computes.");
+    stage.option("method_name", method_,
+                 "The method that later stages run, if not `forward`. Unlike that of `trace`, it keeps the others.");
+  }
+
+  std::optional<EntryPoint> entry_point() const override {
+    return method_ ? std::optional(EntryPoint{.method = *method_}) : std::nullopt;
   }
 
   void check(Review& review) override {
@@ -237,6 +243,7 @@ class LoadCheckpoint final : public Stage {
   Names unwanted_;
   binding::StatedForms forms_;
   std::optional<std::string> expect_;
+  std::optional<std::string> method_;
   std::optional<fs::path> expect_file_;
   std::optional<std::string> max_age_;
   std::string device_ = "cpu";

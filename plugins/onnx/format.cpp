@@ -101,7 +101,7 @@ class ReopenedOnnx final : public Artifact {
     return [this, served, arguments] { run_in(*served, arguments); };
   }
 
-  /// As the model has them, whichever way round the file stores a matrix.
+  /// As the model has them, whichever way round the file stores a matrix, and under each name of a tie.
   NamedTensors weights() const override {
     std::set<std::string> turned;
     for (const auto& [name, value] : export_->model_graph->names().initializers()) {
@@ -110,6 +110,12 @@ class ReopenedOnnx final : public Artifact {
     auto weights = weights_of(read_model(path_).value());
     for (auto& [name, tensor] : weights) {
       if (turned.contains(name)) tensor = tensor.t().contiguous();
+    }
+    const std::map<std::string, at::Tensor> stored(weights.begin(), weights.end());
+    for (const auto& weight : export_->model.weights()) {
+      const bool is_plain = !weight.encoded && !export_->model.weight(weight.tie).encoded;
+      if (is_plain && !stored.contains(weight.name) && stored.contains(weight.tie))
+        weights.emplace_back(weight.name, stored.at(weight.tie));
     }
     return weights;
   }

@@ -50,8 +50,9 @@ std::string suspects_among(const std::vector<AppliedRewrite>& rewrites) {
     if (matches > 0 && name != "exact-gates" && name != "absorb-transposes") names.push_back(name);
   }
   if (names.empty()) return {};
-  return std::format("\n  the graph was changed by {}; `skip_rewrites` of the `onnx` stage leaves a rewrite out",
-                     list_names(names, names.size()));
+  return std::format(
+      "\n  the graph was changed by {}; `skip_rewrites` of the `onnx` stage leaves an installed rewrite out",
+      list_names(names, names.size()));
 }
 
 }  // namespace kiln::onnx

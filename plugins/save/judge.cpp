@@ -79,8 +79,8 @@ void judge_artifact(const Candidate& candidate, const Bounds& bounds, event::Art
   if (drift.agreement) keep_worst(result, "agreement", *drift.agreement);
 }
 
-void run_checks(const Candidate& candidate, event::ArtifactPublished& result) {
-  for (const auto& check : candidate.context.checks()) {
+void run_checks(const std::vector<Check>& checks, const Candidate& candidate, event::ArtifactPublished& result) {
+  for (const auto& check : checks) {
     for (const auto& [name, value] : check.run(candidate)) {
       // A second figure of one name, as from the same metric on other data, gets a number.
       auto unique = name;

@@ -12,7 +12,7 @@ namespace kiln::save {
 /// which keeps the worst of several entry points.
 void judge_artifact(const Candidate& candidate, const Bounds& bounds, event::ArtifactPublished& result);
 
-/// Runs the checks of the earlier stages, and adds their figures to the stage's metrics and to `result`.
-void run_checks(const Candidate& candidate, event::ArtifactPublished& result);
+/// Runs checks, and adds their figures to the stage's metrics and to `result`.
+void run_checks(const std::vector<Check>& checks, const Candidate& candidate, event::ArtifactPublished& result);
 
 }  // namespace kiln::save

@@ -143,6 +143,8 @@ bool differs_only_by_rounding(const c10::IValue& outputs, const Model& model, co
   const auto own = flatten(model.run(example));
   Judge judge(model, example, typical);
   try {
+    // The second opinion runs the weights as they are now, which must be those that gave the model's outputs.
+    if (!measure(run_on(model, example, std::identity()), own).within(tolerance)) return false;
     for (std::size_t i = 0; i < given.size(); ++i) {
       if (measure(given[i].second, own[i].second).within(tolerance)) continue;
       const auto& output = given[i].second.toTensor();

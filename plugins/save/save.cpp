@@ -11,6 +11,7 @@
 #include "compatibility.hpp"
 #include "destination.hpp"
 #include "judge.hpp"
+#include "served.hpp"
 #include "versions.hpp"
 
 namespace kiln::save {
@@ -77,14 +78,12 @@ class Save final : public Stage, public StagedElsewhere {
   }
 
  private:
-  /// A context for each entry point of the artifact.
-  using Served = std::vector<std::unique_ptr<Context>>;
-
   bool is_folder() const { return format_.declaration->is_writing_folder(); }
   SaveOptions options() const { return {.will_verify = verify_}; }
 
   void save(const Context& context) const {
-    const auto served = prepare_entry_points(context);
+    const auto served = served_by(format_, context);
+    for (const auto& each : served) prepare(*each.context);
     if (destination_.is_versioned) require_room_above(staged_as(destination_.path));
     Staging staging(staged_as(destination_.path));
     context.notify(event::StagingOpened{staging.folder()});
@@ -99,7 +98,7 @@ class Save final : public Stage, public StagedElsewhere {
     event::ArtifactPublished result{.format = format_.name, .verified = "no"};
     if (verify_ || !context.checks().empty()) judge(served, file, result);
     if (const auto old = destination_.predecessor(); old && is_compatible_)
-      require_compatible(*served.front(), *format_, options(), *old, file);
+      require_compatible(*served.front().context, *format_, options(), *old, file);
     synced.get();
     const auto [hash, sha] = digests.get();
     result.hash = hash;
@@ -108,15 +107,9 @@ class Save final : public Stage, public StagedElsewhere {
   }
 
   /// Bad inputs fail before anything is written, and the model runs before the file takes memory beside it.
-  Served prepare_entry_points(const Context& context) const {
-    Served served;
-    for (const auto& entry : format_->entry_points(context)) {
-      const Context& own = *served.emplace_back(context.for_entry_point(entry));
-      if (format_->runs() && !is_mode_chosen_) refuse_training_behaviour(own);
-      if (format_->runs() && verify_) own.examples().extremes();
-    }
-    if (served.empty()) throw Error(std::format("the format `{}` finds no entry point in the model", format_.name));
-    return served;
+  void prepare(const Context& context) const {
+    if (format_->runs() && !is_mode_chosen_) refuse_training_behaviour(context);
+    if (format_->runs() && verify_) context.examples().extremes();
   }
 
   static void refuse_training_behaviour(const Context& context) {
@@ -132,13 +125,13 @@ class Save final : public Stage, public StagedElsewhere {
     });
   }
 
-  void write(const Served& served, const fs::path& path) const {
-    format_->write(*served.front(), options(), path);
-    for (const auto& context : served) format_->write_entry_point(*context, options(), path);
+  void write(const std::vector<Served>& served, const fs::path& path) const {
+    format_->write(*served.front().context, options(), path);
+    for (const auto& each : served) format_->write_entry_point(*each.context, options(), path);
   }
 
-  std::future<Digests> write_file(const Served& served, const fs::path& file) const {
-    const Context& context = *served.front();
+  std::future<Digests> write_file(const std::vector<Served>& served, const fs::path& file) const {
+    const Context& context = *served.front().context;
     // Writing takes one core, so another works out the slower digest as the file grows.
     const std::stop_source is_written;
     std::future<Digests> followed;
@@ -151,7 +144,7 @@ class Save final : public Stage, public StagedElsewhere {
     return followed.valid() ? std::move(followed) : digests_later(context, file);
   }
 
-  std::future<Digests> write_folder(const Served& served, const fs::path& folder) const {
+  std::future<Digests> write_folder(const std::vector<Served>& served, const fs::path& folder) const {
     fs::create_directory(folder);
     write(served, folder);
     for (const auto& entry : fs::directory_iterator(folder.parent_path())) {
@@ -160,36 +153,36 @@ class Save final : public Stage, public StagedElsewhere {
             std::format("the format `{}` wrote {} outside its folder", format_.name, entry.path().filename().string()));
     }
     write_manifest(folder);
-    return digests_later(*served.front(), folder);
+    return digests_later(*served.front().context, folder);
   }
 
-  void judge(const Served& served, const fs::path& file, event::ArtifactPublished& result) const {
-    // The first goes last, so that the checks, which may be slow, see only an artifact that is right throughout.
-    for (const auto& context : served | std::views::reverse) {
-      const bool is_first = context == served.front();
-      if (!verify_ && !is_first) continue;
-      context->progress("reopening " + display(destination_.path));
-      context->release_memory();
-      const auto artifact = reopen(*context, file);
-      const Candidate candidate{*context, artifact.get(), format_->runs()};
-      if (verify_ && served.size() == 1) judge_artifact(candidate, bounds_, result);
-      if (verify_ && served.size() > 1) judge_one_of_several(candidate, result);
-      if (!is_first) continue;
-      if (verify_ && format_->runs())
-        result.accepts = accepted_sizes(context->model(), context->entry_point(), candidate.examples().shapes());
-      run_checks(candidate, result);
+  void judge(const std::vector<Served>& served, const fs::path& file, event::ArtifactPublished& result) const {
+    if (served.size() == 1) {
+      judge_entry_point(served.front(), file, bounds_, result);
+      return;
+    }
+    for (const auto& each : served) {
+      each.context->info(std::format("checking `{}`", each.name()));
+      try {
+        judge_entry_point(each, file, applicable(bounds_, *each.context), result);
+      } catch (const Error& error) {
+        throw Error(std::format("in `{}`, {}", each.name(), error.what()), "", error.status());
+      }
     }
   }
 
-  void judge_one_of_several(const Candidate& candidate, event::ArtifactPublished& result) const {
-    const auto& entry = candidate.context.entry_point();
-    const auto name = child_name(entry.layer, entry.method);
-    try {
-      judge_artifact(candidate, applicable(bounds_, candidate.context), result);
-    } catch (const Error& error) {
-      throw Error(std::format("in `{}`, {}", name, error.what()), "", error.status());
-    }
-    candidate.context.info(std::format("verified `{}`", name));
+  void judge_entry_point(const Served& served, const fs::path& file, const Bounds& bounds,
+                         event::ArtifactPublished& result) const {
+    if (!verify_ && served.checks.empty()) return;
+    Context& context = *served.context;
+    context.progress("reopening " + display(destination_.path));
+    context.release_memory();
+    const auto artifact = reopen(context, file);
+    const Candidate candidate{context, artifact.get(), format_->runs()};
+    if (verify_) judge_artifact(candidate, bounds, result);
+    if (verify_ && format_->runs() && result.accepts.empty())
+      result.accepts = accepted_sizes(context.model(), context.entry_point(), candidate.examples().shapes());
+    run_checks(served.checks, candidate, result);
   }
 
   std::unique_ptr<Artifact> reopen(Context& context, const fs::path& file) const {

@@ -4,6 +4,8 @@
 #include <format>
 #include <span>
 
+#include <kiln/graph/encoding.hpp>
+
 #include "draws.hpp"
 #include "rounding.hpp"
 
@@ -72,11 +74,24 @@ void verify_stretch(const Context& context, std::span<const State> stretch, doub
   }
 }
 
+/// Whether a stage has encoded weights that no kernel takes. LibTorch then computes exactly with their decoded values,
+/// so whatever the stage declares, it has added no rounding that another runtime could do differently.
+bool has_only_encoded(const Model& after, const Model& before) {
+  bool has_encoded = false;
+  for (const auto& weight : after.weights()) {
+    const Weight* old = before.find_weight(weight.name);
+    if (!weight.encoded || (old && old->encoded && old->encoded->encoding == weight.encoded->encoding)) continue;
+    if (weight.encoded->as<graph::Kernels>()) return false;
+    has_encoded = true;
+  }
+  return has_encoded;
+}
+
 /// The error that the stages which reduce precision added, each measured from the state before it.
 std::optional<double> rounding_error(const std::vector<State>& history, std::span<const Example> examples) {
   std::optional<double> total;
   for (std::size_t i = 1; i < history.size(); ++i) {
-    if (!history[i].reduces_precision) continue;
+    if (!history[i].reduces_precision || has_only_encoded(history[i].model, history[i - 1].model)) continue;
     Distance added;
     for (const auto& example : examples)
       added.include(measure(history[i].model.run(example), history[i - 1].model.run(example)));

@@ -36,6 +36,17 @@ def test_a_chain_keeps_the_recorded_inputs_and_the_earlier_quantization(kiln):
     assert kiln.last.report["artifacts"][0]["drift"] > 0
 
 
+@pytest.mark.parametrize("way", ["trace", "export"])
+def test_each_method_of_a_composed_model_gets_inputs(kiln, way):
+    first, second, x = Net(), Net(), images(3)
+    torchkiln.capture(first, (images(2),), "model", kind=way)
+    capture(second, images(2), "scripted", "second")
+    source = AVERAGE + "def other(self, x):\n  return self.first(x) - self.second(x)"
+    for inputs in ([], IMAGE):
+        kiln.run(load(), stage("combine", second="second", source=source), save(methods=["other"]), input=inputs, **TOP)
+        assert_agrees(torch.jit.load("out.pt").other, lambda x: first(x) - second(x), x)
+
+
 def test_what_cannot_be_composed(kiln, net):
     capture(Net(), images(2), "scripted", "second")
     capture(Net().train(), images(2), "scripted", "training")

@@ -39,8 +39,15 @@ def test_an_encoding_reaches_torchscript_and_onnx(kiln, kind, options, dtype):
 
 @pytest.mark.parametrize("last", [[save()], [stage("onnx"), save("out.onnx")]])
 def test_a_file_that_decodes_wrongly_is_refused(kiln, net, last):
-    stages = load(), stage("encode-in-steps", divisor=63), *last
+    stages = load(), stage("encode-in-steps", divisor=63.9), *last
     kiln.refuse(*stages, input=IMAGE, plugins=PLUGINS, status=3, saying="the written file differs from the model")
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_write_into_a_shared_weight_stops_every_target(kiln, net, fails):
+    targets = [target("a", stage("write-in-place", fails=fails), save("a.pt")), target("b", save("b.pt"))]
+    saying = "b/save: stage `write-in-place` has written into `conv.weight`"
+    kiln.refuse(load(), target=targets, input=IMAGE, plugins=PLUGINS, saying=saying)
 
 
 def test_a_tied_table_is_stored_once(kiln):

@@ -54,7 +54,7 @@ def test_a_folder_with_several_entry_points(kiln, coder):
         served, x = serve(f"out.methods/{name}/model.onnx"), torch.randn(5, width)
         assert error_of(served(x), getattr(coder, name)(x)) < 1e-5
         assert served.proto.opset_import[0].version == 17
-        assert f"verified `{name}`" in result.stderr
+        assert f"checking `{name}`" in result.stderr
     [artifact] = result.report["artifacts"]
     listing = "find . -type f -printf '%P\\n' | LC_ALL=C sort | xargs sha256sum | sha256sum"
     assert artifact["sha256"] == subprocess.check_output(listing, shell=True, cwd="out.methods", text=True).split()[0]
@@ -138,9 +138,21 @@ def test_versions_of_a_folder(kiln, coder):
 def test_torchscript_verifies_more_methods_on_request(kiln, coder):
     result = kiln.run(load(), save(methods=["encode", "decode"], freeze=True))
     assert_agrees(torch.jit.load("out.pt").decode, coder.decode, torch.randn(5, 3))
-    assert result.stderr.count("verified `") == 3
+    assert result.stderr.count("checking `") == 3
     kiln.refuse(load(), save(methods=["decod"]), saying="has no method `decod`")
     kiln.refuse(load(), stage("trace"), save(methods=["decode"]), saying="`decode` is gone")
+
+
+def test_a_gate_judges_the_call_that_it_is_for(kiln, coder):
+    x = torch.randn(30, 6)
+    for name, labels in [("forward", (coder(x).argmax(1) + 1) % 6), ("encode", coder.encode(x).argmax(1))]:
+        torch.save({"x": x, "labels": labels}, f"{name}.pt")
+    of_forward = stage("evaluate", data="forward.pt", min=0.5)
+    of_encode = stage("evaluate", data="encode.pt", min=0.5, method_name="encode")
+    for calls in (["encode", "forward"], ["forward", "encode"]):
+        kiln.refuse(load(), of_forward, methods(calls=calls), **TOP, status=3, saying="in `forward`, accuracy is 0 ")
+        assert kiln.run(load(), of_encode, methods(calls=calls), **TOP).report["artifacts"][0]["accuracy"] == 1
+    kiln.refuse(load(), of_forward, methods(), **TOP, saying="is for `forward`, but the artifact serves only `encode`")
 
 
 def test_a_formats_options_are_validated(kiln, coder):

@@ -106,11 +106,48 @@ def test_the_example_of_a_folder_format(kiln, examples):
     model, ids = BertForMaskedLM(config).eval(), torch.tensor([[1, 2, 3]])
     torchkiln.capture(model.bert.embeddings, ids, "model")
     options = {"shard_bytes": 2000, "prefix": "bert.embeddings."}
-    kiln.run(load(), save("out/model", format="shards", **options), plugins=[examples / "shards.so"])
+    kiln.run(load(), save("out/model", format="shards", **options), plugins=[examples / "folders.so"])
 
     loaded = BertForMaskedLM.from_pretrained("out/model", config=config).eval()
     assert torch.equal(loaded.bert.embeddings(ids), model.bert.embeddings(ids))
     assert len(list(Path("out/model").glob("model-*.safetensors"))) == 3
+
+
+class Halves(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.down, self.up = nn.Linear(6, 3), nn.Linear(3, 6)
+
+    def encode(self, x):
+        return self.down(x).relu()
+
+    def decode(self, code):
+        return self.up(code)
+
+
+def test_the_example_with_several_entry_points(kiln, examples):
+    model, batches = Halves().eval(), {"encode": torch.randn(4, 6), "decode": torch.randn(4, 3)}
+    torchkiln.capture(model, batches, "model", methods=list(batches))
+    last, top = (
+        save("out", format="onnx-methods", methods=list(batches), opset_version=17),
+        {"plugins": [examples / "folders.so"]},
+    )
+    kiln.run(load(method_name="encode"), stage("amp-init"), last, **top)
+    for name, batch in batches.items():
+        served = Served(f"out/{name}.onnx")
+        assert served.proto.opset_import[0].version == 17
+        assert 0 < error_of(served(batch[:3]), getattr(model, name)(batch[:3])) < 2e-3
+    kiln.refuse(
+        load(method_name="encode"), stage("onnx"), last, **top, status=2, saying="translates each method itself"
+    )
+
+
+def test_a_check_finds_a_tied_weight_in_onnx_under_each_name(kiln, examples):
+    first, second = nn.Linear(4, 4), nn.Linear(4, 4)
+    second.weight = first.weight
+    capture(nn.Sequential(first, second).eval(), torch.ones(2, 4), "traced")
+    rounding = stage("round-weights", weight="1.weight", step=1 / 256)
+    kiln.run(load(), rounding, stage("onnx"), save("out.onnx"), plugins=[examples / "examples.so"])
 
 
 def test_the_engine_as_a_library(prefix):

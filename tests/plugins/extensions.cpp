@@ -16,7 +16,7 @@ class Steps : public kiln::Encoding {
  public:
   std::string name() const override { return "steps"; }
   Parts encode(const at::Tensor& weight) const override {
-    return {{"values", (weight * 64).round().clamp(-128, 127).to(at::kChar)}};
+    return {{"values", weight.mul_(64).round().clamp(-128, 127).to(at::kChar)}};
   }
   at::Tensor decode(const Parts& parts, at::IntArrayRef /*shape*/) const override { return parts.at("values") / 64; }
 };
@@ -48,7 +48,7 @@ kiln::Model with_matrices_in(const std::shared_ptr<const kiln::Encoding>& encodi
 class EncodeInSteps final : public kiln::Stage {
  public:
   void declare(kiln::Declaration& stage) override {
-    stage.summary("Store matrices as multiples of 1/64.").effect(kiln::Effect::Approximates).needs("model");
+    stage.summary("Store matrices as multiples of 1/64.").reduces_precision().needs("model");  // It earns no allowance.
     stage.option("divisor", divisor_, "What files divide the integers by. Without it they hold floats.");
   }
 
@@ -59,6 +59,22 @@ class EncodeInSteps final : public kiln::Stage {
 
  private:
   std::optional<double> divisor_;
+};
+
+class WriteInPlace final : public kiln::Stage {
+ public:
+  void declare(kiln::Declaration& stage) override {
+    stage.summary("Break the rule that a weight's tensor never changes.").needs("model");
+    stage.option("fails", fails_, "Whether to throw afterwards.");
+  }
+
+  void run(kiln::Context& context) override {
+    context.model().weights().front().value.flatten().mul_(100);
+    if (fails_) throw kiln::Error("failed on request");
+  }
+
+ private:
+  bool fails_ = false;
 };
 
 class ReadBack final : public kiln::Artifact {
@@ -214,6 +230,7 @@ class Combine final : public kiln::Stage {
 }  // namespace
 
 KILN_PLUGIN(EncodeInSteps, "encode-in-steps")
+KILN_PLUGIN(WriteInPlace, "write-in-place")
 KILN_PLUGIN(Combine, "combine")
 KILN_FORMAT(StepsFile, "steps", ".steps")
 KILN_FORMAT(Methods, "methods", ".methods")

@@ -28,7 +28,7 @@ struct Scheme {
 
 /// An encoding that has kernels in LibTorch and in ONNX. Its parts are "values" and, as far as it needs them, "scale"
 /// and "zero_point". They stand for `(values - zero_point) * scale`.
-class Quantization : public kiln::Encoding, public graph::Encoding, public onnx::Encoding {
+class Quantization : public kiln::Encoding, public graph::Kernels, public onnx::Encoding {
  public:
   explicit Quantization(Scheme scheme) : scheme_(std::move(scheme)) {}
 

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include <kiln/graph/encoding.hpp>
 #include <kiln/graph/nodes.hpp>
 #include <kiln/model/model.hpp>
 

@@ -172,18 +172,27 @@ torch::jit::Module placeholder_for(const Model& part, const std::shared_ptr<torc
   return layer;
 }
 
-/// Each method gets the recorded inputs of the first part whose method of that name has the same arguments.
-CaptureRecord record_from_parts(const Model& outer, const NamedModels& parts) {
-  CaptureRecord record;
-  for (const auto& method : outer.methods()) {
-    for (const auto& [place, part] : parts) {
-      const Architecture& captured = captured_architecture(part);
-      if (std::ranges::count(captured.methods(""), method) > 0 &&
-          std::ranges::equal(outer.signature({.method = method}), captured.signature("", method), {},
-                             &c10::Argument::name, &c10::Argument::name))
-        record.inputs.try_emplace(method, captured.recorded_inputs("", method));
+/// The recorded inputs of the first method of a part that has these arguments. One of the same name comes first.
+std::vector<RecordedInput> inputs_like(const std::string& name, const std::vector<c10::Argument>& arguments,
+                                       const NamedModels& parts) {
+  for (const auto& [place, part] : parts) {
+    const Architecture& captured = captured_architecture(part);
+    auto methods = captured.methods("");
+    std::ranges::stable_partition(methods, [&](const std::string& method) { return method == name; });
+    for (const auto& method : methods) {
+      auto recorded = captured.recorded_inputs("", method);
+      if (!recorded.empty() &&
+          std::ranges::equal(arguments, captured.signature("", method), {}, &c10::Argument::name, &c10::Argument::name))
+        return recorded;
     }
   }
+  return {};
+}
+
+CaptureRecord record_from_parts(const Model& outer, const NamedModels& parts) {
+  CaptureRecord record;
+  for (const auto& method : outer.methods())
+    record.inputs[method] = inputs_like(method, outer.signature({.method = method}), parts);
   return record;
 }
 
@@ -212,7 +221,7 @@ Model compose(const NamedModels& parts, const std::string& source) {
   module.register_attribute("training", c10::BoolType::get(), false);
   for (const auto& [place, part] : parts) module.register_module(place, placeholder_for(part, unit));
   try {
-    module.define(source);
+    module.define(source + "\n");
   } catch (const std::exception& error) {
     throw Error(std::format("the source that composes the models does not compile:\n{}", error.what()));
   }

@@ -17,7 +17,7 @@ void require_method(const Model& model, const EntryPoint& located) {
                                                             : "export a module whose `forward` calls it";
   throw Error(
       std::format("{} has no method `{}` in this file, which holds {}", owner, located.method, list_names(methods)),
-      std::format("name one of those with `method_name` of `trace`, or {}", remedy));
+      std::format("name one of those with `method_name` of `trace` or of `load-checkpoint`, or {}", remedy));
 }
 
 graph::Method rewritten_method(const Model& model, const std::string& layer, const std::string& name) {

@@ -22,9 +22,10 @@ void RecordLowering::lower(graph::Graph& graph) {
 void RecordLowering::insert_kernels(graph::Graph& graph) {
   std::set<std::string> asked;
   for (const auto& weight : model_.weights()) {
-    const auto* form = weight.encoded ? weight.encoded->as<graph::Encoding>() : nullptr;
-    if (form && asked.insert(weight.encoded->encoding->name()).second)
-      form->insert_kernels(graph, model_, purpose_, attributes_);
+    if (!weight.encoded) continue;
+    const auto* kernels = weight.encoded->as<graph::Kernels>();
+    if (kernels && asked.insert(weight.encoded->encoding->name()).second)
+      kernels->insert_kernels(graph, model_, purpose_, attributes_);
   }
 }
 
@@ -52,12 +53,11 @@ graph::Value* RecordLowering::insert_decoded(graph::Graph& graph, const Weight& 
   const auto* form = encoded.as<graph::Encoding>();
   if (!form || purpose_ == graph::Purpose::Running) return nullptr;
   std::map<std::string, graph::Value*> parts;
-  for (const auto& [part, tensor] : encoded.parts)
+  for (const auto& [part, tensor] : encoded.parts) {
+    attributes_[part_name(weight.name, part)] = tensor;
     parts[part] = graph::insert_attribute(graph, part_name(weight.name, part));
-  graph::Value* decoded = form->insert_decoded(graph, parts, weight.value.sizes());
-  if (!decoded) return nullptr;
-  for (const auto& [part, tensor] : encoded.parts) attributes_[part_name(weight.name, part)] = tensor;
-  return decoded;
+  }
+  return form->insert_decoded(graph, parts, weight.value.sizes());
 }
 
 std::vector<Weight> plain_weights(const Model& model) {

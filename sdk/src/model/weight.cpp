@@ -63,7 +63,7 @@ void Weight::encode(std::shared_ptr<const Encoding> encoding) {
     throw Error(std::format("`{}` is {}, so it cannot have the encoding `{}`", name, describe(value), encoding->name()),
                 "encode only floating-point weights");
   }
-  auto parts = encoding->encode(masked_value().to(at::kFloat));
+  auto parts = encoding->encode(masked_value().to(at::kFloat, /*non_blocking=*/false, /*copy=*/true));
   encoded = Encoded{std::move(encoding), std::move(parts)};
 }
 

@@ -27,6 +27,7 @@ Check::Check(std::string name, std::function<void(const Artifact&)> inspect)
           throw VerificationError(std::format("the check `{}` failed: {}", name, explain(error)));
         }
         return Measures();
-      }) {}
+      }),
+      suits_any_call(true) {}
 
 }  // namespace kiln

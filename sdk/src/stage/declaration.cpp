@@ -4,12 +4,25 @@
 #include <kiln/support/error.hpp>
 
 namespace kiln {
+namespace {
+
+bool is_within_bounds(const Literal& value, const Option& option) {
+  if (const auto* text = value.as<std::string>())
+    return option.allowed.empty() || std::ranges::count(option.allowed, *text) > 0;
+  if (const auto* integer = value.as<std::int64_t>()) return is_within_bounds({static_cast<double>(*integer)}, option);
+  const auto* number = value.as<double>();
+  return !number || (*number >= option.minimum.value_or(*number) && *number <= option.maximum.value_or(*number));
+}
+
+}  // namespace
 
 void detail::set_option(const Declaration& declaration, const std::string& name, const Literal& value) {
   Names names;
   for (const auto& option : declaration.options()) names.push_back(option.name);
   const auto found = std::ranges::find(declaration.options(), name, &Option::name);
   if (found == declaration.options().end()) throw Error("there is no option `" + name + "`", suggest(name, names));
+  if (!is_within_bounds(value, *found))
+    throw Error("the option `" + name + "` cannot be " + to_string(value), "`kiln stages` lists what it takes");
   try {
     found->assign(value);
   } catch (const std::bad_variant_access&) {

@@ -72,7 +72,8 @@ void Staging::publish_main_folder() {
   sync_files();
   require_replaceable_folder(destination_);
   copy_permissions(destination_, main_file());
-  for (const auto& file : files_in(main_file())) copy_permissions(destination_ / file, main_file() / file);
+  for (const auto& entry : fs::recursive_directory_iterator(main_file()))
+    copy_permissions(destination_ / entry.path().lexically_relative(main_file()), entry);
   // A plain rename takes the place of nothing, or of an empty folder.
   if (::rename(main_file().c_str(), destination_.c_str()) != 0) exchange_folders(main_file(), destination_);
   sync(destination_.parent_path());

@@ -35,7 +35,7 @@ class Format : public Configurable {
   virtual Model encoded(Model model) const { return model; }
 
   /// The calls that the artifact serves, by default the context's own. Each gets a context of its own, and is reopened
-  /// and verified with that. `write` and the checks of earlier stages get the first.
+  /// and verified with that. `write` gets the first.
   virtual std::vector<EntryPoint> entry_points(const Context& context) const;
 
   /// Writes the artifact at `path`, which is in a staging folder. Files written beside it are published with it. If the

@@ -6,7 +6,8 @@
 #include <map>
 #include <string>
 
-#include <kiln/graph.hpp>
+#include <kiln/graph/nodes.hpp>
+#include <kiln/model/model.hpp>
 
 namespace kiln::graph {
 
@@ -21,16 +22,20 @@ class Encoding {
  public:
   virtual ~Encoding() = default;
 
-  /// Replaces the operators that use weights of this encoding by kernels, and adds what those read to `attributes`. It
-  /// is called once for each method and each name of an encoding. The model itself then computes with those kernels.
-  virtual void insert_kernels(Graph& /*graph*/, const Model& /*model*/, Purpose /*purpose*/,
-                              Attributes& /*attributes*/) const {}
+  /// Inserts what `decode` computes, from the parts as the module holds them.
+  virtual Value* insert_decoded(Graph& graph, const std::map<std::string, Value*>& parts,
+                                at::IntArrayRef shape) const = 0;
+};
 
-  /// Inserts what `decode` computes, for the uses that no kernel has taken. Null leaves those to the decoded values.
-  virtual Value* insert_decoded(Graph& /*graph*/, const std::map<std::string, Value*>& /*parts*/,
-                                at::IntArrayRef /*shape*/) const {
-    return nullptr;
-  }
+/// A `kiln::Encoding` derives from this too if LibTorch is to compute with its parts, in kernels that may round more
+/// than the weight. The model itself then runs with those kernels.
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+
+  /// Replaces the operators that use weights of this encoding by kernels, and adds what those read to `attributes`. It
+  /// is called once for each method and each name of an encoding.
+  virtual void insert_kernels(Graph& graph, const Model& model, Purpose purpose, Attributes& attributes) const = 0;
 };
 
 }  // namespace kiln::graph

@@ -26,7 +26,7 @@ class Encoding {
   /// A name for messages, with any setting that changes what the parts mean, such as "int4 in blocks of 32".
   virtual std::string name() const = 0;
 
-  /// The parts for a float32 weight. It is called again whenever a later stage gives the weight a new value.
+  /// The parts for a float32 copy of a weight. It is called again whenever a later stage gives the weight a new value.
   virtual Parts encode(const at::Tensor& weight) const = 0;
   /// The float32 tensor that the parts stand for, which has the weight's `shape`. Every file is verified against this.
   virtual at::Tensor decode(const Parts& parts, at::IntArrayRef shape) const = 0;

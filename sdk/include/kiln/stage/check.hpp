@@ -3,6 +3,7 @@
 // Conditions that a stage places on whatever is published after it.
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -35,12 +36,16 @@ struct Check {
   /// Figures by name, which go in the artifact's report.
   using Measures = std::vector<std::pair<std::string, double>>;
 
-  /// A check that measures. It should object with a `VerificationError`.
-  explicit Check(std::function<Measures(const Candidate&)> measure) : run(std::move(measure)) {}
+  /// A check that measures one call: `call`, or else the pipeline's entry point. It should object with a
+  /// `VerificationError`. An artifact that does not serve that call is refused.
+  explicit Check(std::function<Measures(const Candidate&)> measure, std::optional<EntryPoint> call = std::nullopt)
+      : run(std::move(measure)), entry(std::move(call)) {}
   /// A check of the reopened file alone. Whatever it throws is reported under its name.
   Check(std::string name, std::function<void(const Artifact&)> inspect);
 
   std::function<Measures(const Candidate&)> run;
+  std::optional<EntryPoint> entry;
+  bool suits_any_call = false;  ///< True for a check of the file alone.
 };
 
 }  // namespace kiln

@@ -33,7 +33,7 @@ struct Chosen {
   Interface* operator->() const { return extension.get(); }
   Interface& operator*() const { return *extension; }
 
-  /// Sets an option of an extension that a plugin has chosen for itself. Throws if there is no such option.
+  /// Sets an option of an extension that a plugin has chosen for itself. Throws unless the option takes the value.
   void set(const std::string& option, const Literal& value) const { detail::set_option(*declaration, option, value); }
 };
 
@@ -132,7 +132,7 @@ class Declaration {
   /// Whether what earlier stages derived from the model is gone after this one. Planning and running both go by it.
   bool outdates_derived() const { return provides_model() || effect_ != Effect::Preserves; }
 
-  /// Takes on the options of an extension that was chosen, and whether it writes a folder. Throws if a name is taken.
+  /// Takes on the options of a `Chosen` extension, and whether it writes a folder. Throws if a name is taken.
   void include(const Declaration& chosen);
 
  private:
