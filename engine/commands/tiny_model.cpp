@@ -1,5 +1,6 @@
 #include "commands/tiny_model.hpp"
 
+#include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 
 #include <kiln/graph.hpp>

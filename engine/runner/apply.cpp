@@ -5,7 +5,6 @@
 #include <c10/util/ScopeExit.h>
 
 #include <kiln/stage/slots.hpp>
-#include <kiln/support/tensors.hpp>
 
 #include "runner/run_context.hpp"
 #include "runner/weight_watch.hpp"
@@ -13,17 +12,15 @@
 namespace kiln {
 namespace {
 
-/// Whether a larger model brings inputs of its own, and does not just pass on those of the model within.
-bool records_new_inputs(const std::vector<RecordedInput>& outer, const std::vector<RecordedInput>& inner) {
-  const auto is_same = [](const RecordedInput& a, const RecordedInput& b) {
-    if (a.spec.name != b.spec.name || a.sizes != b.sizes || a.sample.defined() != b.sample.defined()) return false;
-    return !a.sample.defined() || same_bits(a.sample, b.sample);
-  };
-  return !outer.empty() && !std::ranges::equal(outer, inner, is_same);
-}
-
-std::vector<RecordedInput> recorded_inputs(const Model& model, const EntryPoint& entry) {
-  return model.has_entry_point(entry) ? model.recorded_inputs(entry) : std::vector<RecordedInput>();
+/// Whether a larger model brings inputs of its own, so that those of the model within no longer fit. It does not if it
+/// only has a part's, for the same arguments.
+bool records_new_inputs(const Context& larger, const Context& within) {
+  const auto recorded = larger.model().recorded_inputs(larger.entry_point());
+  if (recorded.empty()) return false;
+  if (!recorded.front().is_inherited || !within.model().has_entry_point(within.entry_point())) return true;
+  return !std::ranges::equal(larger.model().signature(larger.entry_point()),
+                             within.model().signature(within.entry_point()), {}, &c10::Argument::name,
+                             &c10::Argument::name);
 }
 
 }  // namespace
@@ -90,9 +87,9 @@ void RunContext::enclose(const Step& step) {
   for (auto& state : history_) state.model = enclosed(state.model);
   history_.push_back({step.use, Effect::Redefines, model()});
 
-  const bool has_own = records_new_inputs(model().recorded_inputs(entry_point()),
-                                          recorded_inputs(before.history_.front().model, before.entry_point()));
-  calls_ = std::make_shared<Calls>(Calls{step.placement.inputs.value_or(has_own ? Inputs() : calls_->inputs)});
+  auto inputs = step.placement.inputs;
+  if (!inputs) inputs = records_new_inputs(*this, before) ? Inputs() : calls_->inputs;
+  calls_ = std::make_shared<Calls>(Calls{*inputs});
 }
 
 /// After an approximation, the reference is another model, and is redefined too.

@@ -11,7 +11,7 @@ bool RunContext::Calls::has_real_data() const {
   return std::ranges::any_of(inputs.specs, [](const InputSpec& spec) { return spec.file || spec.value; });
 }
 
-RunContext::RunContext(const Plan& plan, std::shared_ptr<Observer> observer)
+RunContext::RunContext(const Plan& plan, const std::shared_ptr<Observer>& observer)
     : job_(std::make_shared<Job>(Job{observer, SourceLog(*observer), plan.inputs, plan.seed, plan.printed})),
       audience_(observer.get()) {}
 

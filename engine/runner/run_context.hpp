@@ -15,7 +15,7 @@ namespace kiln {
 /// The context that the engine gives stages, and its means of running them. A copy goes on by itself.
 class RunContext final : public Context {
  public:
-  RunContext(const Plan& plan, std::shared_ptr<Observer> observer);
+  RunContext(const Plan& plan, const std::shared_ptr<Observer>& observer);
 
   /// Runs a step's stage, and keeps the reference and the history in line with what it has declared.
   void apply(const Step& step);

@@ -181,6 +181,7 @@ std::vector<RecordedInput> inputs_like(const std::string& name, const std::vecto
     std::ranges::stable_partition(methods, [&](const std::string& method) { return method == name; });
     for (const auto& method : methods) {
       auto recorded = captured.recorded_inputs("", method);
+      for (auto& input : recorded) input.is_inherited = true;
       if (!recorded.empty() &&
           std::ranges::equal(arguments, captured.signature("", method), {}, &c10::Argument::name, &c10::Argument::name))
         return recorded;

@@ -54,6 +54,7 @@ struct RecordedInput {
   InputSpec spec;
   at::Tensor sample;  ///< Undefined if the file has none.
   std::vector<std::int64_t> sizes;
+  bool is_inherited = false;  ///< Whether a composed model has it from one of its parts.
 };
 
 /// An architecture and its weights, whatever file they came from.
