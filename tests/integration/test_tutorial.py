@@ -136,7 +136,16 @@ def test_the_tutorial(folder):
         assert [other for other in (1, 2, 3, 4) if distance_from_eager(artifact, other) < 0.03] == [epoch]
 
 
-PAGES_OF_PIPELINES = ["pipelines", "checkpoints", "verification", "compression", "gates", "scheduling", "security"]
+PAGES_OF_PIPELINES = [
+    "pipelines",
+    "checkpoints",
+    "verification",
+    "compression",
+    "gates",
+    "scheduling",
+    "security",
+    "onnx",
+]
 PAGES_OF_PYTHON = ["python", "capturing", "models", "migrating", "wrapping"]
 
 
