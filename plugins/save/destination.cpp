@@ -16,8 +16,7 @@ fs::path Destination::staged_as(const fs::path& written) const {
 
 std::optional<fs::path> Destination::predecessor() const {
   if (is_versioned) return Versions(path).latest;
-  const bool exists = fs::is_directory(path) ? has_manifest(path) : fs::exists(path);
-  return exists ? std::optional(path) : std::nullopt;
+  return is_artifact(path) ? std::optional(path) : std::nullopt;
 }
 
 void Destination::publish(const Context& context, Staging& staging, event::ArtifactPublished result) const {

@@ -34,7 +34,7 @@ void keep_worst(event::ArtifactPublished& result, const std::string& name, doubl
 /// Returns the drift from the reference.
 Distance judge_outputs(const Candidate& candidate, double tolerance, event::ArtifactPublished& result) {
   const Context& context = candidate.context;
-  const auto verdict = verify_outputs(context, *candidate.artifact, tolerance);
+  const auto verdict = verify_outputs(candidate, tolerance);
   if (verdict.distance) {
     keep_worst(result, "error", verdict.distance->error);
     if (result.verified == "no") result.verified = "outputs";

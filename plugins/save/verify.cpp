@@ -126,11 +126,11 @@ std::string first_difference(const Artifact& artifact, const Example& example, d
 /// Compares an artifact with the model that it was meant to hold.
 class Comparison {
  public:
-  Comparison(const Context& context, const Artifact& artifact, double tolerance)
+  Comparison(const Context& context, const Artifact& artifact, const Examples& examples, double tolerance)
       : context_(context),
         artifact_(artifact),
         model_(intended_model(context)),
-        examples_(examples_for(context, artifact)),
+        examples_(examples),
         tolerance_(tolerance),
         rounding_(artifact.computes_as_libtorch() ? std::nullopt : rounding_error(context.history(), examples_.all())),
         is_comparable_(artifact.computes_as_libtorch() || std::ranges::none_of(examples_.all(), [&](const auto& each) {
@@ -226,14 +226,11 @@ class Comparison {
 
 const Model& intended_model(const Context& context) { return stretches(context.history()).back().front().model; }
 
-const Examples& examples_for(const Context& context, const Artifact& artifact) {
-  return artifact.examples() ? *artifact.examples() : context.examples();
-}
-
-Verdict verify_outputs(const Context& context, const Artifact& artifact, double tolerance) {
+Verdict verify_outputs(const Candidate& candidate, double tolerance) {
+  const Context& context = candidate.context;
   const auto all = stretches(context.history());
   for (const auto& earlier : all | std::views::take(all.size() - 1)) verify_stretch(context, earlier, tolerance);
-  return Comparison(context, artifact, tolerance).run();
+  return Comparison(context, *candidate.artifact, candidate.examples(), tolerance).run();
 }
 
 void verify_weights(const Context& context, const Artifact& artifact) {

@@ -16,11 +16,8 @@ struct Verdict {
 /// The model as it was left by the last stage that was meant to change its outputs.
 const Model& intended_model(const Context& context);
 
-/// The calls that have an artifact's dynamic axes.
-const Examples& examples_for(const Context& context, const Artifact& artifact);
-
 /// Compares an artifact's outputs with that model's.
-Verdict verify_outputs(const Context& context, const Artifact& artifact, double tolerance);
+Verdict verify_outputs(const Candidate& candidate, double tolerance);
 
 /// Compares an artifact's weights with the model's, bit for bit.
 void verify_weights(const Context& context, const Artifact& artifact);

@@ -16,13 +16,10 @@
 #include <kiln/support/text.hpp>
 
 namespace kiln::save {
-namespace {
 
 bool is_artifact(const std::filesystem::path& path) {
   return std::filesystem::is_regular_file(path) || has_manifest(path);
 }
-
-}  // namespace
 
 Versions::Versions(const std::filesystem::path& path) {
   std::map<std::uint64_t, std::filesystem::path> numbered;

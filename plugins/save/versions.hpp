@@ -6,6 +6,9 @@
 
 namespace kiln::save {
 
+/// Whether a path is a file, or a folder that kiln has published.
+bool is_artifact(const std::filesystem::path& path);
+
 /// The numbered folders beside a path, as in a Triton model repository.
 struct Versions {
   explicit Versions(const std::filesystem::path& path);
