@@ -1,5 +1,5 @@
 find_package(Torch REQUIRED)
-find_package(Boost 1.74 CONFIG REQUIRED)
+find_package(Boost 1.76 CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(libdeflate CONFIG REQUIRED)
 find_package(nlohmann_json 3.11 CONFIG REQUIRED)

@@ -4,11 +4,13 @@ function(kiln_add_built_in name)
 endfunction()
 
 foreach(name IN ITEMS load-checkpoint set-mode amp-init trace quantize prune remove-reparam wrap evaluate benchmark save
-    tensor-files)
+    folder tensor-files)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
   kiln_add_built_in(${name} ${sources})
 endforeach()
-target_link_libraries(kiln_plugin_load-checkpoint PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(kiln_plugin_load-checkpoint PRIVATE nlohmann_json::nlohmann_json Boost::headers)
+target_link_libraries(kiln_plugin_folder PRIVATE nlohmann_json::nlohmann_json)
+target_include_directories(kiln_plugin_load-checkpoint PRIVATE load-checkpoint)
 target_include_directories(kiln_plugin_quantize PRIVATE quantize)
 
 add_subdirectory(onnx)

@@ -1,5 +1,6 @@
 #include "cli/command_line.hpp"
 
+#include <format>
 #include <sstream>
 
 #include <CLI/CLI.hpp>
@@ -15,6 +16,20 @@ void add_plugin_flags(CLI::App& command, CommandLine& line) {
       ->allow_extra_args(false);
 }
 
+void add_level_flags(CLI::App& command, CommandLine& line) {
+  auto* quiet = command.add_flag_callback(
+      "-q,--quiet", [&] { line.least_level = Level::Warning; }, "Print only warnings and errors");
+  command.add_flag_callback("-v,--verbose", [&] { line.least_level = Level::Debug; }, "Print details")->excludes(quiet);
+}
+
+void add_report_flag(CLI::App& command, CommandLine& line) {
+  command
+      .add_option("--report", line.report_paths,
+                  "Write a report, on failure too: JSON, or a page if FILE ends in .html")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+}
+
 void add_pipeline_flags(CLI::App& command, CommandLine& line) {
   command
       .add_option("pipeline", line.pipeline, "The pipeline file, a folder with a kiln.toml, or - for standard input")
@@ -26,9 +41,7 @@ void add_pipeline_flags(CLI::App& command, CommandLine& line) {
       ->type_name("NAME")
       ->allow_extra_args(false);
   add_plugin_flags(command, line);
-  auto* quiet = command.add_flag_callback(
-      "-q,--quiet", [&] { line.least_level = Level::Warning; }, "Print only warnings and errors");
-  command.add_flag_callback("-v,--verbose", [&] { line.least_level = Level::Debug; }, "Print details")->excludes(quiet);
+  add_level_flags(command, line);
   command
       .add_option_function<std::string>(
           "--log-format", [&](const std::string& format) { line.json_log = format == "json"; },
@@ -56,9 +69,7 @@ double parse_timeout(const std::string& text) {
 }
 
 void add_run_flags(CLI::App& run, CommandLine& line) {
-  run.add_option("--report", line.report_paths, "Write a report, on failure too: JSON, or a page if FILE ends in .html")
-      ->type_name("FILE")
-      ->allow_extra_args(false);
+  add_report_flag(run, line);
   add_metrics_flag(run, line);
   run.add_flag("--force", line.force, "Export even if the artifacts are up to date");
   run.add_option("--print-after", line.print_after, "Print the graph after this stage or ONNX rewrite; may be repeated")
@@ -77,6 +88,69 @@ void add_run_flags(CLI::App& run, CommandLine& line) {
   run.add_option_function<std::string>(
          "--timeout", [&](const auto& text) { line.timeout = parse_timeout(text); }, "Fail a job that takes longer")
       ->type_name("DURATION");
+}
+
+void add_recipe_flags(CLI::App& command, Recipe& recipe) {
+  command.add_option("--opset", recipe.opset, "The version of ONNX's operators (default: 18)")
+      ->check(CLI::Range(9, 25));
+  auto* fp16 = command.add_flag("--fp16", recipe.fp16, "Store the weights, and compute, in half precision");
+  command.add_flag("--int8", recipe.int8, "Quantize the weights")->excludes(fp16);
+  command.add_option("--max-error", recipe.max_error, "The largest drift from the model that may be published")
+      ->check(CLI::Range(0.0, 1e9));
+}
+
+void add_init_flags(CLI::App& init, CommandLine& line) {
+  auto& recipe = line.recipe;
+  init.add_option("model", line.model, "The architecture")->required()->check(CLI::ExistingFile);
+  init.add_option("checkpoint", line.checkpoint, "The weights, if not the model file's")->check(CLI::ExistingPath);
+  init.add_option("--format", recipe.format, "What to save, as `format` of the save stage")->default_str("torchscript");
+  add_recipe_flags(init, recipe);
+  init.add_option("--data", recipe.data, "Tensors to calibrate and validate on, as from `kiln data`")
+      ->check(CLI::ExistingPath);
+  auto* folder = init.add_option("--folder", recipe.folder, "Publish this folder, with the config and tokenizer in it");
+  init.add_option("--side-files", recipe.side_files, "Where those are, for a checkpoint that has none")
+      ->check(CLI::ExistingDirectory)
+      ->needs(folder);
+  add_plugin_flags(init, line);
+}
+
+void add_export_flags(CLI::App& command, CommandLine& line) {
+  const auto add_capture_flag = [&](const std::string& flag, const char* value, const char* summary) {
+    const auto pass_on = [&line, flag](const Names& values) {
+      for (const auto& each : values) line.capture_flags.push_back(std::format("{}={}", flag, each));
+    };
+    command.add_option_function<Names>(flag, pass_on, summary)->type_name(value)->allow_extra_args(false);
+  };
+  command.add_option("source", line.source, "hf:FOLDER_OR_NAME, timm:NAME, or FILE.py:FACTORY")->required();
+  command.add_option("-o,--output", line.recipe.folder, "The folder to publish. The capture goes to OUT.kiln")
+      ->type_name("OUT")
+      ->required();
+  add_capture_flag("--task", "TASK", "The head to export, such as feature-extraction (default: the saved one)");
+  add_capture_flag("--arg", "NAME=VALUE", "An argument for what builds the model");
+  add_capture_flag("--dynamic", "INPUT:AXIS=NAME", "A dynamic axis, or `none` (default: the batch and the length)");
+  command.add_option("--format", line.recipe.format, "What the model's file is")
+      ->default_str("onnx")
+      ->check(CLI::IsMember({"onnx", "torchscript", "pt2", "safetensors", "checkpoint"}));
+  add_recipe_flags(command, line.recipe);
+  command
+      .add_option("--data", line.recipe.data,
+                  "Samples to calibrate and validate on, as `kiln data` takes or makes them")
+      ->check(CLI::ExistingPath);
+  add_report_flag(command, line);
+  add_level_flags(command, line);
+}
+
+/// Flags that cannot go together are refused here, before a capture has taken its time.
+void complete_recipe(Recipe& recipe, const char* usual_format) {
+  if (recipe.format.empty()) recipe.format = usual_format;
+  const auto refuse = [&](const char* flag, const char* formats) {
+    throw CLI::ValidationError(flag,
+                               std::format("it has no meaning for `--format {}`: use {}", recipe.format, formats));
+  };
+  const bool has_only_weights = recipe.format == "safetensors" || recipe.format == "checkpoint";
+  if (recipe.opset && (has_only_weights || recipe.format == "torchscript" || recipe.format == "pt2"))
+    refuse("--opset", "onnx");
+  if (recipe.int8 && (has_only_weights || recipe.format == "pt2")) refuse("--int8", "onnx or torchscript");
 }
 
 }  // namespace
@@ -112,15 +186,13 @@ std::variant<CommandLine, Status> parse_command_line(int count, const char* cons
   inspect->add_flag("--json", line.json, "Print JSON");
   add_plugin_flags(*inspect, line);
 
-  app.add_subcommand("capture",
-                     "Capture an architecture as a model file, with your Python");  // See supervisor/capture.
+  add_export_flags(*add_command(Export, "export", "Capture a model, and publish it as a folder that serves"), line);
 
-  auto* init = add_command(Init, "init", "Print a pipeline for a model file");
-  init->add_option("model", line.model, "The architecture")->required()->check(CLI::ExistingFile);
-  init->add_option("checkpoint", line.checkpoint, "The weights, if not the model file's")->check(CLI::ExistingPath);
-  init->add_option("--format", line.format, "What to save, as `format` of the save stage")->capture_default_str();
-  init->add_flag("--int8", line.int8, "Quantize the weights");
-  add_plugin_flags(*init, line);
+  // Python reads the flags of these two.
+  app.add_subcommand("capture", "Capture an architecture as a model file, with your Python");
+  app.add_subcommand("data", "Prepare text or images for calibration and validation, with your Python");
+
+  add_init_flags(*add_command(Init, "init", "Print a pipeline for a model file"), line);
 
   add_command(NewPlugin, "new-plugin", "Write a plugin project into the folder NAME")
       ->add_option("name", line.name, "The name of its stage")
@@ -143,6 +215,7 @@ std::variant<CommandLine, Status> parse_command_line(int count, const char* cons
 
   try {
     app.parse(count, arguments);
+    complete_recipe(line.recipe, line.command == Export ? "onnx" : "torchscript");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? Status::Ok : Status::Invalid;
   }

@@ -20,8 +20,20 @@ struct Shard {
   std::size_t count = 1;
 };
 
+/// What the pipeline that `kiln init` and `kiln export` write is to do.
+struct Recipe {
+  std::string format;
+  std::optional<int> opset;
+  bool fp16 = false;
+  bool int8 = false;
+  std::optional<double> max_error;
+  std::optional<std::filesystem::path> data;
+  std::optional<std::filesystem::path> folder;  ///< Where to publish the model with its side files.
+  std::optional<std::filesystem::path> side_files;
+};
+
 struct CommandLine {
-  enum class Command : std::uint8_t { Run, Check, Stages, Schema, Inspect, Init, NewPlugin, Merge };
+  enum class Command : std::uint8_t { Run, Check, Stages, Schema, Inspect, Init, Export, NewPlugin, Merge };
 
   Command command{};
   std::vector<std::filesystem::path> plugin_paths;
@@ -49,8 +61,9 @@ struct CommandLine {
   std::string name;  ///< Of a stage, or of a new plugin.
   std::filesystem::path model;
   std::optional<std::filesystem::path> checkpoint;
-  std::string format = "torchscript";
-  bool int8 = false;
+  Recipe recipe;
+  std::string source;  ///< What to capture.
+  Names capture_flags;
   bool markdown = false;
   bool json = false;
 };

@@ -3,40 +3,41 @@
 #include <algorithm>
 #include <format>
 
+#include <kiln/checkpoint/loading_rules.hpp>
 #include <kiln/kiln.hpp>
 #include <kiln/model/mode.hpp>
-#include <kiln/support/json.hpp>
+
+#include "commands/init_data.hpp"
+#include "commands/init_inputs.hpp"
+#include "commands/toml_text.hpp"
 
 namespace kiln::commands {
 namespace {
 
 namespace fs = std::filesystem;
 
-std::string quoted_text(const std::string& text) { return dump(Json(join(split(text, '$'), "$$"))); }
-
-/// Paths in a pipeline start at its own folder. Unless it is printed to a file right here, only absolute ones are safe.
-std::string quoted_path(const fs::path& path) {
-  std::error_code ignored;
-  const bool is_saved_here = fs::canonical("/proc/self/fd/1", ignored).parent_path() == fs::current_path();
-  return quoted_text(is_saved_here ? path : fs::absolute(path));
-}
-
-std::string shape_line(const std::vector<Dimension>& shape) {
-  Names sizes;
-  for (const auto& size : shape)
-    sizes.push_back(size.axis.empty() ? std::to_string(size.offset) : quoted_text(size.axis));
-  return std::format("shape = [{}]\n", join(sizes, ", "));
+/// The share of the parameters that convolutions have, which only static quantization reaches.
+double share_of_kernels(const Model& model) {
+  double kernels = 0;
+  double all = 0;
+  for (const auto& weight : model.weights()) {
+    const auto count = weight.is_parameter ? static_cast<double>(weight.value.numel()) : 0;
+    kernels += model.layer(parent_name(weight.name)).type.starts_with("Conv") && weight.value.dim() > 2 ? count : 0;
+    all += count;
+  }
+  return kernels / std::max(all, 1.0);
 }
 
 class PipelineText {
  public:
   PipelineText(const InitRequest& request, Observer& observer)
       : request_(request),
+        recipe_(request.recipe),
         observer_(observer),
-        format_(choose<Format>(request.format)),
+        format_(choose<Format>(recipe_.format)),
         model_(Model::load(request.model)),
         methods_(exported_methods()) {
-    if (request.checkpoint) read_data(*request.checkpoint);
+    if (request.checkpoint && !fs::exists(*request.checkpoint / "adapter_config.json")) read_data(*request.checkpoint);
     if (const auto evidence = format_->runs() ? training_evidence() : std::nullopt) {
       throw Error(
           std::format("the model was captured in train mode ({}), and has lost the branches of eval mode", *evidence),
@@ -44,15 +45,15 @@ class PipelineText {
     }
     const bool refuses_int8 =
         std::ranges::count(format_.declaration->refused(), "quantized weights", &Refusal::what) > 0;
-    if (request.int8 && (!format_->runs() || refuses_int8))
-      throw Error(std::format("the format `{}` cannot hold int8 weights", request.format), "use onnx or torchscript");
+    if (recipe_.int8 && (!format_->runs() || refuses_int8))
+      throw Error(std::format("the format `{}` cannot hold int8 weights", recipe_.format), "use onnx or torchscript");
   }
 
   std::string whole() const {
     auto text = std::format(
         "# Check it with `kiln check`, and run it with `kiln run`. `kiln stages NAME` lists a "
         "stage's options.\nname = {}\n\n{}",
-        quoted_text(request_.model.stem()), variables());
+        quoted_text(recipe_.folder.value_or(request_.model.stem()).filename()), variables());
     if (methods_.size() == 1) text += inputs(methods_.front());
     text += loading();
     for (const auto& method : methods_) {
@@ -79,66 +80,26 @@ class PipelineText {
     return other_mode_evidence(model_, {.method = methods_.front()}, Mode::Eval);
   }
 
+  /// What gives the weights that were captured: the model file itself, or the adapter that it is the base of.
+  std::string captured_weights() const {
+    const auto adapter = binding::read_loading_rules(map_file(request_.model)).awaited_adapter;
+    return adapter.empty() ? "\"${model}\"" : quoted_path(request_.model.parent_path() / adapter);
+  }
+
   std::string variables() const {
     auto text = std::format("[vars]  # `--set name=value` overrides one\nmodel = {}\n", quoted_path(request_.model));
-    if (request_.checkpoint) text += std::format("checkpoint = {}\n", quoted_path(*request_.checkpoint));
+    text += request_.checkpoint
+                ? std::format("checkpoint = {}\n", quoted_path(*request_.checkpoint))
+                : std::format("checkpoint = {}  # the weights that were captured\n", captured_weights());
+    if (recipe_.data) text += std::format("data = {}\n", quoted_path(*recipe_.data));
+    if (recipe_.folder) return text + std::format("out = {}\n", quoted_path(*recipe_.folder));
     const bool is_taken = fs::absolute(request_.model).parent_path().filename() == "out";
     return text + std::format("out = \"{}\"\n", is_taken ? "exported" : "out");
   }
 
   std::string inputs(const std::string& method) const {
-    const auto recorded = model_.recorded_inputs({.method = method});
-    if (recorded.empty()) return format_->runs() ? unknown_inputs(method) : "";
-    const bool has_shapes =
-        std::ranges::all_of(recorded, [](const auto& input) { return input.spec.shape || input.spec.value; });
-    if (!has_shapes) return traced_inputs(method, recorded);
-    std::string text = "\n# The model file records these inputs. To verify on other data, give each a `file`.\n";
-    for (const auto& [spec, sample, sizes, is_inherited] : recorded) {
-      text += std::format("{}[[input]]\nname = {}\n", text.ends_with(".\n") ? "" : "\n", quoted_text(spec.name));
-      if (spec.shape) text += "# " + shape_line(*spec.shape) + std::format("# dtype = \"{}\"\n", spec.dtype.value());
-    }
-    return text;
-  }
-
-  /// A plain trace has sizes, but does not say which may vary. The first does, if the model runs so.
-  std::string traced_inputs(const std::string& method, const std::vector<RecordedInput>& recorded) const {
-    Inputs fixed;
-    Inputs batched;
-    for (const auto& [spec, sample, sizes, is_inherited] : recorded) {
-      auto& shape = fixed.specs.emplace_back(spec).shape.emplace();
-      for (const auto size : sizes) shape.push_back({.offset = size});
-      batched.specs.push_back(fixed.specs.back());
-      const auto& first = recorded.front().sizes;
-      if (!sizes.empty() && !first.empty() && sizes[0] == first[0])
-        batched.specs.back().shape->front() = {.axis = "batch"};
-    }
-    std::string text;
-    for (const auto& spec : (runs_with(method, batched) ? batched : fixed).specs) {
-      text += std::format(
-          "\n[[input]]\nname = {}\n{}dtype = \"{}\"\n# file = \"batch.npz\"  # a real batch verifies "
-          "more than generated values\n",
-          quoted_text(spec.name), shape_line(spec.shape.value()), spec.dtype.value());
-    }
-    return text;
-  }
-
-  bool runs_with(const std::string& method, const Inputs& inputs) const {
-    try {
-      return !Examples(model_, {.method = method}, inputs, 0, map_file).all().empty();
-    } catch (const Error&) {
-      return false;
-    }
-  }
-
-  std::string unknown_inputs(const std::string& method) const {
-    std::string text;
-    for (const auto& argument : model_.signature({.method = method})) {
-      if (argument.default_value()) continue;
-      text +=
-          std::format("\n[[input]]\nname = {}\n# {}  # FILL IN, for a {}\n", quoted_text(argument.name()),
-                      argument.type()->cast<c10::TensorType>() ? R"(shape = ["batch", 3, 224, 224])" : "value = ...",
-                      argument.type()->annotation_str());
-    }
+    if (!model_.recorded_inputs({.method = method}).empty()) return recorded_input_tables(model_, method);
+    auto text = format_->runs() ? blank_input_tables(model_, method) : "";
     if (text.empty()) return text;
     observer_.notify(event::Message{
         Level::Warning,
@@ -147,14 +108,12 @@ class PipelineText {
   }
 
   std::string loading() const {
-    std::string text = "\n[[stage]]\nuse = \"load-checkpoint\"\nmodel = \"${model}\"\n";
-    text += request_.checkpoint ? "checkpoint = \"${checkpoint}\"\n"
-                                : "# checkpoint = \"best.pth\"  # without one, the model file's own weights\n";
+    std::string text = "\n[[stage]]\nuse = \"load-checkpoint\"\nmodel = \"${model}\"\ncheckpoint = \"${checkpoint}\"\n";
     const bool was_training = training_evidence().has_value();
     const fs::path expect = request_.model.string() + ".expect.pt";
     if (!request_.checkpoint && !was_training && fs::exists(expect) && is_for_first_method()) {
-      text += std::format("expect = {}  # what the eager model computed with those weights; remove it for others\n",
-                          quoted_path(expect));
+      text += std::format("expect = {}  # what the eager model computed\nexpect_for = {}  # with these weights\n",
+                          quoted_path(expect), captured_weights());
     }
     return was_training ? text : text + "\n[[stage]]\nuse = \"set-mode\"\nmode = \"eval\"\n";
   }
@@ -164,30 +123,63 @@ class PipelineText {
     return model_.knows_persistence() && (format_->runs() || methods_.front() == "forward");
   }
 
+  std::string stage(const char* use) const {
+    return std::format("\n[[{}stage]]\nuse = \"{}\"\n", methods_.size() > 1 ? "target." : "", use);
+  }
+
   std::string exporting(const std::string& method) const {
-    const auto stage = [&](const char* use) {
-      return std::format("\n[[{}stage]]\nuse = \"{}\"\n", methods_.size() > 1 ? "target." : "", use);
-    };
     std::string text;
     if (format_->runs())
       text += stage("trace") + (method == "forward" ? "" : "method_name = " + quoted_text(method) + "\n");
-    if (request_.int8)
-      text += stage("quantize") +
-              "dtype = \"qint8\"\nmax_error = 0.1  # the most sensitive layers stay in float, until the drift is "
-              "within this\n"
-              "# exclude = [\"head\"]  # layers to leave in float\n"
-              "# mode = \"static\"  # for convolutions too, with real inputs:\n# calibration = \"data.npz\"\n";
-    if (std::ranges::count(format_.declaration->needed(), "onnx") > 0) text += stage("onnx") + "opset_version = 18\n";
+    if (recipe_.int8) text += quantizing();
+    if (recipe_.fp16) {
+      text += stage("amp-init") +
+              "opt_level = \"O2\"  # half weights; the inputs and outputs keep their types\n"
+              "# keep_fp32 = [\"head\"]  # layers to leave in float32\n";
+    }
+    if (recipe_.data && method == methods_.front())
+      text += stage("evaluate") + evaluation_options(model_, method, *recipe_.data);
+    if (std::ranges::count(format_.declaration->needed(), "onnx") > 0)
+      text += stage("onnx") + std::format("opset_version = {}\n", recipe_.opset.value_or(18));
+    return text + saving(methods_.size() > 1 ? method : "");
+  }
 
-    const auto extensions = registry::aliases("format", request_.format);
-    const auto name = child_name(request_.model.stem().string(), methods_.size() > 1 ? method : "");
-    const auto file = quoted_text(name + (extensions.empty() ? "" : extensions.front()));
-    text += stage("save") + "path = \"${out}/" + file.substr(1) + "\n";
-    if (extensions.empty()) text += "format = " + quoted_text(request_.format) + "\n";
+  std::string quantizing() const {
+    auto text = stage("quantize") +
+                std::format(
+                    "dtype = \"qint8\"\nmax_error = {}  # the most sensitive layers stay in float, until the drift "
+                    "is within this\n# exclude = [\"head\"]  # layers to leave in float\n",
+                    recipe_.max_error.value_or(0.1));
+    if (!recipe_.data)
+      return text + "# mode = \"static\"  # for convolutions too, with real inputs:\n# calibration = \"data.npz\"\n";
+    if (share_of_kernels(model_) > 0.5) text += "mode = \"static\"  # which reaches the convolutions too\n";
+    return text + "calibration = \"${data}\"\n";
+  }
+
+  /// `part` tells this file from the others of its pipeline.
+  std::string saving(const std::string& part) const {
+    const auto extensions = registry::aliases("format", recipe_.format);
+    const auto extension = extensions.empty() ? "" : extensions.front();
+    const auto within_out = [](const std::string& name) {
+      return "path = \"${out}" + quoted_text(name.empty() ? "" : "/" + name).substr(1) + "\n";
+    };
+    auto text = stage("save");
+    if (recipe_.folder) {
+      text += within_out(part) + std::format("format = \"folder\"\nfile = {}\n", quoted_text("model" + extension));
+    } else {
+      text += within_out(child_name(request_.model.stem().string(), part) + extension);
+      if (extensions.empty()) text += "format = " + quoted_text(recipe_.format) + "\n";
+    }
+    if (recipe_.side_files)
+      text += std::format("side_files = {}  # for a checkpoint that has none of its own\n",
+                          quoted_path(*recipe_.side_files));
+    if (recipe_.max_error)
+      text += std::format("max_error = {}  # the largest drift from the model\n", *recipe_.max_error);
     return text;
   }
 
   const InitRequest& request_;
+  const Recipe& recipe_;
   Observer& observer_;
   Chosen<Format> format_;
   Model model_;

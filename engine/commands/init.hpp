@@ -6,13 +6,14 @@
 
 #include <kiln/stage/events.hpp>
 
+#include "cli/command_line.hpp"
+
 namespace kiln::commands {
 
 struct InitRequest {
   std::filesystem::path model;
   std::optional<std::filesystem::path> checkpoint;
-  std::string format;
-  bool int8 = false;
+  Recipe recipe;
 };
 
 /// What `kiln init` prints: a commented pipeline that runs as it is, wherever the model file says enough.

@@ -21,6 +21,7 @@ std::optional<double> number_in(const Setting& setting) {
 }
 
 bool is_text(const Setting& setting) { return setting.as<std::string>() != nullptr; }
+bool is_path(const Setting& setting) { return is_text(setting) && !to_text(setting.scalar).empty(); }
 bool is_integer(const Setting& setting) { return setting.as<std::int64_t>() != nullptr; }
 bool is_table(const Setting& setting) { return setting.kind == Kind::Table; }
 
@@ -38,7 +39,9 @@ std::optional<Literal> converted(const Setting& setting, OptionType type) {
     case OptionType::Number: return number ? std::optional(Literal{*number}) : std::nullopt;
     case OptionType::CountOrFraction: return as_it_is(number.has_value());
     case OptionType::Text: return as_it_is(is_text(setting));
-    case OptionType::Path: return as_it_is(is_text(setting) && !to_text(setting.scalar).empty());
+    case OptionType::Path: return as_it_is(is_path(setting));
+    case OptionType::PathList:
+      return as_it_is(is_path(setting) || (is_list_of(setting, is_path) && !setting.members.empty()));
     case OptionType::Table: return as_it_is(is_table(setting));
     case OptionType::IntegerList: return as_it_is(is_list_of(setting, is_integer));
     case OptionType::Inputs: return as_it_is(setting.kind == Kind::Table || is_list_of(setting, is_table));
@@ -52,7 +55,8 @@ std::optional<Literal> converted(const Setting& setting, OptionType type) {
 std::string type_hint(const Setting& setting, OptionType type) {
   const auto unquoted = is_text(setting) ? parse_value(to_text(setting.scalar)) : std::nullopt;
   if (unquoted && converted(*unquoted, type)) return "remove the quotes";
-  const bool wants_text = type == OptionType::Text || type == OptionType::Path || type == OptionType::TextList;
+  const bool wants_text = type == OptionType::Text || type == OptionType::Path || type == OptionType::TextList ||
+                          type == OptionType::PathList;
   if (wants_text && setting.kind == Kind::Scalar && !is_text(setting)) return "put it in quotes";
   return type == OptionType::Boolean ? "write true or false" : "expected " + describe_type(type);
 }
@@ -76,6 +80,14 @@ fs::path named_folder(const fs::path& path) {
   return normal.has_filename() ? normal : normal.parent_path();
 }
 
+Literal displayed(const Literal& paths) {
+  const auto* list = paths.as<Literal::List>();
+  if (!list) return {display(to_text(paths))};
+  Literal::List shown;
+  std::ranges::transform(*list, std::back_inserter(shown), displayed);
+  return {shown};
+}
+
 }  // namespace
 
 std::string describe_type(OptionType type) {
@@ -86,6 +98,7 @@ std::string describe_type(OptionType type) {
     case OptionType::CountOrFraction: return "a count or a fraction";
     case OptionType::Text: return "a string";
     case OptionType::Path: return "a path";
+    case OptionType::PathList: return "a path or a list of paths";
     case OptionType::TextList: return "a list of strings";
     case OptionType::IntegerList: return "a list of integers";
     case OptionType::Inputs: return "a table of values, or a list of tables like [[input]]";
@@ -119,7 +132,7 @@ std::optional<Literal::Table> OptionReader::read(const Setting& table, const Dec
     const Setting* setting = table.find(option.name);
     if (const auto value = setting ? checked(*setting, option, declaration.is_writing_folder()) : std::nullopt) {
       option.assign(*value);
-      values.emplace_back(option.name, option.type == OptionType::Path ? Literal{display(to_text(*value))} : *value);
+      values.emplace_back(option.name, option.takes_paths() ? displayed(*value) : *value);
     } else if (setting || std::ranges::count(misspelled, option.name) > 0) {
       is_valid = false;
     } else if (option.is_required) {
@@ -147,7 +160,14 @@ std::optional<Literal> OptionReader::checked(const Setting& setting, const Optio
     return std::nullopt;
   }
   if (!is_allowed(setting, option)) return std::nullopt;
-  if (option.type != OptionType::Path) return value;
+  if (!option.takes_paths()) return value;
+  if (setting.kind != Kind::List) return checked_path(setting, option, writes_folder);
+  Literal::List paths;
+  for (const auto& item : setting.members) paths.push_back(checked_path(item, option, writes_folder));
+  return Literal{paths};
+}
+
+Literal OptionReader::checked_path(const Setting& setting, const Option& option, bool writes_folder) {
   const bool is_written = option.access == Option::Access::Writes;
   const auto path = is_written && writes_folder ? named_folder(resolve(setting)) : resolve(setting);
   if (checks_files_ && option.access == Option::Access::Reads) claim_source(setting);

@@ -57,6 +57,7 @@ class OptionReader {
   };
 
   std::optional<Literal> checked(const Setting& setting, const Option& option, bool writes_folder = false);
+  Literal checked_path(const Setting& setting, const Option& option, bool writes_folder);
   bool is_allowed(const Setting& setting, const Option& option) const;
   const Claim* claim_on(const std::filesystem::path& path) const;
   void claim_source(const Setting& setting);

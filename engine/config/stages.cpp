@@ -58,7 +58,9 @@ std::vector<std::filesystem::path> Step::paths(Option::Access access) const {
   std::vector<std::filesystem::path> found;
   for (const auto& option : declaration->options()) {
     const Literal* value = option.access == access ? find(options, option.name) : nullptr;
-    if (value && option.type == OptionType::Path) found.push_back(std::filesystem::absolute(to_text(*value)));
+    if (!value || !option.takes_paths()) continue;
+    for (const auto& path : detail::OptionTraits<decltype(found)>::read(*value))
+      found.push_back(std::filesystem::absolute(path));
   }
   return found;
 }

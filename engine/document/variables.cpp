@@ -28,6 +28,14 @@ Setting placed_at(Setting value, const Setting& place, bool is_member = false) {
 
 bool is_pick(const Setting& variable) { return variable.kind == Kind::Table && variable.find("glob"); }
 
+/// The oldest first. One that is gone, as when the trainer rotates its checkpoints, counts as the oldest.
+void sort_by_time(std::vector<Setting>& paths, const std::filesystem::path& folder) {
+  std::multimap<std::filesystem::file_time_type, Setting> by_time;
+  std::error_code gone;
+  for (const auto& path : paths) by_time.emplace(std::filesystem::last_write_time(path.path_from(folder), gone), path);
+  std::ranges::copy(std::views::values(by_time), paths.begin());
+}
+
 }  // namespace
 
 Variables::Variables(const Setting& document, const Names& assignments, std::filesystem::path folder,
@@ -96,7 +104,12 @@ Setting Variables::fault(Span span, std::string message, std::string hint) {
 }
 
 Setting Variables::typed_like(const Setting& declared, const std::string& text) {
-  if (is_pick(declared)) return placed_at({.scalar = {text}, .is_from_command_line = true}, declared);
+  if (is_pick(declared)) {
+    const auto list = declared.find("count") && text.starts_with('[') ? parse_value(text) : std::nullopt;
+    auto paths = list.value_or(Setting{.scalar = {text}});
+    paths.is_from_command_line = true;
+    return placed_at(paths, declared);
+  }
   auto value = declared.as<std::string>() ? Setting{.scalar = {text}} : parse_value(text);
   if (value && value->as<std::int64_t>() && declared.as<double>())
     value->scalar = {static_cast<double>(*value->as<std::int64_t>())};
@@ -174,20 +187,30 @@ Setting Variables::picked(const Setting& table) {
   const Setting* pick = table.find("pick");
   const auto rule = pick ? to_text(pick->literal()) : "";
   if (table.has_fault()) return {.kind = Kind::Faulty};
-  if (table.members.size() != 2 || (rule != "last" && rule != "newest")) {
-    return fault(pick ? pick->span : table.span, "a `glob` in [vars] takes a `pick`, and nothing else",
+  const Setting* count = table.find("count");
+  if (table.members.size() != (count ? 3 : 2) || (rule != "last" && rule != "newest")) {
+    return fault(pick ? pick->span : table.span,
+                 "a `glob` in [vars] takes a `pick`, perhaps a `count`, and nothing else",
                  R"(write pick = "last", in natural order, or pick = "newest", by time)");
   }
-  const auto paths = matches(table);
+  auto paths = matches(table);
   if (paths.empty()) return {.kind = Kind::Faulty};
-  const auto written_at = [&](const Setting& path) {
-    std::error_code gone;  // As when the trainer rotates its checkpoints. That counts as the oldest.
-    return std::filesystem::last_write_time(path.path_from(folder_), gone);
-  };
-  if (rule == "last") return paths.back();
-  auto newest = std::ranges::max(paths | std::views::reverse, {}, written_at);
-  newest_.push_back(newest.path_from(folder_));
-  return newest;
+  if (rule == "newest") {
+    sort_by_time(paths, folder_);
+    newest_.push_back(paths.back().path_from(folder_));
+  }
+  return count ? last_of(std::move(paths), *count) : paths.back();
+}
+
+Setting Variables::last_of(std::vector<Setting> paths, const Setting& count) {
+  const auto* number = count.as<std::int64_t>();
+  if (!number || *number < 1) return fault(count.span, "`count` must be an integer of at least 1", "write count = 3");
+  if (*number > std::ssize(paths)) {
+    return fault(count.span, std::format("`count` is {}, but the pattern matches only {}", *number, paths.size()),
+                 "lower it, or wait for more checkpoints");
+  }
+  paths.erase(paths.begin(), paths.end() - *number);
+  return {.kind = Kind::List, .members = std::move(paths)};
 }
 
 Setting Variables::interpolate(std::string_view rest, Span span) {

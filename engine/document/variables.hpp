@@ -40,6 +40,7 @@ class Variables {
   Setting resolve(const std::string& name, Span span);
   Setting matrix_value(const std::string& name, Span span);
   Setting picked(const Setting& table);
+  Setting last_of(std::vector<Setting> paths, const Setting& count);
   Setting interpolate(std::string_view rest, Span span);
 
   std::filesystem::path folder_;

@@ -2,19 +2,32 @@
 #include <iostream>
 
 #include "observers/merge.hpp"
-#include "supervisor/capture.hpp"
+#include "supervisor/export.hpp"
+#include "supervisor/python.hpp"
 #include "supervisor/stopping.hpp"
 #include "supervisor/supervisor.hpp"
 
+namespace kiln {
+namespace {
+
+Status perform(const CommandLine& line, char* const* arguments) {
+  switch (line.command) {
+    case CommandLine::Command::Merge: return merge_reports(line);
+    case CommandLine::Command::Export: return export_model(line);
+    default: return Supervisor(line, arguments).perform();
+  }
+}
+
+}  // namespace
+}  // namespace kiln
+
 int main(int count, char** arguments) try {
-  if (count > 1 && arguments[1] == std::string_view("capture"))
-    kiln::become_capture({arguments + 2, arguments + count});
+  if (const std::string_view command = count > 1 ? arguments[1] : ""; command == "capture" || command == "data")
+    kiln::become_python({arguments + 1, arguments + count});
   kiln::obey_signals_as_first_process();
   const auto parsed = kiln::parse_command_line(count, arguments);
   if (const auto* status = std::get_if<kiln::Status>(&parsed)) return static_cast<int>(*status);
-  const auto& line = std::get<kiln::CommandLine>(parsed);
-  const auto status = line.command == kiln::CommandLine::Command::Merge ? kiln::merge_reports(line)
-                                                                        : kiln::Supervisor(line, arguments).perform();
+  const auto status = kiln::perform(std::get<kiln::CommandLine>(parsed), arguments);
   kiln::obey_stop_signal();
   return static_cast<int>(status);
 } catch (const std::exception& error) {

@@ -81,8 +81,7 @@ std::string describe_steps(const std::vector<Step>& steps, const Secrets& secret
   for (const auto& step : steps) {
     Names options;
     for (const auto& [name, value] : step.options) {
-      const bool is_path =
-          std::ranges::find(step.declaration->options(), name, &Option::name)->type == OptionType::Path;
+      const bool is_path = std::ranges::find(step.declaration->options(), name, &Option::name)->takes_paths();
       options.push_back(name + " = " + to_string(is_path ? value : secrets.hidden_in(value)));
     }
     text += std::format("{}{}{}{}\n", indent, step.use, options.empty() ? "" : ": ", join(options, ", "));

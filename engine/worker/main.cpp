@@ -70,7 +70,7 @@ class Worker final : public Observer {
       using enum CommandLine::Command;
       case Schema: return pipeline_schema();
       case Inspect: return commands::inspection(line_.model, line_.checkpoint, line_.json);
-      case Init: return commands::first_pipeline({line_.model, line_.checkpoint, line_.format, line_.int8}, *this);
+      case Init: return commands::first_pipeline({line_.model, line_.checkpoint, line_.recipe}, *this);
       case NewPlugin: return commands::new_plugin(line_.name, private_folder());
       default:
         return line_.markdown ? stage_reference() : line_.name.empty() ? list_stages() : describe_stage(line_.name);

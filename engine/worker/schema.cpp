@@ -65,6 +65,7 @@ Json type_schema(OptionType type) {
     case OptionType::CountOrFraction: return {{"type", "number"}};
     case OptionType::Text:
     case OptionType::Path: return {{"type", "string"}};
+    case OptionType::PathList:
     case OptionType::TextList: return {{"type", {"array", "string"}}, {"items", {{"type", "string"}}}};
     case OptionType::IntegerList: return {{"type", "array"}, {"items", {{"type", {"integer", "string"}}}}};
     case OptionType::Inputs: return {{"type", {"object", "array"}}, {"items", {{"$ref", "#/definitions/input"}}}};

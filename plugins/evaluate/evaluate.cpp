@@ -29,6 +29,7 @@ class Evaluate final : public Stage {
   }
 
   void check(Review& review) override {
+    source_->check_path(review, "data", data_);
     const bool is_higher_better = new_metric()->is_higher_better();
     if (const auto* wrong = is_higher_better ? "max" : "min"; review.is_set(wrong)) {
       review.error(wrong,
@@ -123,21 +124,30 @@ class Evaluate final : public Stage {
       context.progress("scoring " + subject, index, data.batches());
       const auto batch = data.batch(index);
       const auto outputs = chosen_output((run ? run : of_reference)(batch.example), batch.rows);
-      metric->add(outputs, metric->needs_labels() ? batch.labels
-                           : run                  ? chosen_output(of_reference(batch.example), batch.rows)
-                                                  : outputs);
+      if (!metric->needs_labels()) {
+        metric->add(outputs, run ? chosen_output(of_reference(batch.example), batch.rows) : outputs);
+      } else if (has_as_many_tokens_as_classes(context, outputs, batch.labels)) {
+        metric->add(outputs.flatten(0, 1), batch.labels.flatten());
+      } else {
+        metric->add(outputs, batch.labels);
+      }
     }
     return metric->value();
+  }
+
+  /// A metric would then take the tokens for the classes. Only the tokens' dimension varies among the examples.
+  bool has_as_many_tokens_as_classes(const Context& context, const at::Tensor& outputs,
+                                     const at::Tensor& labels) const {
+    if (outputs.dim() != 3 || labels.dim() != 2 || outputs.size(1) != outputs.size(2)) return false;
+    return std::ranges::any_of(context.examples().all(), [&](const Example& example) {
+      return chosen_output(context.reference().run(example), 0).size(1) != outputs.size(1);
+    });
   }
 
   at::Tensor chosen_output(const c10::IValue& outputs, std::int64_t rows) const {
     const auto leaves = flatten(outputs);
     Names names;
-    for (const auto& [label, leaf] : leaves) {  // "output[a][0]" is "a.0".
-      auto name = join(split(label.substr(std::min(label.size(), std::string_view("output[").size())), '['), ".");
-      std::erase(name, ']');
-      names.push_back(name.empty() ? "0" : name);
-    }
+    for (const auto& [label, leaf] : leaves) names.push_back(output_name(label));
     const auto index = output_ ? std::ranges::find(names, output_->text) - names.begin() : 0;
     if (index == std::ssize(names) || (!output_ && names.size() > 1))
       throw Error(std::format("the model's outputs are {}", list_names(names)),

@@ -3,12 +3,16 @@
 
 #include <kiln/stage/slots.hpp>
 
+#include "adapter/adapter.hpp"
+#include "average.hpp"
 #include "baked_copies.hpp"
 #include "bind.hpp"
+#include "checkpoint.hpp"
 #include "expect.hpp"
 #include "lost_state.hpp"
 #include "settings.hpp"
 #include "training_run.hpp"
+#include "weight_sources.hpp"
 
 namespace kiln::load_checkpoint {
 namespace {
@@ -27,6 +31,30 @@ void add_dotted(const Literal::Table& table, const std::string& prefix, Literal:
   }
 }
 
+void load_weights(Model& model, const std::deque<Checkpoint>& checkpoints, const binding::LoadingRules& rules,
+                  Context& context) {
+  const Checkpoint& last = checkpoints.back();
+  const Reading& reading = last.reading();
+  const auto content = std::make_shared<const Datum>(last.content());
+  context.put(source_checkpoint, content);
+  context.put(layer_state, state_of_layers(&reading, rules));
+  if (const auto step = training_step(*content)) context.metric("training_step", {*step});
+  bind_average(model, checkpoints);
+  context.metric("weights_loaded", {std::ssize(reading.recipes)});
+  const auto others = checkpoints.size() - 1;
+  context.info(std::format("{} from {}{}{}", count_of(reading.recipes.size(), "weight"), display(last.path()),
+                           reading.key.empty() && reading.prefix.empty() ? "" : " (" + reading.options() + ")",
+                           others == 0 ? "" : ", averaged with " + count_of(others, "other checkpoint")));
+  if (const auto absent = mark_absent_buffers(model, reading); !absent.empty())
+    context.info("buffers that the checkpoint lacks keep the model file's values: " + list_names(absent));
+  if (const auto& overlay = last.overlay())
+    context.info(std::format("{} overlaid ({})", count_of(overlay->recipes.size(), "weight"), overlay->options()));
+}
+
+bool is_same_file(const fs::path& one, const fs::path& other) {
+  return fs::weakly_canonical(one / "") == fs::weakly_canonical(other / "");
+}
+
 class LoadCheckpoint final : public Stage {
  public:
   void declare(Declaration& stage) override {
@@ -39,31 +67,37 @@ class LoadCheckpoint final : public Stage {
                 "`architecture.pt` that the callback left in `logdir`.")
         .reads();
     stage
-        .option("checkpoint", checkpoint_,
-                "The weights: a torch.save or safetensors file, or a folder of shards. Without one, the model file's "
-                "own are used.")
+        .option(
+            "checkpoint", checkpoints_,
+            "The weights: a torch.save or safetensors file, a folder of shards, or a distributed checkpoint. A list "
+            "of them is averaged. Without one, the model file's own are used.")
+        .reads();
+    stage.option("adapter", adapter_, "A folder with a LoRA adapter, as PEFT saves it, to merge into those weights.")
         .reads();
     stage.option("logdir", logdir_, "A Catalyst log folder to take the checkpoint from.").reads();
     stage.option("checkpoint_name", checkpoint_name_, "Which checkpoint of `logdir`.");
-    stage.option("key", key_, "The dotted path of the weights in the checkpoint. Found if only one fits.");
-    stage.option("prefix", prefix_,
+    stage.option("key", directions_.key, "The dotted path of the weights in the checkpoint. Found if only one fits.");
+    stage.option("prefix", directions_.prefix,
                  "What the checkpoint's keys have before the model's names. Found if only one fits.");
     stage
-        .option("overlay", overlay_,
+        .option("overlay", directions_.overlay,
                 "Where to find a partial set of weights, such as an average, to lay over the rest.")
         .choices({"key", "prefix"});
     stage.option(
-        "rename", rename_,
+        "rename", directions_.renames,
         "Parts of the checkpoint's keys, and what the model calls them. The first that matches a key applies.");
-    stage.option("strict", strict_, "Whether a missing weight, or one of a layer that the model lacks, is an error.");
-    stage.option("ignore", unwanted_, "Keys of the checkpoint that the outputs do not depend on, as globs.");
-    stage.option("weight_norm", forms_.weight_norm,
+    stage.option("strict", directions_.is_strict,
+                 "Whether a missing weight, or one of a layer that the model lacks, is an error.");
+    stage.option("ignore", directions_.unwanted, "Keys of the checkpoint that the outputs do not depend on, as globs.");
+    stage.option("weight_norm", directions_.forms.weight_norm,
                  "The layers whose `original0` and `original1` in the checkpoint are those of weight norm, as globs.");
-    stage.option("spectral_norm_dim", forms_.spectral_norm_dim,
+    stage.option("spectral_norm_dim", directions_.forms.spectral_norm_dim,
                  "The `dim` of spectral norm by the layer or a glob, where the checkpoint does not show it.");
     stage.option("expect", expect_,
                  "A file, or a key of the checkpoint, with `inputs` and the `outputs` that the training code computed "
                  "in eval mode.");
+    stage.option("expect_for", expect_for_,
+                 "The one `checkpoint` that `expect` was recorded for. Any other goes without.");
     stage.option("max_age", max_age_, "Fail if the weights were written longer ago than this, such as \"36h\".");
     stage.option("device", device_, "Where the export computes.");
     stage.option("method_name", method_,
@@ -79,33 +113,39 @@ class LoadCheckpoint final : public Stage {
     if (!model_)
       review.error("model", "stage `load-checkpoint` needs the option `model`",
                    "name the architecture, which `kiln capture` writes");
-    if (checkpoint_ && logdir_)
+    if (review.is_set("checkpoint") && checkpoints_.empty())
+      review.error("checkpoint", "`checkpoint` lists no file", "name one, or remove the option");
+    if (!checkpoints_.empty() && logdir_)
       review.error("logdir", "`checkpoint` and `logdir` both say where the weights are", "remove one of them");
     if (review.is_set("checkpoint_name") && !logdir_)
       review.error("checkpoint_name", "`checkpoint_name` needs a `logdir`", "add it, or name the file in `checkpoint`");
-    if (logdir_ && !checkpoint_ && fs::exists(*logdir_)) {
+    if (logdir_ && checkpoints_.empty() && fs::exists(*logdir_)) {
       const auto found = find_in_logdir(*logdir_, checkpoint_name_, review);
-      checkpoint_ = found.checkpoint;
+      if (found.checkpoint) checkpoints_ = {*found.checkpoint};
       ranking_ = found.ranking;
     }
     for (const auto* option : {"key", "prefix", "overlay", "rename", "ignore", "weight_norm", "spectral_norm_dim"}) {
-      if (review.is_set(option) && !checkpoint_ && !logdir_)
+      if (review.is_set(option) && checkpoints_.empty() && !logdir_)
         review.error(option, std::format("`{}` needs a `checkpoint`", option), "add it");
     }
-    add_dotted(std::exchange(rename_, {}), "", rename_);
+    add_dotted(std::exchange(directions_.renames, {}), "", directions_.renames);
     for (const auto& [option, table] :
-         {std::pair{"rename", rename_}, {"overlay", overlay_.value_or(Literal::Table())}}) {
+         {std::pair{"rename", directions_.renames}, {"overlay", directions_.overlay.value_or(Literal::Table())}}) {
       if (std::ranges::all_of(table,
                               [](const auto& entry) { return entry.second.template as<std::string>() != nullptr; }))
         continue;
       review.error(option, std::format("the values of `{}` must be strings", option), "put them in quotes");
     }
-    add_dotted(std::exchange(forms_.spectral_norm_dim, {}), "", forms_.spectral_norm_dim);
-    for (const auto& [layer, axis] : forms_.spectral_norm_dim) {
+    add_dotted(std::exchange(directions_.forms.spectral_norm_dim, {}), "", directions_.forms.spectral_norm_dim);
+    for (const auto& [layer, axis] : directions_.forms.spectral_norm_dim) {
       if (!axis.as<std::int64_t>())
         review.error("spectral_norm_dim", std::format("`{}` must have an integer", layer), "write 0 or 1");
     }
-    if (expect_) forms_.weight_norm = {"*"};  // Which it will prove.
+    if (expect_for_ && !expect_) review.error("expect_for", "`expect_for` needs an `expect`", "add it");
+    if (expect_for_ && (adapter_ || !is_only_checkpoint(*expect_for_))) expect_.reset();
+    if (model_ && is_only_checkpoint(*model_)) checkpoints_.clear();
+    directions_.will_be_proven = expect_.has_value();
+    if (expect_) directions_.forms.weight_norm = {"*"};
     if (max_age_ && !parse_duration(*max_age_))
       review.error("max_age", std::format("`{}` is no duration", *max_age_), "write \"36h\", with s, m, h, d or w");
     if (expect_) locate_expectation(*expect_, review);
@@ -115,11 +155,13 @@ class LoadCheckpoint final : public Stage {
   }
 
   void run(Context& context) override {
-    if (ranking_) context.files()(*ranking_);
-    if (max_age_) require_recent(checkpoint_.value_or(model_.value()), context);
+    const auto open = context.files();
+    if (ranking_) open(*ranking_);
+    const auto sources = sources_of(open);
+    if (max_age_) require_recent(sources, context);
     context.progress("reading " + display(model_.value()));
-    const auto original = Model::load(model_.value(), context.files());
-    const auto model_file = context.files()(*model_);
+    const auto original = Model::load(model_.value(), open);
+    const auto model_file = open(*model_);
     const auto rules = binding::read_loading_rules(model_file);
     auto model = original;
     model.set_device(c10::Device(device_));
@@ -128,30 +170,42 @@ class LoadCheckpoint final : public Stage {
     context.put(captured_model, model);
     context.put(source_extra_files, users_extra_files(model_file));
     context.put(layer_state, state_of_layers(nullptr, rules));
-    auto checkpoint = std::make_shared<Datum>();
-    if (checkpoint_) {
-      context.progress("reading " + display(*checkpoint_));
-      *checkpoint = read_data(*checkpoint_, context.files());
-      if (fs::is_directory(*checkpoint_)) refuse_passed_over_files(*checkpoint_);
-      if (const auto step = training_step(*checkpoint)) context.metric("training_step", {*step});
-      const auto converted =
-          rename_.empty() ? binding::in_module_layout(*checkpoint, *checkpoint_, model, rules) : std::nullopt;
-      if (converted) context.info("converted the checkpoint from the layout in which the model's library saves it");
-      load_weights(model, converted ? *converted : *checkpoint, rules, context);
-      refuse_baked_copies(original, model, context, /*will_be_proven=*/expect_.has_value());
+    context.put(source_checkpoint, std::make_shared<const Datum>());
+    if (model.weights().empty() && (sources.adapter || !sources.checkpoints.empty())) {
+      throw Error(display(*model_) + " has no weights for a checkpoint to replace, as a frozen model has none",
+                  "capture the model without freezing it");
     }
-    require_usable(model, original);
-    refuse_untrained(model, original, rules);
-    context.put(source_checkpoint, std::shared_ptr<const Datum>(checkpoint));
 
-    if (expect_) {
-      context.progress("checking `expect`");
-      const auto record = expect_file_ ? read_data(*expect_file_, context.files())
-                                       : checkpoint->at(*expect_, "`expect` is no file, and the checkpoint");
-      const auto error = check_expectation(record, "`" + *expect_ + "`", model, context.entry_point());
-      context.metric("expect_error", {error});
-      context.info(std::format("agrees with `expect` to {:.2g}", error));
+    const auto folders = sources.folders(open);
+    for (const auto& folder : folders) {
+      if (!expect_) require_same_settings(folder, rules, directions_.unwanted, open);
     }
+    context.put(source_folders, folders);
+
+    std::optional<Adapter> adapter;
+    if (sources.adapter) adapter.emplace(*sources.adapter, model, rules, open);
+    if (sources.checkpoints.empty()) require_own_weights_to_suit(adapter, !adapter_, rules, context);
+    auto directions = directions_;
+    if (adapter) directions.supplied = adapter->supplied(model);
+    std::deque<Checkpoint> checkpoints;
+    for (const auto& path : sources.checkpoints) {
+      context.progress("reading " + display(path));
+      checkpoints.emplace_back(path, model, rules, directions, context);
+    }
+    if (!checkpoints.empty()) load_weights(model, checkpoints, rules, context);
+    if (adapter) adapter->replace_weights(model, context.entry_point());
+    refuse_untrained(model, original, rules);
+    if (adapter) {
+      context.progress("merging " + display(sources.adapter.value()));
+      adapter->merge_into(model, context.entry_point());
+      context.metric("adapted_layers", {static_cast<std::int64_t>(adapter->adapted_layers())});
+      context.info(
+          std::format("merged {} into {}", display(*sources.adapter), count_of(adapter->adapted_layers(), "layer")));
+    }
+    if (adapter || !checkpoints.empty()) refuse_baked_copies(original, model, context, directions.will_be_proven);
+    require_usable(model, original);
+
+    if (expect_) prove(model, checkpoints, context);
     std::int64_t parameters = 0;
     for (const auto& weight : model.weights())
       parameters += weight.is_parameter && weight.is_first_of_tie() ? weight.value.numel() : 0;
@@ -160,8 +214,19 @@ class LoadCheckpoint final : public Stage {
   }
 
  private:
-  void require_recent(const fs::path& source, const Context& context) const {
-    const auto weights = weights_file(source, context.files());
+  bool is_only_checkpoint(const fs::path& path) const {
+    return checkpoints_.size() == 1 && is_same_file(checkpoints_.front(), path);
+  }
+
+  /// A trainer saves an adapter where it would save a checkpoint.
+  WeightSources sources_of(const FileOpener& open) const {
+    const bool is_adapter = !adapter_ && checkpoints_.size() == 1 && fs::is_directory(checkpoints_.front()) &&
+                            open.exists(checkpoints_.front() / adapter_config_name);
+    return is_adapter ? WeightSources{{}, checkpoints_.front()} : WeightSources{checkpoints_, adapter_};
+  }
+
+  void require_recent(const WeightSources& sources, const Context& context) const {
+    const auto weights = sources.latest_file(context.files()).value_or(model_.value());
     const auto limit = parse_duration(max_age_.value()).value();
     if (const auto age = age_of(weights); age > limit) {
       throw Error(std::format("{} is {} old, and `max_age` is {}", display(weights), format_duration(age), *max_age_),
@@ -173,7 +238,7 @@ class LoadCheckpoint final : public Stage {
   void locate_expectation(const std::string& expect, Review& review) {
     const auto path = review.as_path("expect");
     const Names file_extensions{".pt", ".pth", ".npz", ".safetensors", ".ckpt", ".pkl"};
-    const bool may_be_key = (checkpoint_ || logdir_) && expect.find('/') == std::string::npos &&
+    const bool may_be_key = (!checkpoints_.empty() || logdir_) && expect.find('/') == std::string::npos &&
                             std::ranges::count(file_extensions, path.extension().string()) == 0;
     // The run state lists each file that was looked for in vain, and a key may come from the environment.
     if (may_be_key && !fs::exists(path)) return;
@@ -184,64 +249,26 @@ class LoadCheckpoint final : public Stage {
     }
   }
 
-  void load_weights(Model& model, const Datum& checkpoint, const binding::LoadingRules& rules, Context& context) const {
-    if (model.weights().empty()) {
-      throw Error(display(model_.value()) + " has no weights for a checkpoint to replace, as a frozen model has none",
-                  "capture the model without freezing it");
-    }
-    std::optional<Reading> overlay;
-    if (overlay_) {
-      const auto text = [&](std::string_view name) {
-        return find(*overlay_, name) ? std::optional(to_text(*find(*overlay_, name))) : std::nullopt;
-      };
-      overlay = binding::find_reading(checkpoint, model,
-                                      {.key = text("key"),
-                                       .prefix = text("prefix"),
-                                       .renames = rename_,
-                                       .is_partial = true,
-                                       .unwanted = unwanted_,
-                                       .forms = forms_});
-      overlay->missing.clear();
-    }
-    auto reading = binding::find_reading(
-        checkpoint, model, {key_, prefix_, rename_, overlay ? &*overlay : nullptr, !strict_, unwanted_, forms_});
-    binding::apply_rules(model, rules, reading);
-    if (!key_ && !prefix_ && !overlay_) refuse_passed_over_average(checkpoint, model, reading, unwanted_);
-    judge(model, reading, strict_, context);
-    const auto header = read_header(context.files()(weights_file(checkpoint_.value(), context.files())));
-    refuse_lost_scales(checkpoint, header, model, reading, unwanted_);
-    refuse_lost_adapter(checkpoint, model, reading, unwanted_);
-    if (!expect_) {  // Otherwise the outputs themselves will show whether these matter.
-      require_same_extra_state(reading, rules, unwanted_);
-      require_plain_versions(reading, rules);
-      if (fs::is_directory(*checkpoint_)) require_same_settings(*checkpoint_, rules, unwanted_, context.files());
-    }
-    context.put(layer_state, state_of_layers(&reading, rules));
-    bind_weights(model, reading);
-    context.metric("weights_loaded", {std::ssize(reading.recipes)});
-    context.info(std::format("{} from {}{}", count_of(reading.recipes.size(), "weight"), display(checkpoint_.value()),
-                             reading.key.empty() && reading.prefix.empty() ? "" : " (" + reading.options() + ")"));
-    if (const auto absent = mark_absent_buffers(model, reading); !absent.empty()) {
-      context.info("buffers that the checkpoint lacks keep the model file's values: " + list_names(absent));
-    }
-    if (!overlay) return;
-    judge(model, *overlay, strict_, context);
-    bind_weights(model, *overlay);
-    context.info(std::format("{} overlaid ({})", count_of(overlay->recipes.size(), "weight"), overlay->options()));
+  void prove(const Model& model, std::deque<Checkpoint>& checkpoints, Context& context) const {
+    context.progress("checking `expect`");
+    const auto& name = expect_.value();
+    if (!expect_file_ && checkpoints.empty())
+      throw Error(std::format("`{}` is no file, and an adapter has no such key", name), "name a file in `expect`");
+    const auto record = expect_file_ ? read_data(*expect_file_, context.files())
+                                     : checkpoints.back().entry(name, "`expect` is no file, and the checkpoint");
+    const auto error = check_expectation(record, "`" + name + "`", model, context.entry_point());
+    context.metric("expect_error", {error});
+    context.info(std::format("agrees with `expect` to {:.2g}", error));
   }
 
   std::optional<fs::path> model_;
-  std::optional<fs::path> checkpoint_;
+  std::vector<fs::path> checkpoints_;
+  std::optional<fs::path> adapter_;
   std::optional<fs::path> logdir_;
   std::optional<fs::path> ranking_;
   std::string checkpoint_name_ = "best";
-  std::optional<std::string> key_;
-  std::optional<std::string> prefix_;
-  std::optional<Literal::Table> overlay_;
-  Literal::Table rename_;
-  bool strict_ = true;
-  Names unwanted_;
-  binding::StatedForms forms_;
+  Directions directions_;
+  std::optional<fs::path> expect_for_;
   std::optional<std::string> expect_;
   std::optional<std::string> method_;
   std::optional<fs::path> expect_file_;

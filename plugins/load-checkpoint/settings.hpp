@@ -1,11 +1,20 @@
 #pragma once
 
+// The configs that lie beside the weights.
+
 #include <kiln/checkpoint/loading_rules.hpp>
 #include <kiln/kiln.hpp>
+#include <kiln/support/json.hpp>
 
 namespace kiln::load_checkpoint {
 
-/// Throws if the folder's `config.json` gives another value to a setting that the capture has baked in.
+/// JSON as Python writes it, whose `NaN` and `Infinity` come back as null. `source` names it in the error.
+Json parse_config(std::string_view text, const std::string& source);
+
+/// The folder in which a library saved these weights with their configs. A file of another name has none.
+std::optional<std::filesystem::path> library_folder(const std::filesystem::path& checkpoint, const FileOpener& open);
+
+/// Throws if the folder's configs give another value to a setting that the capture has baked in.
 void require_same_settings(const std::filesystem::path& folder, const binding::LoadingRules& rules,
                            const Names& unwanted, const FileOpener& open);
 

@@ -85,6 +85,7 @@ class Quantize final : public Stage {
 
   void check(Review& review) override {
     check_mode(review);
+    if (calibration_) source_->check_path(review, "calibration", *calibration_);
     if (std::isinf(budget_.value_or(0)))
       review.error("max_error", "an infinite `max_error` can stop no model", "give the most that is acceptable");
     if (engine_ != "qnnpack" && !has_engine(at::QEngine::X86)) engine_ = "qnnpack";

@@ -1,19 +1,19 @@
 // The data source for files of tensors: .npy, .npz, safetensors and torch.save.
 #include <algorithm>
-#include <cstring>
+#include <format>
 
 #include <kiln/kiln.hpp>
 
-namespace kiln {
+#include "packed_columns.hpp"
+
+namespace kiln::tensor_files {
 namespace {
 
+namespace fs = std::filesystem;
+
 Column tensor_column(const std::string& name, const at::Tensor& tensor) {
-  return {name, tensor.dim() > 0 ? tensor.size(0) : 0, [tensor](std::int64_t first, std::int64_t count) {
-            const auto mapped = tensor.narrow(0, first, count).contiguous();
-            auto rows = at::empty_like(mapped);
-            std::memcpy(rows.data_ptr(), mapped.const_data_ptr(), rows.nbytes());  // An .npz aligns nothing.
-            return rows;
-          }};
+  return {name, tensor.dim() > 0 ? tensor.size(0) : 0,
+          [tensor](std::int64_t first, std::int64_t count) { return copied(tensor.narrow(0, first, count)); }};
 }
 
 Column text_column(const std::string& name, Names texts) {
@@ -41,14 +41,45 @@ void add_columns(const Datum& datum, const std::string& name, std::vector<Column
   } else if (const auto numbers = list_of<std::int64_t>(datum)) {
     columns.push_back(tensor_column(name, at::tensor(*numbers)));
   } else {
-    for (const auto& [key, member] : datum.members()) add_columns(*member, child_name(name, key), columns);
+    for (const auto& [key, member] : datum.members()) {
+      if (auto packed = packed_column(datum, key, name)) columns.push_back(std::move(*packed));
+      if (!is_part_of_packed_column(key)) add_columns(*member, child_name(name, key), columns);
+    }
   }
+}
+
+bool has_extension(const fs::path& path, std::string_view listed) {
+  std::string extension = path.extension();
+  std::ranges::transform(extension, extension.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return std::ranges::count(split(listed, ' '), extension) > 0;
+}
+
+bool is_image(const fs::path& path) {
+  return has_extension(path, ".jpg .jpeg .png .bmp .gif .webp .tif .tiff .ppm .pgm");
+}
+
+/// What a model cannot take as it is, or nothing.
+std::string_view raw_content_of(const fs::path& path) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored))
+    return std::ranges::any_of(fs::recursive_directory_iterator(path, ignored), is_image) ? "images" : "";
+  if (is_image(path)) return "an image";
+  const bool is_table = has_extension(path, ".csv .tsv .jsonl .ndjson .json .parquet .txt");
+  return is_table && path.stem().extension() != ".index" ? "text or a table" : "";
 }
 
 class TensorFiles final : public DataSource {
  public:
   void declare(Declaration& source) override {
-    source.summary("Each input under its name, in a file of NumPy, safetensors or torch.save.");
+    source.summary("Each input under its name, in a file of NumPy, safetensors or torch.save, or from `kiln data`.");
+  }
+
+  void check_path(Review& review, std::string_view option, const fs::path& path) const override {
+    const auto content = raw_content_of(path);
+    if (content.empty()) return;
+    review.error(option, std::format("{} holds {}, and the model takes tensors", display(path), content),
+                 std::format("prepare it once with `kiln data hf:MODEL {} -o data.npz`, and name that file here",
+                             shell_word(display(is_image(path) ? path.parent_path() : path))));
   }
 
   std::vector<Column> open(const std::filesystem::path& path, const FileOpener& files) const override {
@@ -62,4 +93,4 @@ class TensorFiles final : public DataSource {
 
 KILN_DATA_SOURCE(TensorFiles, "tensors", ".npy .npz .safetensors")
 
-}  // namespace kiln
+}  // namespace kiln::tensor_files

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Literal, cast
@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from torchkiln._axes import Axes, batch_axes, checked_axes, resized, sizes_of
-from torchkiln._borrow import EagerModel, borrowed
+from torchkiln._borrow import EagerModel, borrowed, kept_outputs
 from torchkiln._caches import empty_caches
 from torchkiln._calls import Call, InputKey, PredictFn, find_calls
 from torchkiln._errors import KilnError, summary, usage_error
@@ -20,6 +20,7 @@ from torchkiln._fallback import KINDS, Attempts
 from torchkiln._files import batch_writer, record, write_all
 from torchkiln._kinds import Capture, Kind
 from torchkiln._loading import loading_rules
+from torchkiln._origin import Origin
 from torchkiln._replacing import require_replaceable
 from torchkiln._run import StrPath
 from torchkiln._trials import Subject
@@ -50,6 +51,7 @@ class Request:
     batch_out: StrPath | None = None
     # Only `export` knows of captures that are published with their own weights, and then thrown away.
     takes_checkpoints: bool = True
+    origin: Origin = field(default_factory=Origin)
 
 
 def capture(
@@ -96,11 +98,13 @@ def fulfil(request: Request, model: nn.Module, batch: Any, path: Path) -> Captur
 
         kind, made = Attempts(eager, subjects, request.takes_checkpoints).best_of(kinds)
         is_script = kind == "script"
-        rules = loading_rules(eager.model, untrained_weights(eager, subjects))
+        origin = request.origin
+        untrained = untrained_weights(eager, subjects) if origin.untrained is None else origin.untrained
+        rules = loading_rules(eager.model, untrained, origin)
         text = record(eager.model, calls, axes, made.guards, rules, keeps_arguments=is_script)
         expect = {
             "inputs": first.arguments if is_script else first.inputs,
-            "outputs": _in_eval_mode(eager, subjects[0]),
+            "outputs": _expected_outputs(eager, subjects[0], origin),
         }
         eager.as_captured.restore()
         require_replaceable(path, batch_path, expect_path, tensors(first.inputs))
@@ -161,8 +165,10 @@ def _grown(call: Call, axes: Axes) -> Call:
     return resized(call, axes, {axis: max(size, 2) for axis, size in sizes_of(call, axes).items()})
 
 
-def _in_eval_mode(eager: EagerModel, subject: Subject) -> Any:
+def _expected_outputs(eager: EagerModel, subject: Subject, origin: Origin) -> Any:
     """The outputs for `expect`, which is defined in eval mode."""
+    if origin.load_adapted:
+        return kept_outputs(subject.call.copied().on(origin.load_adapted().eval()))
     if not eager.training:
         return subject.example.expected
     eager.rewind()

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from itertools import takewhile
 from typing import Any
 
@@ -27,3 +28,8 @@ def summary(error: BaseException) -> str:
         return lines[-1]  # Before it come two tracebacks.
     lines = [*takewhile(lambda line: "Traceback (most recent" not in line, lines)] or lines[-1:]
     return f"{type(error).__name__}: " + "\n    ".join(line[:400] for line in lines[:8])
+
+
+def listing(names: Iterable[Any], most: int = 12) -> str:
+    quoted = [f"`{name}`" for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")

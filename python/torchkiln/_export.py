@@ -1,11 +1,11 @@
 """From live weights to a verified file, in one call."""
 
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import tomllib
 import torch
 from torch import nn
 
@@ -13,6 +13,11 @@ from torchkiln._capture import Captured, Request, fulfil
 from torchkiln._errors import usage_error
 from torchkiln._run import Report, StrPath, program, run, run_text
 from torchkiln._toml import table
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 # A stage's name, or its table: {"use": "prune", "amount": 0.3}.
 Stage = str | Mapping[str, Any]

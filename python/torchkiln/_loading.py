@@ -2,6 +2,7 @@
 
 import copy
 import io
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,15 +10,27 @@ import torch
 from torch import Tensor, nn
 
 from torchkiln._layouts import pretrained_parts, saved_layouts
-from torchkiln._settings import baked_settings
+from torchkiln._origin import Origin
+from torchkiln._settings import baked_settings, label_count
 
 NO_VERSION = 0
 
 
-def loading_rules(model: nn.Module, left_random: Iterable[str]) -> dict[str, Any]:
+def loading_rules(model: nn.Module, left_random: Iterable[str], origin: Origin) -> dict[str, Any]:
     state = model.state_dict()
     layers = dict(model.named_modules(remove_duplicate=False))
     untrained = [name for name in left_random if name in state and state[name].numel()]
+    names_of_layer = Counter(map(id, layers.values()))
+    optional = {
+        "labels": label_count(model),
+        "shared_layers": [name for name, layer in layers.items() if names_of_layer[id(layer)] > 1],
+        "unread": origin.unread,
+        "other_settings": origin.other_settings,
+        "subfolders": origin.subfolders,
+        "base_name": origin.base_name,
+        "awaited_adapter": origin.awaited_adapter,
+        "has_merged_adapter": origin.has_merged_adapter,
+    }
     return {
         "versions": {name: _version_of(layer) for name, layer in layers.items() if _version_of(layer)},
         "plain_versions": {name: _plain_versions(layer) for name, layer in layers.items() if _has_own_loader(layer)},
@@ -30,6 +43,7 @@ def loading_rules(model: nn.Module, left_random: Iterable[str]) -> dict[str, Any
         ],
         "settings": baked_settings(model),
         "layouts": saved_layouts(model),
+        **{key: value for key, value in optional.items() if value},
     }
 
 

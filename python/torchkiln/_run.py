@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -27,15 +28,22 @@ def run_text(pipeline: str) -> Report:
 
 
 def program() -> str:
-    """`KILN_PROGRAM`, or else the `kiln` on `PATH`, or else that of the checkout which holds this package."""
+    """`KILN_PROGRAM`, or else the `kiln` that pip installed with this package, that on `PATH`, or that of the checkout."""
     chosen = os.environ.get("KILN_PROGRAM")
-    for candidate in [chosen] if chosen else ["kiln", str(Path(__file__).parents[2] / "build/bin/kiln")]:
+    usual = [*_installed_programs(), "kiln", str(Path(__file__).parents[2] / "build/bin/kiln")]
+    for candidate in [chosen] if chosen else usual:
         if found := shutil.which(candidate):
             return found
     raise usage_error(
         f"KILN_PROGRAM is {chosen}, which is no program" if chosen else "the program `kiln` is not on PATH",
-        "install torchkiln's engine, and put its `bin` folder on PATH or its `kiln` in KILN_PROGRAM",
+        "install torchkiln's wheel, or put the `bin` folder of its engine on PATH or its `kiln` in KILN_PROGRAM",
     )
+
+
+def _installed_programs() -> list[str]:
+    """An environment need not be activated, so its `bin` need not be on `PATH`."""
+    found = metadata.distributions(name="torchkiln", path=[str(Path(__file__).parents[1])])
+    return [str(file.locate()) for each in found for file in each.files or () if file.match("bin/kiln")]
 
 
 def _as_typed(value: Any) -> str:

@@ -30,6 +30,12 @@ def baked_settings(model: nn.Module) -> dict[str, list[str]]:
     return settings
 
 
+def label_count(model: nn.Module) -> int | None:
+    """Every config has labels, but only a classifier's mean something."""
+    is_classifier = "" in pretrained_parts(model) and type(model).__name__.endswith("Classification")
+    return len(model.config.id2label) if is_classifier else None
+
+
 def _as_stored(config: Any) -> Mapping[str, Any]:
     """The library, or the user, may have changed a value on loading it, and would do so again."""
     if config.name_or_path:

@@ -1,7 +1,6 @@
 """The weights that loading left random. They are recorded, so that the engine publishes none of them."""
 
-from collections.abc import Iterable, Sequence
-from weakref import WeakKeyDictionary
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -11,17 +10,8 @@ from torchkiln._difference import difference
 from torchkiln._layouts import pretrained_parts
 from torchkiln._trials import Subject
 
-_marked: "WeakKeyDictionary[nn.Module, list[str]]" = WeakKeyDictionary()
-
-
-def mark_untrained(model: nn.Module, names: Iterable[str]) -> None:
-    """For a loader that is told which weights were missing."""
-    _marked[model] = sorted(names)
-
 
 def untrained_weights(eager: EagerModel, subjects: Sequence[Subject]) -> list[str]:
-    if eager.model in _marked:
-        return _marked[eager.model]
     return [
         f"{name}.{key}"
         for name, layer in _fresh_layers(eager.model).items()

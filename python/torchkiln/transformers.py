@@ -11,9 +11,12 @@ from transformers.trainer_callback import CallbackHandler
 from transformers.utils import find_labels
 
 from torchkiln._borrow import unwrapped
+from torchkiln._calls import find_calls
 from torchkiln._export import export
+from torchkiln._merging import merged_copy, without_wrapper
+from torchkiln._origin import Origin
 from torchkiln._run import Report, StrPath, program
-from torchkiln._sources import transformers_axes, without_cache
+from torchkiln._sources.batches import transformers_axes, without_cache
 
 
 class _Last(TrainerCallback):
@@ -31,7 +34,8 @@ class _Last(TrainerCallback):
 class ExportCallback(TrainerCallback):
     """Exports the model when training ends, by default into `output_dir`. `options` are those of `torchkiln.export`.
 
-    Without a `batch` it takes the first of the training data, less its labels.
+    Without a `batch` it takes the first of the training data, less its labels. A PEFT model is exported with its
+    adapter merged, where that computes the same, and is itself left as it was.
     """
 
     def __init__(self, path: StrPath | None = None, batch: Any = None, **options: Any) -> None:
@@ -51,10 +55,16 @@ class ExportCallback(TrainerCallback):
 
     def _export(self, args: TrainingArguments, state: TrainerState, kwargs: Mapping[str, Any]) -> None:
         model, batch, options = unwrapped(kwargs["model"]), self.batch, self.options
+        inner = without_wrapper(model)
         if batch is None:
             # Every rank draws it, since a distributed loader may wait for the others.
-            labels = args.label_names or find_labels(type(model))
+            labels = args.label_names or find_labels(type(inner))
             inputs = {key: value for key, value in next(iter(kwargs["train_dataloader"])).items() if key not in labels}
-            batch, options = without_cache(model, inputs), {"dynamic": transformers_axes(inputs), **options}
-        if state.is_world_process_zero:
-            self.report = export(model, batch, self.path or Path(args.output_dir, "model.pt"), **options)
+            batch, options = without_cache(inner, inputs), {"dynamic": transformers_axes(inputs), **options}
+        if not state.is_world_process_zero:
+            return
+        if inner is not model:
+            (call,) = find_calls(model, ["forward"], batch, options.get("input_key"), options.get("predict_fn"))
+            if (merged := merged_copy(model, call)) is not None:
+                model, options = merged, {**options, "origin": Origin(has_merged_adapter=True)}
+        self.report = export(model, batch, self.path or Path(args.output_dir, "model.pt"), **options)

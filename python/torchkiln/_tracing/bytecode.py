@@ -1,12 +1,15 @@
 """What a frame is doing with the number that it reads, as far as its instructions show."""
 
 import dis
+import sys
 from functools import cache
+from itertools import takewhile
 from types import CodeType
 
 Site = tuple[CodeType, int]
 
 _WRITERS = {"print", "str", "repr", "format"}
+_FORMATTERS = ("FORMAT_", "CONVERT_VALUE", "BINARY_MODULO")
 _SINKS = ("STORE_ATTR", "STORE_SUBSCR", "POP_TOP")
 _USES = ("STORE_", "COMPARE_", "CONTAINS_", "RETURN_", "YIELD_", "GET_ITER", "UNPACK_")
 
@@ -15,7 +18,7 @@ _USES = ("STORE_", "COMPARE_", "CONTAINS_", "RETURN_", "YIELD_", "GET_ITER", "UN
 def makes_text(site: Site) -> bool:
     """`print(x.shape)` reads the sizes just as code that computes with them does."""
     running = _running(site)
-    if any(each.opname.startswith(("FORMAT_", "CONVERT_VALUE")) or each.argrepr == "%" for each in running):
+    if any(each.opname.startswith(_FORMATTERS) or each.argrepr == "%" for each in running):
         return True
     first = next((each for each in _operands(site) if each.opname.startswith("LOAD_")), None)
     if not first or not _is_call(site):
@@ -53,14 +56,31 @@ def _running(site: Site) -> list[dis.Instruction]:
     """The instructions of the expression itself."""
     code, offset = site
     instructions = list(dis.get_instructions(code))
-    span = [each.positions for each in instructions if each.offset <= offset][-1]
-    return [each for each in instructions if each.positions == span]
+    current = [each for each in instructions if each.offset <= offset][-1]
+    if sys.version_info < (3, 11):
+        return [current]
+    return [each for each in instructions if each.positions == current.positions]
 
 
 def _operands(site: Site) -> list[dis.Instruction]:
     """The instructions that start where the expression does, such as those that find the function of a call."""
+    if sys.version_info < (3, 11):
+        return _operands_by_stack(site)
 
     def start(instruction: dis.Instruction) -> object:
         return instruction.positions and (instruction.positions.lineno, instruction.positions.col_offset)
 
     return [each for each in dis.get_instructions(site[0]) if start(each) == start(_running(site)[0])]
+
+
+def _operands_by_stack(site: Site) -> list[dis.Instruction]:
+    """Python 3.10 has no columns. An expression starts as far back as it takes to leave one value on the stack."""
+    code, offset = site
+    instructions = [each for each in dis.get_instructions(code) if each.offset <= offset]
+    depth = 0
+    for first in reversed(range(len(instructions))):
+        depth += dis.stack_effect(instructions[first].opcode, instructions[first].arg, jump=False)
+        if depth == 1:
+            lookups = takewhile(lambda each: each.opname in ("LOAD_ATTR", "LOAD_METHOD"), instructions[first + 1 :])
+            return [instructions[first], *lookups]
+    return []

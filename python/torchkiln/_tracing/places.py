@@ -88,6 +88,8 @@ def _loops(code: CodeType) -> list[tuple[int, int]]:
 
 @cache
 def _first_offsets(code: CodeType) -> list[int]:
+    if sys.version_info < (3, 11):  # Its calls are one instruction.
+        return list(range(0, len(code.co_code), 2))
     offsets: list[int] = []
     previous = None
     for index, position in enumerate(code.co_positions()):

@@ -12,8 +12,9 @@
 
 namespace kiln {
 
-/// Reads a checkpoint or a batch, whatever its name: `torch.save` in any version, safetensors, .npy, .npz, or a folder
-/// or index of shards. Tensors are views of the mapped file wherever it stores them plainly.
+/// Reads a checkpoint or a batch, whatever its name: `torch.save` in any version, safetensors, .npy, .npz, a folder
+/// or index of shards, or a distributed checkpoint. Tensors are views of the mapped file wherever it stores them
+/// plainly.
 Datum read_data(const std::filesystem::path& file_or_folder, const FileOpener& open = map_file);
 
 /// The same, but the arrays of an .npz stay mapped too, so it suits data that is larger than memory. Those arrays may

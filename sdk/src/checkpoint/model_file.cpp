@@ -38,6 +38,17 @@ binding::LoadingRules parse_rules(const Json& json) {
   json.at("untrained").get_to(rules.untrained);
   json.at("unsaved").get_to(rules.unsaved);
   json.at("settings").get_to(rules.settings);
+  const auto read_optional = [&](const char* key, auto& member) {
+    if (json.contains(key)) json[key].get_to(member);
+  };
+  read_optional("unread", rules.unread);
+  read_optional("other_settings", rules.other_settings);
+  read_optional("subfolders", rules.subfolders);
+  read_optional("shared_layers", rules.shared_layers);
+  read_optional("base_name", rules.base_name);
+  read_optional("awaited_adapter", rules.awaited_adapter);
+  read_optional("has_merged_adapter", rules.has_merged_adapter);
+  if (json.contains("labels")) rules.labels = json["labels"].get<std::size_t>();
   for (const auto& [key, saved] : json.at("extra_state").items())
     rules.extra_state[key] = read_data(from_hexadecimal(saved.get<std::string>()));
   for (const auto& layout : json.at("layouts")) {

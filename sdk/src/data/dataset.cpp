@@ -49,7 +49,7 @@ Dataset::Dataset(const DataSource& source, const std::filesystem::path& path, co
   if (!inputs.empty() || columns_.empty()) {
     throw Error(
         std::format("{} has no entry for the input {}: it has {}", owner_, list_names(inputs), list_names(entries_)),
-        "store each input under its name, with one row for each sample");
+        "store each input under its name, with one row for each sample, as `kiln data` does for text and images");
   }
   rows_ = columns_.begin()->second.rows;
   check_lengths();

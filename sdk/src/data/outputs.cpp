@@ -101,6 +101,12 @@ void Distance::include(const Distance& other) {
   if (other.agreement) agreement = std::min(agreement.value_or(1), *other.agreement);
 }
 
+std::string output_name(std::string_view label) {
+  auto name = join(split(label.substr(std::min(label.size(), std::string_view("output[").size())), '['), ".");
+  std::erase(name, ']');
+  return name.empty() ? "0" : name;
+}
+
 Distance measure(const Leaves& actual, const Leaves& expected) {
   if (actual.size() != expected.size()) {
     return mismatch(

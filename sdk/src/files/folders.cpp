@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <chrono>
 #include <format>
+#include <set>
 
 #include <kiln/data_files.hpp>
 #include <kiln/support/json.hpp>
@@ -34,28 +35,63 @@ std::optional<fs::path> named_by_config(const fs::path& folder, const FileOpener
 /// A writer makes the folder, then the configs, then the weights, perhaps under a temporary name, and an index last.
 bool looks_unfinished(const fs::path& folder) {
   constexpr auto signs =
-      R"(.*-\d+-of-\d+\.(?:safetensors|bin)|.*config\.json|\.tmp.*|.*\.(?:tmp|part|incomplete)|\..*\.(?:safetensors|bin)\..+)";
+      R"(.*-\d+-of-\d+\.(?:safetensors|bin)|.*config\.json|.*\.distcp|\.tmp.*|.*\.(?:tmp|part|incomplete)|\..*\.(?:safetensors|bin)\..+)";
   return fs::is_empty(folder) || std::ranges::any_of(fs::directory_iterator(folder), [&](const fs::path& file) {
            return match_line(signs, file.filename()).has_value();
          });
 }
 
+std::optional<fs::path> file_ending_in(const fs::path& folder, std::string_view ending) {
+  std::set<fs::path> found;
+  std::error_code ignored;
+  for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
+    if (file.native().ends_with(ending)) found.insert(file);
+  }
+  return found.empty() ? std::nullopt : std::optional(*found.begin());
+}
+
+/// DeepSpeed saves each step in a subfolder, whose name it calls a tag, and puts the last tag in `latest`.
+std::optional<fs::path> deepspeed_step(const fs::path& folder) {
+  auto step = fs::canonical(folder);
+  if (fs::is_regular_file(step / "latest")) {
+    const auto tag = split(map_file(step / "latest").view.substr(0, limits::name_bytes), '\n');
+    if (!tag.empty()) step = file_within(step, tag.front());
+  }
+  return file_ending_in(step, "_model_states.pt") ? std::optional(step) : std::nullopt;
+}
+
+/// Under ZeRO, the float32 weights lie in the optimizer's partitions, in a layout that only DeepSpeed knows.
+void refuse_deepspeed(const fs::path& folder) {
+  const auto step = deepspeed_step(folder);
+  if (!step) return;
+  const auto cause = display(folder) + " is a DeepSpeed checkpoint";
+  if (!file_ending_in(*step, "_optim_states.pt"))
+    throw Error(cause, std::format("name {} as the checkpoint", display(*file_ending_in(*step, "_model_states.pt"))));
+  const auto run = step->parent_path();
+  const auto converted = display(step->native() + "-fp32");
+  throw Error(cause + ", with its weights in ZeRO's partitions",
+              std::format("convert it in the training environment, and then name {} as the checkpoint:\n"
+                          "    python -m deepspeed.utils.zero_to_fp32 {} {} --tag {}",
+                          converted, shell_word(display(run)), shell_word(converted), shell_word(step->filename())));
+}
+
 fs::path weights_in(const fs::path& folder, const FileOpener& open) {
   if (open.exists(folder / "adapter_config.json")) {
     throw Error(display(folder) + " holds an adapter, which its library lays over other weights",
-                "merge it with `merge_and_unload()`, and save that model in another folder");
+                "give it as `adapter` of `load-checkpoint`, with those weights as `checkpoint`");
   }
   if (const auto named = named_by_config(folder, open); named && open.exists(*named)) return *named;
   for (const auto* name : weight_files) {
     if (open.exists(folder / name)) return folder / name;
   }
-  if (fs::exists(folder / ".metadata")) {
-    throw Error(display(folder) + " is a distributed checkpoint",
-                "join it with `python -m torch.distributed.checkpoint.format_utils dcp_to_torch`");
+  for (const auto* name : {whole_index, first_ranks_index}) {
+    if (open.exists(folder / name)) return folder / name;
   }
+  refuse_deepspeed(folder);
+  if (const auto index = folder / "pytorch_model_fsdp_0" / whole_index; open.exists(index)) return index;  // accelerate
   const auto lack = std::format(
       "the folder {} has none of `model.safetensors`, `pytorch_model.bin` and "
-      "`diffusion_pytorch_model.safetensors`, nor an index of one",
+      "`diffusion_pytorch_model.safetensors`, nor an index of one, nor the `.metadata` of a distributed checkpoint",
       display(folder));
   if (!looks_unfinished(folder) || !may_be_written(folder)) throw Error(lack, "name the file itself");
   throw Error(lack + ", and may still be being written",

@@ -2,6 +2,7 @@
 #include <map>
 
 #include <kiln/data_files.hpp>
+#include <kiln/files/distributed.hpp>
 
 #include "files/cursor.hpp"
 #include "files/readers.hpp"
@@ -96,6 +97,8 @@ std::vector<fs::path> files_behind(const fs::path& path) {
   try {
     const auto first = weights_file(path, {map_file, note});
     if (!fs::is_regular_file(first)) return files;
+    if (is_distributed_index(first))
+      std::ranges::copy(fs::directory_iterator(fs::absolute(first).parent_path()), std::back_inserter(files));
     const auto file = map_file(first);
     if (file.view.starts_with("PK") || identify(file) != FileKind::ShardIndex) return files;
     std::ranges::copy(std::views::keys(parse_index(file, first.parent_path())), std::back_inserter(files));
@@ -106,6 +109,11 @@ std::vector<fs::path> files_behind(const fs::path& path) {
 
 Datum read_data(const fs::path& file_or_folder, const FileOpener& open) {
   const auto path = weights_file(file_or_folder, open);
+  if (is_distributed_index(path)) {
+    DistributedCheckpoint checkpoint(path, open);
+    checkpoint.read(checkpoint.outline());
+    return checkpoint.outline();
+  }
   const auto file = open(path);
   const auto kind = reading(path, [&] { return identify(file); });
   if (kind == FileKind::ShardIndex) return read_shards(path, file, open);

@@ -13,6 +13,10 @@
 
 namespace kiln {
 
+/// The index of a distributed checkpoint, and that of its first rank where each has its own.
+inline constexpr const char* whole_index = ".metadata";
+inline constexpr const char* first_ranks_index = "__0.metadata";
+
 enum class FileKind : std::uint8_t {
   TorchSave,
   LegacyTorchSave,

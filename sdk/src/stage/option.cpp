@@ -35,6 +35,17 @@ std::filesystem::path OptionTraits<std::filesystem::path>::read(const Literal& l
 
 Literal OptionTraits<std::filesystem::path>::show(const std::filesystem::path& value) { return {value.string()}; }
 
+using Paths = std::vector<std::filesystem::path>;
+
+Paths OptionTraits<Paths>::read(const Literal& literal) {
+  const auto texts = literal.as<Literal::List>() ? OptionTraits<Names>::read(literal) : Names{to_text(literal)};
+  return {texts.begin(), texts.end()};
+}
+
+Literal OptionTraits<Paths>::show(const Paths& value) {
+  return OptionTraits<Names>::show({value.begin(), value.end()});
+}
+
 Names OptionTraits<Names>::read(const Literal& literal) {
   Names names;
   for (const auto& item : std::get<Literal::List>(literal.value)) names.push_back(to_text(item));

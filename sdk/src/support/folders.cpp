@@ -64,7 +64,7 @@ void require_replaceable_folder(const fs::path& path) {
   const auto own = files_of_manifest(path);
   Names others;
   for (const auto& file : files_in(path)) {
-    if (!own.contains(file)) others.push_back(file);
+    if (!own.contains(file) && !file.native().starts_with(".kiln/")) others.push_back(file);
   }
   if (others.empty()) return;
   throw Error(std::format("{} would be replaced whole, but it holds {}, which kiln did not publish with it",

@@ -99,6 +99,17 @@ std::string display(const std::filesystem::path& path) {
   return relative.empty() || *relative.begin() == ".." ? path.string() : relative.string();
 }
 
+std::string shell_word(const std::string& word) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("_-./:=+,@").find(static_cast<char>(letter)) != std::string::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+  return quoted + "'";
+}
+
 std::optional<std::string> closest(std::string_view word, const Names& candidates) {
   constexpr std::size_t longest_word = 256;  // The distance takes quadratic time.
   if (word.size() > longest_word) return std::nullopt;

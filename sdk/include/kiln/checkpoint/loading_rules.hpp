@@ -34,6 +34,9 @@ struct SavedLayout {
   std::vector<Conversion> conversions;
 };
 
+/// By JSON pointer, the texts of the values that a setting may have.
+using Settings = std::map<std::string, Names>;
+
 /// All that the record says about loading.
 struct LoadingRules {
   /// False for a model file that has no such record. Everything else is then empty.
@@ -47,8 +50,24 @@ struct LoadingRules {
   std::map<std::string, double> untrained;
   /// The weights that the library never saves, since it computes them.
   std::set<std::string> unsaved;
-  /// By JSON pointer, the texts of the values that a `config.json` may have and still describe this model.
-  std::map<std::string, Names> settings;
+  /// Globs of the keys that the library passes over, such as those of a head for another task.
+  Names unread;
+  /// What a `config.json` may say and still describe this model. A setting that it lacks is not compared.
+  Settings settings;
+  /// The same for the folder's other files, by their names. Here a setting that a file lacks counts as null.
+  std::map<std::string, Settings> other_settings;
+  /// How many labels its head has, if it classifies.
+  std::optional<std::size_t> labels;
+  /// The layers that the library saves apart from the rest, each in a subfolder of its name.
+  Names subfolders;
+  /// The names of the layers that have more than one.
+  std::set<std::string> shared_layers;
+  /// The name under which an adapter knows the model file's own weights. Empty if they may have been trained since.
+  std::string base_name;
+  /// The adapter for which those weights are only the base, if the capture was made for one.
+  std::string awaited_adapter;
+  /// Whether an adapter has been merged into them.
+  bool has_merged_adapter = false;
   std::vector<SavedLayout> layouts;
 };
 

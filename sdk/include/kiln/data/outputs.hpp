@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -15,6 +16,8 @@ namespace kiln {
 using Leaves = std::vector<std::pair<std::string, c10::IValue>>;
 /// The leaves of a model's outputs.
 Leaves flatten(const c10::IValue& value);
+/// What a pipeline calls a leaf: `output[a][0]` is `a.0`, and a lone tensor is `0`.
+std::string output_name(std::string_view label);
 
 /// The distance within which outputs count as the same, unless a pipeline says otherwise.
 inline constexpr double default_tolerance = 1e-4;

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -33,6 +34,10 @@ struct Column {
 class DataSource : public Configurable {
  public:
   static constexpr const char* registry_kind = "data source";
+
+  /// Reports at the stage's `option` what it can tell to be wrong with a path, before any stage runs.
+  virtual void check_path(Review& /*review*/, std::string_view /*option*/,
+                          const std::filesystem::path& /*path*/) const {}
 
   /// The columns at a path. It should reach files through `files`, so that a job is out of date once they change, and
   /// leave the rows themselves to `Column::read`, so that the data may be larger than memory.

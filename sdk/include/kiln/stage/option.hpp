@@ -35,7 +35,8 @@ enum class OptionType : std::uint8_t {
   Table,
   IntegerList,
   Inputs,
-  NameOrIndex
+  NameOrIndex,
+  PathList
 };
 
 /// One option of a stage. The engine checks a pipeline's value against it before `assign` sees the value.
@@ -52,6 +53,8 @@ struct Option {
   std::optional<double> maximum;
   Names allowed;
   Access access = Access::None;
+
+  bool takes_paths() const { return type == OptionType::Path || type == OptionType::PathList; }
 
   /// The pipeline must set it.
   Option& required();
@@ -94,6 +97,14 @@ struct OptionTraits<std::filesystem::path> {
   static constexpr OptionType type = OptionType::Path;
   static std::filesystem::path read(const Literal& literal);
   static Literal show(const std::filesystem::path& value);
+};
+
+/// A pipeline may give one path, or a list that is not empty.
+template <>
+struct OptionTraits<std::vector<std::filesystem::path>> {
+  static constexpr OptionType type = OptionType::PathList;
+  static std::vector<std::filesystem::path> read(const Literal& literal);
+  static Literal show(const std::vector<std::filesystem::path>& value);
 };
 
 template <>

@@ -17,6 +17,9 @@ inline constexpr Slot<std::shared_ptr<const Sources>> job_sources{"sources"};
 /// Everything in the checkpoint that the weights came from.
 inline constexpr Slot<std::shared_ptr<const Datum>> source_checkpoint{"checkpoint"};
 
+/// The folders that the weights came from, where a config or a tokenizer may lie beside them. An adapter's is first.
+inline constexpr Slot<std::vector<std::filesystem::path>> source_folders{"source folders"};
+
 /// What the user stored along with the model file, such as its labels.
 inline constexpr Slot<Metadata> source_extra_files{"extra files"};
 

@@ -19,7 +19,8 @@ void write_manifest(const std::filesystem::path& folder);
 /// Whether a path is a folder that has such a list.
 bool has_manifest(const std::filesystem::path& path);
 
-/// Throws, with the status Invalid, unless the path is free or is a folder with no file but those of its manifest.
+/// Throws, with the status Invalid, unless the path is free or is a folder with no file but those of its manifest,
+/// and the run state in its `.kiln`.
 void require_replaceable_folder(const std::filesystem::path& path);
 
 }  // namespace kiln

@@ -39,6 +39,9 @@ std::string format_shape(std::span<const std::int64_t> shape);
 /// A path as the user would type it: from the working directory if it lies below, else absolute.
 std::string display(const std::filesystem::path& path);
 
+/// A word as it must be typed for a shell to leave it as it is.
+std::string shell_word(const std::string& word);
+
 /// The candidate that `word` is probably a slip for.
 std::optional<std::string> closest(std::string_view word, const Names& candidates);
 

@@ -1,0 +1,45 @@
+#include "weight_sources.hpp"
+
+#include <format>
+
+#include "settings.hpp"
+
+namespace kiln::load_checkpoint {
+
+std::vector<std::filesystem::path> WeightSources::folders(const FileOpener& open) const {
+  std::vector<std::filesystem::path> found;
+  if (adapter) found.push_back(*adapter);
+  for (const auto& checkpoint : checkpoints | std::views::reverse) {
+    if (const auto folder = library_folder(checkpoint, open)) found.push_back(*folder);
+  }
+  return found;
+}
+
+std::optional<std::filesystem::path> WeightSources::latest_file(const FileOpener& open) const {
+  if (adapter) return adapter_file(*adapter, open);
+  return checkpoints.empty() ? std::nullopt : std::optional(weights_file(checkpoints.back(), open));
+}
+
+void require_own_weights_to_suit(const std::optional<Adapter>& adapter, bool stands_for_checkpoint,
+                                 const binding::LoadingRules& rules, const Context& context) {
+  if (!adapter) {
+    if (rules.awaited_adapter.empty()) return;
+    throw Error(std::format("the model file has only the base weights of the adapter {}", rules.awaited_adapter),
+                "name the adapter's folder in `adapter`");
+  }
+  if (rules.has_merged_adapter) {
+    throw Error("the model file's own weights have an adapter merged into them already",
+                "give the base weights as `checkpoint`, and the adapter as `adapter`");
+  }
+  if (!rules.base_name.empty() && adapter->base() == rules.base_name) return;
+  const auto doubt = std::format("the adapter was trained on `{}`, and the model file's own weights are {}",
+                                 adapter->base(), rules.base_name.empty() ? "unnamed" : "`" + rules.base_name + "`");
+  if (stands_for_checkpoint) {
+    throw Error(doubt,
+                "name the folder in `adapter` of `load-checkpoint`, and its base weights in `checkpoint` unless "
+                "those are the model file's; or export it with `kiln export hf:ADAPTER`");
+  }
+  if (!rules.base_name.empty() && !adapter->base().empty()) context.warn(doubt);
+}
+
+}  // namespace kiln::load_checkpoint

@@ -1,0 +1,121 @@
+"""Processes a folder of images, and stores a byte for each value where that loses nothing."""
+
+import importlib.util
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchkiln._data.choices import Choices
+from torchkiln._data.classes import Classes
+from torchkiln._data.store import Store
+from torchkiln._errors import KilnError, listing, summary, usage_error
+from torchkiln._progress import Progress
+
+_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".avif", ".heic")
+_COLUMN = "pixel_values"
+
+
+@dataclass(frozen=True)
+class ImageEncoder:
+    process: Callable[[Any], Tensor]  # From an image of Pillow to channels, height and width.
+
+    def encode_all(self, files: Sequence[Path], progress: Progress) -> Iterator[Tensor]:
+        from PIL import Image
+
+        shape = None
+        for count, file in enumerate(files):
+            try:
+                with Image.open(file) as image:
+                    pixels = self.process(image)
+            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+                raise KilnError(
+                    f"{file} cannot be read as an image: {summary(error)}", "replace or remove it"
+                ) from error
+            if pixels.shape != (shape := shape or pixels.shape):
+                raise usage_error(
+                    f"the model's processor makes {file} {list(pixels.shape)}, and {files[0]} {list(shape)}",
+                    "use images of one shape, since a batch has one size",
+                )
+            progress.detail = f"({count} of {len(files)} images)"
+            yield pixels
+
+    def palette(self) -> Tensor:
+        """For each channel, what the processor makes of each of the 256 levels."""
+        from PIL import Image
+
+        levels = (self.process(Image.new("L", (16, 16), level).convert("RGB")) for level in range(256))
+        return torch.stack([each[:, each.size(1) // 2, each.size(2) // 2].clone() for each in levels], dim=1)
+
+
+def store_images(
+    encoder: Any, classes: Classes | None, folder: Path, output: Path, choices: Choices, progress: Progress
+) -> str:
+    files = sorted(file for file in _files_in(folder) if file.suffix.lower() in _SUFFIXES)
+    if not files:
+        raise usage_error(f"{folder} holds no images", "name a folder with a subfolder of images for each class")
+    labels = _labels_of(files, folder, classes, choices) if classes and choices.label != "none" else None
+    with Store(output) as store:
+        if not _add_as_bytes(encoder, files, store, progress):
+            store.clear()
+            for pixels in encoder.encode_all(files, progress):
+                store.add(_COLUMN, pixels.unsqueeze(0))
+        if labels is not None:
+            store.add("labels", labels)
+    return f"{len(files)} images, with " + ("no labels" if labels is None else "labels from the names of their folders")
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """Without what a desktop leaves behind. It follows links, as data sets are often made of them."""
+    for path in folder.iterdir():
+        if not path.name.startswith(".") and path.name != "__MACOSX":
+            yield from _files_in(path) if path.is_dir() else [path]
+
+
+def _add_as_bytes(encoder: ImageEncoder, files: Sequence[Path], store: Store, progress: Progress) -> bool:
+    """False if the processor makes more values than bytes can stand for, as when it resizes in floating point."""
+    palette = encoder.palette()
+    store.add(f"{_COLUMN}:palette", palette)
+    for pixels in encoder.encode_all(files, progress):
+        codes = torch.searchsorted(palette, pixels.flatten(1).contiguous()).clamp_(max=255)
+        if not palette.gather(1, codes).equal(pixels.flatten(1)):
+            return False
+        store.add(f"{_COLUMN}:codes", codes.to(torch.uint8).view(1, *pixels.shape))
+    return True
+
+
+def _labels_of(files: Sequence[Path], folder: Path, classes: Classes, choices: Choices) -> list[Any] | None:
+    places = [file.relative_to(folder).parts for file in files]
+    loose = [file for file, place in zip(files, places, strict=True) if len(place) == 1]
+    if len(loose) == len(files):
+        return None
+    if loose:
+        raise choices.needed(f"{loose[0]} is in no folder of a class", "move it into one, or use `--label none`")
+    names = sorted({place[0] for place in places})
+    labels = _by_convention(names, classes, choices) or {name: name for name in names}
+    targets = {name: classes.target(label, str(folder / name)) for name, label in labels.items()}
+    return [targets[place[0]] for place in places]
+
+
+def _by_convention(names: Sequence[str], classes: Classes, choices: Choices) -> dict[str, str] | None:
+    """The model's names for folders that are named otherwise, where the training must have read them so."""
+    if all(classes.by_name(name) is not None for name in names):
+        return None
+    if not classes.are_named and len(names) == len(classes.names):
+        if all(name.isdigit() for name in names) and list(names) != sorted(names, key=int):
+            raise choices.needed(
+                f"the folders {listing(names)} may have been numbered by their values, or in this order",
+                "list them in the model's order with `--classes`",
+            )
+        return dict(zip(names, classes.names, strict=True))  # As `ImageFolder` numbers them.
+    if all(re.fullmatch(r"n\d{8}", name) for name in names) and importlib.util.find_spec("timm"):
+        from timm.data import ImageNetInfo
+
+        synsets = ImageNetInfo().label_names()
+        if len(synsets) == len(classes.names) and classes.by_name("tench") == 0 and set(names) <= set(synsets):
+            return {name: str(synsets.index(name)) for name in names}
+    return None

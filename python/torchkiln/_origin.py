@@ -1,0 +1,21 @@
+"""What the code that loaded a model knows of it, and the model itself does not show."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from torch import nn
+
+
+@dataclass
+class Origin:
+    """docs/python.md describes the entries of the record that have these names."""
+
+    untrained: list[str] | None = None  # If it is not known, the capture looks for signs.
+    unread: list[str] = field(default_factory=list)
+    other_settings: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    subfolders: list[str] = field(default_factory=list)
+    base_name: str = ""
+    awaited_adapter: str = ""
+    has_merged_adapter: bool = False
+    # Loads the model with the awaited adapter in place, whose outputs are the ones to expect.
+    load_adapted: Callable[[], nn.Module] | None = None

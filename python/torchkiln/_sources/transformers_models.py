@@ -1,0 +1,115 @@
+"""A model of transformers, perhaps with an adapter or with the modules of sentence-transformers."""
+
+import inspect
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import nn
+
+from torchkiln._borrow import borrowed
+from torchkiln._errors import summary, usage_error
+from torchkiln._origin import Origin
+from torchkiln._sources import adapters, tasks
+from torchkiln._sources.batches import Batches
+from torchkiln._sources.saved import Saved
+from torchkiln._sources.sentences import SentenceHead, embeds_sentences
+from torchkiln._sources.side_files import write_side_files
+from torchkiln._sources.source import Source, warn_of_random
+
+
+def from_transformers(name: str, arguments: Mapping[str, Any], task: str | None, beside: Path | None) -> Source:
+    tasks.require_known(task)
+    # What its reports say of missing weights is said below, where it is true.
+    transformers.logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
+    saved = Saved(name, arguments)
+    loader = _Loader(saved, task, serves=beside is not None)
+    model, origin = loader.load()
+    if saved.adapter is None:
+        warn_of_random(name, origin.untrained or ())
+    else:
+        adapters.await_adapter(saved, origin, lambda: loader.load()[0], beside)
+
+    batch, axes = Batches(model, saved, serves=beside is not None).example()
+    _require_taken(model, batch)
+    if beside:
+        write_side_files(saved, model.config, type(model).__name__, loader.embeds_sentences, beside / "side-files")
+    return Source(model, batch, axes, origin)
+
+
+class _Loader:
+    def __init__(self, saved: Saved, task: str | None, *, serves: bool) -> None:
+        self._saved, self._serves = saved, serves
+        config = saved.config()
+        self.embeds_sentences = embeds_sentences(saved, task)
+        self._class_name = tasks.class_name(config, task, saved.adapter)
+        if self.embeds_sentences:
+            self._class_name, task = "AutoModelForTextEncoding" if config.is_encoder_decoder else "AutoModel", None
+        self._class = tasks.model_class(self._class_name, config, task)
+        self._keywords: dict[str, Any] = {"dtype": torch.float32, **saved.base.arguments}
+        if saved.adapter is not None:
+            # The adapter brings the weights whose sizes its training has changed.
+            changes = adapters.changed_sizes(saved, adapters.outline_of(self._class, saved.config(**saved.settings)))
+            self._keywords |= {**changes, "ignore_mismatched_sizes": True}
+            if (saved.folder / "config.json").exists():
+                self._keywords["config"] = str(saved.folder)
+
+    def load(self) -> tuple[nn.Module, Origin]:
+        base = self._saved.base
+        model, report = self._class.from_pretrained(base.name, **self._keywords, output_loading_info=True)
+        if report["unexpected_keys"] and not hasattr(transformers, self._class_name):
+            raise usage_error(
+                f"{self._saved.name} was saved by the class {self._class_name}, which transformers does not have",
+                "write a factory that builds it, or choose one of the library's heads with `--task`",
+            )
+        random = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+        origin = Origin(unread=_globs_of(report["unexpected_keys"], model), base_name=base.name)
+        if self._is_pooler_misleading(model, random):
+            model.pooler = None
+            origin.unread += ["pooler.*", f"{model.base_model_prefix}.pooler.*"]
+        state = model.state_dict()
+        origin.untrained = sorted(random & state.keys())
+        for key in origin.untrained:
+            state[key].nan_to_num_()  # Some are left as whatever the memory held.
+        if self.embeds_sentences:
+            SentenceHead(self._saved).attach_to(model, origin)
+        return model, origin
+
+    def _is_pooler_misleading(self, model: nn.Module, random: Iterable[str]) -> bool:
+        """A server would offer its output as an embedding, which it is not if it is untrained or has a rival."""
+        if "add_pooling_layer" not in inspect.signature(type(model)).parameters or not hasattr(model, "pooler"):
+            return False
+        if any(key.startswith("pooler.") for key in random):
+            return self._serves or self.embeds_sentences
+        return self._serves and self.embeds_sentences
+
+
+def _globs_of(unread_keys: Iterable[str], model: nn.Module) -> list[str]:
+    """The outermost layers that the model lacks, since the library reports their keys after renaming them."""
+    prefix = model.base_model_prefix
+    own = {name for name, _ in model.named_modules(remove_duplicate=False)}
+    layers = {prefix, *own, *(f"{prefix}.{name}" for name in own), *(name.removeprefix(f"{prefix}.") for name in own)}
+    globs = set()
+    for key in unread_keys:
+        parts = key.split(".")
+        owners = (".".join(parts[:count]) for count in range(1, len(parts)))
+        glob = next((f"{owner}.*" for owner in owners if owner not in layers), key)
+        globs |= {glob, f"{prefix}.{glob}", glob.removeprefix(f"{prefix}.")}
+    return sorted(globs)
+
+
+def _require_taken(model: nn.Module, batch: Mapping[str, Any]) -> None:
+    """Inputs may have to agree in ways that only the model's processor knows, as image tokens and pixels do."""
+    try:
+        with borrowed(model, training=False):
+            model(**batch)
+    except Exception as error:
+        raise usage_error(
+            f"{type(model).__name__} does not take a generated batch: {summary(error)}",
+            "write a factory that returns `(model, batch)`, with a batch from the model's processor",
+        ) from error
