@@ -1,5 +1,6 @@
 # `cmake --install` gives a tree that can be moved, and that finds its libraries where the build did.
 # `cmake --install --component bundle` after it copies those in, with the headers that a plugin needs.
+# `--component wheel` copies them in for the wheel instead.
 include(CMakePackageConfigHelpers)
 
 function(kiln_install target folder)
@@ -33,3 +34,4 @@ install(FILES cmake/KilnPlugin.cmake ${PROJECT_BINARY_DIR}/kilnConfigVersion.cma
   ${PROJECT_BINARY_DIR}/kilnDependencies.cmake DESTINATION lib/cmake/kiln)
 
 install(SCRIPT ${PROJECT_BINARY_DIR}/kilnDependencies.cmake SCRIPT cmake/Bundle.cmake COMPONENT bundle EXCLUDE_FROM_ALL)
+install(SCRIPT ${PROJECT_BINARY_DIR}/kilnDependencies.cmake SCRIPT cmake/Wheel.cmake COMPONENT wheel EXCLUDE_FROM_ALL)

@@ -18,7 +18,7 @@ def main() -> int:
     folder = arguments.tree / "share/kiln/licences"
     folder.mkdir(parents=True)
 
-    names = [path.name for path in arguments.tree.glob("lib/*.so*") if not path.name.startswith("libkiln_")]
+    names = [path.name for path in arguments.tree.glob("lib/**/lib*.so*") if not path.name.startswith("libkiln_")]
     # By its real name, since a link may belong to another package, as that to a BLAS does.
     bundled = {f"lib/{(arguments.environment / 'lib' / name).resolve().name}" for name in names}
     unclaimed, rows, without_text = set(bundled), [], []

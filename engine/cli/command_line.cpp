@@ -213,6 +213,9 @@ std::variant<CommandLine, Status> parse_command_line(int count, const char* cons
       ->required()
       ->check(CLI::IsMember({"bash", "zsh", "fish"}));
 
+  app.failure_message([](const CLI::App*, const CLI::Error& error) {
+    return std::format("error: {}\n  help: `--help` lists the flags\n", error.what());
+  });
   try {
     app.parse(count, arguments);
     complete_recipe(line.recipe, line.command == Export ? "onnx" : "torchscript");

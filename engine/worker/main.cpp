@@ -122,6 +122,8 @@ int main(int count, char** arguments) {  // NOLINT(bugprone-exception-escape): t
   }
   // A mapped file that is cut short raises this. The supervisor finds which, and nobody needs a core dump.
   (void)std::signal(SIGBUS, [](int number) { std::_Exit(128 + number); });
+  // The wheel saves 50 MB by leaving out MKL's kernels for AVX-512, without which MKL would take its slowest.
+  if (std::filesystem::exists(kiln::private_folder() / "libraries")) ::setenv("MKL_ENABLE_INSTRUCTIONS", "AVX2", 0);
   kiln::on_deep_stack([&] {
     kiln::Worker(std::get<kiln::CommandLine>(kiln::parse_command_line(count, arguments))).serve();
     std::_Exit(EXIT_SUCCESS);  // Tearing LibTorch's registries down takes time and gains nothing.

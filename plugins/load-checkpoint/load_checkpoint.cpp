@@ -176,17 +176,12 @@ class LoadCheckpoint final : public Stage {
                   "capture the model without freezing it");
     }
 
-    const auto folders = sources.folders(open);
-    for (const auto& folder : folders) {
-      if (!expect_) require_same_settings(folder, rules, directions_.unwanted, open);
-    }
-    context.put(source_folders, folders);
-
     std::optional<Adapter> adapter;
     if (sources.adapter) adapter.emplace(*sources.adapter, model, rules, open);
     if (sources.checkpoints.empty()) require_own_weights_to_suit(adapter, !adapter_, rules, context);
     auto directions = directions_;
     if (adapter) directions.supplied = adapter->supplied(model);
+    review_folders(sources.folders(open), adapter && !directions.supplied.empty(), rules, context);
     std::deque<Checkpoint> checkpoints;
     for (const auto& path : sources.checkpoints) {
       context.progress("reading " + display(path));
@@ -223,6 +218,20 @@ class LoadCheckpoint final : public Stage {
     const bool is_adapter = !adapter_ && checkpoints_.size() == 1 && fs::is_directory(checkpoints_.front()) &&
                             open.exists(checkpoints_.front() / adapter_config_name);
     return is_adapter ? WeightSources{{}, checkpoints_.front()} : WeightSources{checkpoints_, adapter_};
+  }
+
+  /// The config of a base says nothing of the head or the vocabulary that an adapter, the first folder, brings.
+  void review_folders(std::vector<fs::path> folders, bool has_new_head, const binding::LoadingRules& rules,
+                      Context& context) const {
+    auto rules_for_base = rules;
+    rules_for_base.labels.reset();
+    rules_for_base.settings.erase("/vocab_size");
+    for (const auto& folder : folders) {
+      const auto& own = has_new_head && folder != folders.front() ? rules_for_base : rules;
+      if (!expect_) require_same_settings(folder, own, directions_.unwanted, context.files());
+    }
+    if (has_new_head && folders.size() > 1) folders.resize(1);
+    context.put(source_folders, folders);
   }
 
   void require_recent(const WeightSources& sources, const Context& context) const {

@@ -44,9 +44,10 @@ bool holds_same_files(const std::filesystem::path& version, const std::filesyste
 }
 
 void require_room_above(const std::filesystem::path& model_folder) {
+  constexpr std::uint64_t is_mount_root = 0x2000;  // STATX_ATTR_MOUNT_ROOT of Linux 5.8, which older headers lack.
   struct statx status{};
   if (::statx(AT_FDCWD, model_folder.c_str(), 0, 0, &status) != 0) return;
-  const bool is_mounted = (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+  const bool is_mounted = (status.stx_attributes & is_mount_root) != 0;
   if (!is_mounted && ::access(model_folder.parent_path().c_str(), W_OK) == 0) return;
   throw Error(
       std::format("a version is prepared beside {}, where no server looks for one, but that folder {}",

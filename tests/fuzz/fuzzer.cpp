@@ -6,6 +6,9 @@
 #include <ATen/ATen.h>
 #include <caffe2/serialize/inline_container.h>
 
+#include <kiln/files/distributed.hpp>
+
+#include "adapter/config.hpp"
 #include "document/jobs.hpp"
 #include "files/readers.hpp"
 #include "json_mutator.hpp"
@@ -92,6 +95,25 @@ void pipeline_file(std::string_view input) {
   }
 }
 
+/// The input is an index, and after the mark the file of the only rank.
+void distributed_folder(std::string_view input) {
+  constexpr std::string_view mark = "<rank>";
+  const auto end = std::min(input.find(mark), input.size());
+  const auto open = [&](const std::filesystem::path& path) {
+    return Bytes{path.filename() == ".metadata" ? input.substr(0, end)
+                                                : input.substr(std::min(end + mark.size(), input.size()))};
+  };
+  DistributedCheckpoint checkpoint("run/.metadata", FileOpener(open));
+  checkpoint.read(checkpoint.outline());
+  touch(checkpoint.what_was_read());
+}
+
+void adapter_config(std::string_view input) {
+  const auto config = load_checkpoint::parse_adapter_config(input, "adapter_config.json");
+  config.scale_of("model.layers.0.self_attn.q_proj");
+  config.is_copied("model.classifier.weight");
+}
+
 using Parser = void (*)(std::string_view);
 
 Parser& chosen_parser() {
@@ -108,9 +130,10 @@ extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, st
 extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
   using namespace kiln::fuzz;
   const std::map<std::string, Parser> parsers{
-      {"pickle", pickle_with_storages},  {"legacy", legacy_stream},  {"zip", any_file},
-      {"safetensors", safetensors_file}, {"npy", npy_file},          {"pt2", exported_program},
-      {"sizes", size_expression},        {"pipeline", pipeline_file}};
+      {"pickle", pickle_with_storages},  {"legacy", legacy_stream},   {"zip", any_file},
+      {"safetensors", safetensors_file}, {"npy", npy_file},           {"pt2", exported_program},
+      {"sizes", size_expression},        {"pipeline", pipeline_file}, {"distributed", distributed_folder},
+      {"adapter", adapter_config}};
   constexpr std::string_view flag = "--parser=";
   for (const std::string argument : std::span(*arguments, *count)) {
     if (argument.starts_with(flag)) chosen_parser() = parsers.at(argument.substr(flag.size()));

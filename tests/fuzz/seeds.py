@@ -5,12 +5,15 @@ import collections
 import io
 import json
 import re
+import tempfile
 import zipfile
 from pathlib import Path
 
 import numpy as np
+import peft
 import safetensors.torch
 import torch
+import torch.distributed.checkpoint as dcp
 from torch import nn
 from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan, while_loop
@@ -136,6 +139,24 @@ def pipelines():
     return [variables, *(file.read_bytes() for file in files)]
 
 
+def distributed_folders():
+    states = [nn.BatchNorm1d(2).state_dict(), {"app": {"a": [torch.ones(2, 3), torch.ones(0)], "step": 3, "name": "x"}}]
+    seeds = []
+    torch.serialization.set_crc32_options(False)
+    for state in states:
+        with tempfile.TemporaryDirectory() as folder:
+            dcp.save(state, checkpoint_id=folder, no_dist=True)
+            seeds.append(b"<rank>".join(Path(folder, name).read_bytes() for name in (".metadata", "__0_0.distcp")))
+    torch.serialization.set_crc32_options(True)
+    return seeds
+
+
+def adapter_configs():
+    patterns = {"rank_pattern": {"q_proj": 2, r"^model\.layers\.\d+\..*": 3}, "alpha_pattern": {"(q|v)_proj": 1}}
+    configs = [peft.LoraConfig(), peft.LoraConfig(**patterns, use_dora=True, modules_to_save=["classifier"])]
+    return [json.dumps(config.to_dict()).encode() for config in configs]
+
+
 SEEDS = {
     "pickle": pickles,
     "legacy": legacy_streams,
@@ -145,4 +166,6 @@ SEEDS = {
     "pt2": programs,
     "sizes": size_expressions,
     "pipeline": pipelines,
+    "distributed": distributed_folders,
+    "adapter": adapter_configs,
 }

@@ -7,7 +7,7 @@ import torch
 pytest.register_assert_rewrite("harness", "onnx_harness", "outside")
 
 from harness import BUILD, KILN, KINDS, ROOT, Kiln, Net, capture, images  # noqa: E402
-from outside import build, with_compiler  # noqa: E402
+from outside import build, run, with_compiler  # noqa: E402
 
 torch.set_num_threads(1)
 
@@ -72,3 +72,10 @@ def examples(prefix, tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples")
     build(shutil.copytree(ROOT / "examples/plugins", folder / "source"), folder / "built", prefix)
     return folder / "built"
+
+
+@pytest.fixture(scope="session")
+def packages():
+    """The folder with the wheel and the archive."""
+    run(ROOT / "dev", "package")
+    return ROOT / "dist"

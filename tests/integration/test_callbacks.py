@@ -89,3 +89,25 @@ def test_transformers():
     expected = model(ids, attention_mask=mask).logits
     assert error_of(torch.jit.load("trainer/model.pt")(ids, mask)["logits"], expected) < 1e-5
     assert error_of(Served("model.onnx")(ids, mask), expected) < 1e-5
+
+
+@pytest.mark.parametrize("method", ["lora", "prompt"])
+def test_transformers_with_an_adapter(kiln, method):
+    import peft
+    from torchkiln.transformers import ExportCallback
+    from training_runs import fit_with_transformers
+
+    def adapt(model):
+        if method == "lora":
+            return peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS", target_modules=["q_lin", "lin1"]))
+        sizes = {"num_layers": 1, "token_dim": 16, "num_attention_heads": 2}
+        return peft.get_peft_model(model, peft.PromptTuningConfig(task_type="SEQ_CLS", num_virtual_tokens=3, **sizes))
+
+    model = fit_with_transformers([ExportCallback(architecture="architecture.pt")], adapt).eval()
+    ids, mask = torch.randint(50, (3, 11)), (torch.arange(11) < torch.tensor([[11], [4], [8]])).long()
+    artifact = torch.jit.load("trainer/model.pt")
+    assert error_of(artifact(ids, mask)["logits"], model(ids, attention_mask=mask).logits) < 1e-5
+    if method == "lora":
+        assert not any("lora" in name for name in artifact.state_dict())
+        model.save_pretrained("adapter")
+        kiln.refuse(load("architecture.pt", adapter="adapter"), save(), saying="merged into them already")

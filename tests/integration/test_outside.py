@@ -174,9 +174,9 @@ def test_the_manual_quotes_the_examples():
 
 
 @pytest.mark.slow
-def test_the_archive_needs_nothing_outside_itself():
-    run(ROOT / "dev", "package")
-    with tarfile.open(next((ROOT / "dist").glob("*.tar.gz"))) as archive:
+@pytest.mark.xdist_group("packages")
+def test_the_archive_needs_nothing_outside_itself(packages):
+    with tarfile.open(next(packages.glob("*.tar.gz"))) as archive:
         archive.extractall("unpacked", filter="data")
     [tree] = Path("unpacked").resolve().iterdir()
     assert_exports_alone(tree)

@@ -136,6 +136,12 @@ def test_the_tutorial(folder):
         assert [other for other in (1, 2, 3, 4) if distance_from_eager(artifact, other) < 0.03] == [epoch]
 
 
+def hub_settings():
+    """What a download needs on this machine."""
+    own = {name: value for name, value in os.environ.items() if re.match(r"(?i)HF_|SSL_|\w+_(PROXY|CA_BUNDLE)$", name)}
+    return {"HF_HOME": str(Path.home() / ".cache/huggingface"), **own}
+
+
 PAGES_OF_PIPELINES = [
     "pipelines",
     "checkpoints",
@@ -146,7 +152,7 @@ PAGES_OF_PIPELINES = [
     "security",
     "onnx",
 ]
-PAGES_OF_PYTHON = ["python", "capturing", "models", "migrating", "wrapping"]
+PAGES_OF_PYTHON = ["python", "capturing", "models", "migrating", "wrapping", "exporting", "data"]
 
 
 @pytest.mark.parametrize(
@@ -155,7 +161,7 @@ PAGES_OF_PYTHON = ["python", "capturing", "models", "migrating", "wrapping"]
 def test_the_example_that_opens_a_page(folder, page):
     (folder / "pipelines").mkdir()
     (folder / "pipelines/quickstart").symlink_to(ROOT / "pipelines/quickstart")
-    reader = Reader(PYTHONPATH=str(ROOT / "python"))
+    reader = Reader(PYTHONPATH=str(ROOT / "python"), **hub_settings())
     reader.follow((ROOT / f"docs/{page}.md").read_text().split("\n## ")[0])
     assert reader.statuses
 

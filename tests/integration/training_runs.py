@@ -61,7 +61,7 @@ def fit_with_lightning(callbacks, **options):
     return model
 
 
-def fit_with_transformers(callbacks):
+def fit_with_transformers(callbacks, adapt=lambda model: model):
     from transformers import DistilBertConfig, DistilBertForSequenceClassification, Trainer, TrainingArguments
 
     model = DistilBertForSequenceClassification(
@@ -72,8 +72,9 @@ def fit_with_transformers(callbacks):
         for row in range(16)
     ]
     arguments = TrainingArguments("trainer", max_steps=2, learning_rate=0.05, use_cpu=True, report_to=[], bf16=True)
+    model = adapt(model)
     Trainer(model, arguments, train_dataset=rows, callbacks=callbacks).train()
-    plain = DistilBertForSequenceClassification(model.config)  # Without the trainer's mixed precision.
+    plain = adapt(DistilBertForSequenceClassification(model.config))  # Without the trainer's mixed precision.
     plain.load_state_dict(model.state_dict())
     return plain
 

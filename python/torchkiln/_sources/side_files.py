@@ -40,4 +40,6 @@ def _config_as_loaded(saved: Saved, config: Any) -> dict[str, Any]:
     """The saved file, with what `--arg` or an adapter has changed."""
     before, after = (json.loads(each.to_json_string(use_diff=False)) for each in (saved.config(), config))
     changes = {key: value for key, value in after.items() if before.get(key) != value and not key.startswith("_")}
+    if "id2label" in changes:
+        changes["label2id"] = {name: index for index, name in config.id2label.items()}
     return {**(saved.holder_of(("config.json",)) or saved).read("config.json"), **changes}
