@@ -5,7 +5,7 @@ if(NOT EXISTS ${prefix}/bin/kiln)
   message(FATAL_ERROR "${prefix} has no kiln to bundle: run `cmake --install` without --component first.")
 endif()
 
-# Gathers every library that the tree needs in `folder`, and points the tree at it. MKL opens the kernels for the CPU
+# Gathers every other library that the tree needs in `folder`, and points the tree at it. MKL opens the kernels for the CPU
 # that it finds, so no file lists them as needed: `kernel_names` is a regular expression for those to take.
 function(kiln_copy_libraries folder kernel_names)
   set(programs ${prefix}/bin/kiln ${prefix}/lib/kiln/kiln-worker)
@@ -29,14 +29,10 @@ function(kiln_copy_libraries folder kernel_names)
     file(COPY_FILE ${real} ${folder}/${name})
   endforeach()
 
-  foreach(library IN LISTS own_libraries)
-    get_filename_component(name ${library} NAME)
-    file(RENAME ${library} ${folder}/${name})
-    list(APPEND moved ${folder}/${name})
-  endforeach()
-  foreach(binary IN LISTS programs moved plugins)
+  foreach(binary IN LISTS programs own_libraries plugins)
     get_filename_component(own_folder ${binary} DIRECTORY)
-    file(RELATIVE_PATH to_libraries ${own_folder} ${folder})
-    file(RPATH_SET FILE ${binary} NEW_RPATH "$ORIGIN/${to_libraries}")
+    file(RELATIVE_PATH to_others ${own_folder} ${folder})
+    file(RELATIVE_PATH to_own ${own_folder} ${prefix}/lib)
+    file(RPATH_SET FILE ${binary} NEW_RPATH "$ORIGIN/${to_others}:$ORIGIN/${to_own}")
   endforeach()
 endfunction()

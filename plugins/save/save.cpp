@@ -12,6 +12,7 @@
 #include "destination.hpp"
 #include "judge.hpp"
 #include "served.hpp"
+#include "verify.hpp"
 #include "versions.hpp"
 
 namespace kiln::save {
@@ -175,6 +176,7 @@ class Save final : public Stage, public StagedElsewhere {
                          event::ArtifactPublished& result) const {
     if (!verify_ && served.checks.empty()) return;
     Context& context = *served.context;
+    if (verify_ && format_->runs()) run_ahead(context);
     context.progress("reopening " + display(destination_.path));
     context.release_memory();
     const auto artifact = reopen(context, file);

@@ -226,6 +226,14 @@ class Comparison {
 
 const Model& intended_model(const Context& context) { return stretches(context.history()).back().front().model; }
 
+void run_ahead(const Context& context) {
+  try {
+    for (const auto& example : with_extremes(context.examples())) intended_model(context).run(example);
+  } catch (const std::exception&) {
+    return;  // The comparison meets the same failure, and knows whom to blame.
+  }
+}
+
 Verdict verify_outputs(const Candidate& candidate, double tolerance) {
   const Context& context = candidate.context;
   const auto all = stretches(context.history());

@@ -16,6 +16,10 @@ struct Verdict {
 /// The model as it was left by the last stage that was meant to change its outputs.
 const Model& intended_model(const Context& context);
 
+/// Has that model compute, and remember, what it will be compared on. Its weights can then leave memory before the
+/// artifact's come in.
+void run_ahead(const Context& context);
+
 /// Compares an artifact's outputs with that model's.
 Verdict verify_outputs(const Candidate& candidate, double tolerance);
 

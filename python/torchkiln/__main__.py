@@ -1,5 +1,6 @@
 """The commands that the `kiln` program runs in the user's Python."""
 
+import gc
 import importlib
 import sys
 
@@ -8,8 +9,11 @@ from torchkiln._errors import KilnError, summary
 
 def main() -> None:
     command, *arguments = sys.argv[1:]
+    # Importing PyTorch makes a million objects that stay, and collecting at Python's usual pace walks them many times.
+    gc.set_threshold(100_000)
     try:
         importlib.import_module(f"torchkiln._commands.{command}").main(arguments)
+        gc.freeze()  # Nor need the exit walk them.
     except (KilnError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.status if isinstance(error, KilnError) else 1)

@@ -63,7 +63,12 @@ def torchscript_writer(module: nn.Module, calls: Sequence[Call]) -> Callable[[IO
     """A .pt2 stores its samples by itself."""
     samples = io.BytesIO()
     torch.save({call.method: tensors(call.inputs) for call in calls}, samples)
-    return lambda file, record: torch.jit.save(module, file, _extra_files={RECORD: record, SAMPLES: samples.getvalue()})
+
+    def write(file: IO[bytes], record: str) -> None:
+        # By its name, since PyTorch would first make three copies of the whole in memory for an open file.
+        torch.jit.save(module, file.name, _extra_files={RECORD: record, SAMPLES: samples.getvalue()})
+
+    return write
 
 
 def _forward_for(model: nn.Module, call: Call) -> Callable[..., Any]:

@@ -258,3 +258,15 @@ def test_weights_without_data_are_refused(kiln, net):
 
 def test_a_checkpoint_is_no_architecture(kiln, net):
     kiln.refuse(load("best.pth"), saying="has weights but no graph")
+
+
+def test_a_large_safetensors_file_whose_header_is_not_padded(kiln):
+    model = torch.nn.Linear(2100, 2100).eval()
+    capture(torch.nn.Linear(2100, 2100).eval(), torch.randn(2, 2100), "scripted")
+    save_file(model.state_dict(), "new.safetensors")
+    padded = Path("new.safetensors").read_bytes()
+    size = int.from_bytes(padded[:8], "little")
+    Path("old.safetensors").write_bytes(
+        (size + 1).to_bytes(8, "little") + padded[8 : 8 + size] + b" " + padded[8 + size :]
+    )
+    assert_same_weights(kiln.export(load("model", "old.safetensors")).state_dict(), model.state_dict())

@@ -8,7 +8,6 @@ from typing import Any
 
 import huggingface_hub
 import transformers
-from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from torchkiln._errors import KilnError, usage_error
 
@@ -87,7 +86,7 @@ class Saved:
     @cached_property
     def image_processor(self) -> Any:
         holder = self.holder_of(PROCESSOR_FILES)
-        return holder.load(AutoImageProcessor) if holder else None
+        return holder.load(transformers.AutoImageProcessor) if holder else None
 
     @cached_property
     def sound_processor(self) -> Any:

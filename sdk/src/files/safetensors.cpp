@@ -14,6 +14,7 @@
 #include "files/stored_tensor.hpp"
 #include "files/strict_json.hpp"
 #include "support/libtorch/dtypes.hpp"
+#include "support/scratch_copy.hpp"
 
 namespace kiln {
 namespace {
@@ -32,20 +33,34 @@ Datum read_entry(const std::string& name, const StrictJson& entry, const Bytes& 
   return {tensor_in(data, layout)};
 }
 
-Datum read_entries(const StrictJson& header, Cursor& cursor, const Bytes& file) {
+/// Early writers did not pad the header, so that each tensor would have to be copied into memory to be aligned.
+Bytes aligned(const StrictJson& header, const Bytes& data) {
+  constexpr std::size_t worth_a_file = std::size_t{16} << 20U;
+  std::size_t misplaced = 0;
+  for (const auto& [name, entry] : header.items()) {
+    if (name == "__metadata__") continue;
+    const auto dtype = find_dtype(&DtypeSpelling::safetensors, entry.at("dtype").get<std::string>());
+    const auto [begin, end] = entry.at("data_offsets").get<std::pair<std::size_t, std::size_t>>();
+    if (dtype && std::bit_cast<std::uintptr_t>(data.view.data()) % c10::elementSize(*dtype) != 0)
+      misplaced += end - begin;
+  }
+  return std::min(misplaced, data.view.size()) < worth_a_file ? data : scratch_copy(data.view).value_or(data);
+}
+
+Datum read_entries(const StrictJson& header, const Bytes& data) {
   std::multimap<std::pair<std::size_t, std::size_t>, std::string> by_place;
   for (const auto& [name, entry] : header.items()) {
     if (name != "__metadata__")
       by_place.emplace(entry.at("data_offsets").get<std::pair<std::size_t, std::size_t>>(), name);
   }
   std::map<std::string, Datum> tensors;
-  const auto data_start = cursor.position();
+  Cursor cursor(data.view);
   for (const auto& [place, name] : by_place) {
     const auto [begin, end] = place;
-    if (begin != cursor.position() - data_start || end < begin) {
+    if (begin != cursor.position() || end < begin) {
       throw damaged(std::format("`{}` does not start where the tensor before it ends", name));
     }
-    tensors[name] = read_entry(name, header.at(name), {cursor.take(end - begin), file.owner});
+    tensors[name] = read_entry(name, header.at(name), {cursor.take(end - begin), data.owner});
   }
   if (cursor.remaining() > 0) throw damaged(count_of(cursor.remaining(), "byte") + " of the file belong to no tensor");
 
@@ -66,7 +81,8 @@ Datum read_entries(const StrictJson& header, Cursor& cursor, const Bytes& file) 
 Datum read_safetensors(const Bytes& file) {
   Cursor cursor(file.view);
   try {
-    return read_entries(parse_json<StrictJson>(cursor.counted<std::uint64_t>()), cursor, file);
+    const auto header = parse_json<StrictJson>(cursor.counted<std::uint64_t>());
+    return read_entries(header, aligned(header, file.slice(cursor.position(), cursor.remaining())));
   } catch (const StrictJson::exception& error) {
     throw damaged(error.what());
   }
