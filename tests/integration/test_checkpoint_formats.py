@@ -269,4 +269,4 @@ def test_a_large_safetensors_file_whose_header_is_not_padded(kiln):
     Path("old.safetensors").write_bytes(
         (size + 1).to_bytes(8, "little") + padded[8 : 8 + size] + b" " + padded[8 + size :]
     )
-    assert_same_weights(kiln.export(load("model", "old.safetensors")).state_dict(), model.state_dict())
+    assert_same_weights(loaded(kiln, "old.safetensors"), model.state_dict())

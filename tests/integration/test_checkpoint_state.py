@@ -229,4 +229,4 @@ def test_a_folder_is_read_as_its_library_reads_it(kiln):
     Path("half.index.json").write_text('{"weight_map": {"0.weight": "sha')
     kiln.refuse(load(checkpoint="half.index.json"), stage("trace"), status=75, saying="being written")
     Path("saved/adapter_config.json").write_text("{}")
-    kiln.refuse(load(checkpoint="saved"), stage("trace"), saying="holds an adapter")
+    kiln.refuse(load(checkpoint="saved"), stage("trace"), saying="adapter_config.json")

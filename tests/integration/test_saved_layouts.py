@@ -8,6 +8,7 @@ import torchkiln
 import transformers
 from harness import Function, assert_same_weights, distance, load, save, target
 from safetensors.torch import load_file
+from torchkiln._commands import capture as capture_command
 from torchkiln._sources import build
 
 TEXT = {
@@ -104,8 +105,7 @@ def test_a_head_that_loading_left_random_needs_a_checkpoint(kiln):
     trained.roberta.save_pretrained("body")
     trained.config.architectures = [type(trained).__name__]
     trained.config.save_pretrained("body")
-    source = build("hf:body", {})
-    torchkiln.capture(source.model, source.batch, "model")
+    capture_command.main(["hf:body", "-o", "model"])
     saving = save("out.safetensors")
     kiln.refuse(load(), saving, saying=["left random", "classifier.dense.weight"])
     torch.save({key: value for key, value in trained.state_dict().items() if "classifier" not in key}, "body.pth")
