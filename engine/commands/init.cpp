@@ -54,10 +54,11 @@ class PipelineText {
         "# Check it with `kiln check`, and run it with `kiln run`. `kiln stages NAME` lists a "
         "stage's options.\nname = {}\n\n{}",
         quoted_text(recipe_.folder.value_or(request_.model.stem()).filename()), variables());
-    if (methods_.size() == 1) text += inputs(methods_.front());
+    if (methods_.size() == 1 && !has_cache()) text += inputs(methods_.front());
     text += loading();
+    if (is_one_folder()) return text + exporting(methods_.front());
     for (const auto& method : methods_) {
-      if (methods_.size() > 1) text += std::format("\n[[target]]\nname = {}\n", quoted_text(method));
+      if (has_targets()) text += std::format("\n[[target]]\nname = {}\n", quoted_text(method));
       text += exporting(method);
     }
     return text;
@@ -75,6 +76,17 @@ class PipelineText {
     if (!recorded.empty()) return recorded;
     return {all.empty() || std::ranges::count(all, "forward") > 0 ? "forward" : all.front()};
   }
+
+  bool has_cache() const {
+    const auto is_cache = [](const RecordedInput& input) { return input.spec.name.starts_with("past_key_values."); };
+    return std::ranges::any_of(model_.methods(), [&](const auto& method) {
+      return std::ranges::any_of(model_.recorded_inputs({.method = method}), is_cache);
+    });
+  }
+
+  /// Several methods get a target each, unless they go in a folder together.
+  bool is_one_folder() const { return methods_.size() > 1 && recipe_.folder; }
+  bool has_targets() const { return methods_.size() > 1 && !recipe_.folder; }
 
   std::optional<std::string> training_evidence() const {
     return other_mode_evidence(model_, {.method = methods_.front()}, Mode::Eval);
@@ -109,27 +121,24 @@ class PipelineText {
 
   std::string loading() const {
     std::string text = "\n[[stage]]\nuse = \"load-checkpoint\"\nmodel = \"${model}\"\ncheckpoint = \"${checkpoint}\"\n";
+    if (is_one_folder() || (!format_->runs() && methods_.front() != "forward"))
+      text += std::format("method_name = {}\n", quoted_text(methods_.front()));
     const bool was_training = training_evidence().has_value();
     const fs::path expect = request_.model.string() + ".expect.pt";
-    if (!request_.checkpoint && !was_training && fs::exists(expect) && is_for_first_method()) {
+    if (!request_.checkpoint && !was_training && fs::exists(expect) && model_.knows_persistence()) {
       text += std::format("expect = {}  # what the eager model computed\nexpect_for = {}  # with these weights\n",
                           quoted_path(expect), captured_weights());
     }
     return was_training ? text : text + "\n[[stage]]\nuse = \"set-mode\"\nmode = \"eval\"\n";
   }
 
-  /// A file of weights has no `trace`, and so no call but `forward`.
-  bool is_for_first_method() const {
-    return model_.knows_persistence() && (format_->runs() || methods_.front() == "forward");
-  }
-
   std::string stage(const char* use) const {
-    return std::format("\n[[{}stage]]\nuse = \"{}\"\n", methods_.size() > 1 ? "target." : "", use);
+    return std::format("\n[[{}stage]]\nuse = \"{}\"\n", has_targets() ? "target." : "", use);
   }
 
   std::string exporting(const std::string& method) const {
     std::string text;
-    if (format_->runs())
+    if (format_->runs() && !is_one_folder())
       text += stage("trace") + (method == "forward" ? "" : "method_name = " + quoted_text(method) + "\n");
     if (recipe_.int8) text += quantizing();
     if (recipe_.fp16) {
@@ -139,9 +148,37 @@ class PipelineText {
     }
     if (recipe_.data && method == methods_.front())
       text += stage("evaluate") + evaluation_options(model_, method, *recipe_.data);
-    if (std::ranges::count(format_.declaration->needed(), "onnx") > 0)
-      text += stage("onnx") + std::format("opset_version = {}\n", recipe_.opset.value_or(18));
-    return text + saving(methods_.size() > 1 ? method : "");
+    if (is_onnx()) text += translating();
+    return text + saving(has_targets() ? method : "");
+  }
+
+  bool is_onnx() const { return std::ranges::count(format_.declaration->needed(), "onnx") > 0; }
+
+  std::string translating() const {
+    auto text = stage("onnx") + std::format("opset_version = {}", recipe_.opset.value_or(has_cache() ? 23 : 18));
+    if (!has_cache()) return text + "\n" + further_methods();
+    return text + "  # from 23 on, attention, RMS norms and rotary embeddings are one operator each\n" +
+           further_methods() +
+           (recipe_.folder ? "external_data = true  # which a runtime maps, and so loads sooner\n" : "");
+  }
+
+  std::string further_methods() const {
+    Names names;
+    std::ranges::transform(methods_ | std::views::drop(1), std::back_inserter(names), quoted_text);
+    return is_one_folder() ? std::format("methods = [{}]\n", join(names, ", ")) : "";
+  }
+
+  /// Optimum finds the files of an encoder and a decoder by their names.
+  std::string files(const std::string& extension) const {
+    if (!is_one_folder()) return std::format("file = {}\n", quoted_text("model" + extension));
+    const Metadata stems{
+        {"encode", "encoder_model"}, {"decode", "decoder_model"}, {"decode_next", "decoder_with_past_model"}};
+    std::string text;
+    for (const auto& method : methods_) {
+      const auto stem = !is_onnx() ? "model" : stems.contains(method) ? stems.at(method) : method + "_model";
+      text += std::format("files.{} = {}\n", method, quoted_text(stem + extension));
+    }
+    return text;
   }
 
   std::string quantizing() const {
@@ -165,7 +202,7 @@ class PipelineText {
     };
     auto text = stage("save");
     if (recipe_.folder) {
-      text += within_out(part) + std::format("format = \"folder\"\nfile = {}\n", quoted_text("model" + extension));
+      text += within_out(part) + "format = \"folder\"\n" + files(extension);
     } else {
       text += within_out(child_name(request_.model.stem().string(), part) + extension);
       if (extensions.empty()) text += "format = " + quoted_text(recipe_.format) + "\n";

@@ -4,6 +4,7 @@
 #include <format>
 
 #include <kiln/data/dataset.hpp>
+#include <kiln/data/generation.hpp>
 
 #include "commands/toml_text.hpp"
 
@@ -36,6 +37,10 @@ std::string evaluation_options(const Model& model, const std::string& method, co
   const auto [name, value] = scored_output(model.run(first.example));
 
   std::string text = "data = \"${data}\"\n";
+  if (role_of(examples) == Role::Decoder)
+    return text +
+           "metric = \"kl\"  # from the model's own predictions; or \"perplexity\"\n# max = 0.1  # the most that may "
+           "be published\n";
   if (!name.empty()) text += std::format("output = {}\n", quoted_text(name));
   if (!first.labels.defined() || name == "sentence_embedding") {
     return text + (value.is_floating_point() ? "metric = \"cosine\"" : "metric = \"agreement\"") +

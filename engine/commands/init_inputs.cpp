@@ -28,7 +28,7 @@ std::string traced_input_tables(const Model& model, const std::string& method,
                                 const std::vector<RecordedInput>& recorded) {
   Inputs fixed;
   Inputs batched;
-  for (const auto& [spec, sample, sizes, is_inherited] : recorded) {
+  for (const auto& [spec, sample, sizes, is_inherited, may_be_zero] : recorded) {
     auto& shape = fixed.specs.emplace_back(spec).shape.emplace();
     for (const auto size : sizes) shape.push_back({.offset = size});
     batched.specs.push_back(fixed.specs.back());
@@ -54,7 +54,7 @@ std::string recorded_input_tables(const Model& model, const std::string& method)
       std::ranges::all_of(recorded, [](const auto& input) { return input.spec.shape || input.spec.value; });
   if (!has_shapes) return traced_input_tables(model, method, recorded);
   std::string text = "\n# The model file records these inputs. To verify on other data, give each a `file`.\n";
-  for (const auto& [spec, sample, sizes, is_inherited] : recorded) {
+  for (const auto& [spec, sample, sizes, is_inherited, may_be_zero] : recorded) {
     text += std::format("{}[[input]]\nname = {}\n", text.ends_with(".\n") ? "" : "\n", quoted_text(spec.name));
     if (spec.shape) text += "# " + shape_line(*spec.shape) + std::format("# dtype = \"{}\"\n", spec.dtype.value());
   }

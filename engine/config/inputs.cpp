@@ -11,6 +11,14 @@ namespace {
 
 using Kind = Setting::Kind;
 
+bool is_sum_of_names(const std::string& text) {
+  const auto terms = axes_of({text});
+  const auto is_name = [](const std::string& term) {
+    return term.find_first_not_of("-0123456789") != std::string::npos;
+  };
+  return std::ssize(terms) == std::ranges::count(text, '+') + 1 && std::ranges::all_of(terms, is_name);
+}
+
 std::vector<Dimension> read_shape(const Setting& shape, Diagnostics& diagnostics) {
   constexpr auto example = "write sizes and the names of dynamic axes, as in [\"batch\", 3, 224, 224]";
   if (shape.kind != Kind::List && !shape.has_fault()) diagnostics.add(shape.span, "`shape` must be a list", example);
@@ -20,8 +28,8 @@ std::vector<Dimension> read_shape(const Setting& shape, Diagnostics& diagnostics
     const auto* axis = item.as<std::string>();
     if (size && *size >= 0) {
       sizes.push_back({.offset = *size});
-    } else if (axis && axis->find_first_not_of("-0123456789") != std::string::npos) {
-      sizes.push_back({.axis = *axis});
+    } else if (axis && is_sum_of_names(*axis)) {
+      sizes.push_back({.axis = join(axes_of({*axis}), " + ")});
     } else if (!item.has_fault()) {
       diagnostics.add(item.span, std::format("{} is no size", to_string(item.literal())), example);
     }
@@ -78,13 +86,13 @@ InputSpec read_input(const Setting& table, OptionReader& reader) {
 std::optional<AxisSpec> read_axis(const Setting& axis, Diagnostics& diagnostics) {
   std::vector<std::int64_t> sizes;
   for (const auto& item : axis.kind == Kind::List ? axis.members : std::vector{axis}) {
-    sizes.push_back(item.as<std::int64_t>() ? *item.as<std::int64_t>() : 0);
+    sizes.push_back(item.as<std::int64_t>() ? *item.as<std::int64_t>() : -1);
   }
   const bool is_pair = sizes.size() == 2 && sizes[0] != sizes[1];
-  if ((sizes.size() == 1 || is_pair) && std::ranges::min(sizes) > 0)
+  if ((sizes.size() == 1 || is_pair) && std::ranges::min(sizes) >= 0)
     return AxisSpec{sizes[0], is_pair ? std::optional(sizes[1]) : std::nullopt};
   if (!axis.has_fault()) {
-    diagnostics.add(axis.span, std::format("the axis `{}` must have one positive size, or two that differ", axis.key),
+    diagnostics.add(axis.span, std::format("the axis `{}` must have one size, or two that differ", axis.key),
                     "write 2, or [2, 5]");
   }
   return std::nullopt;
@@ -139,15 +147,16 @@ Inputs read_inputs(const Setting& document, OptionReader& reader) {
   Names used_axes;
   for (const auto& spec : inputs.specs) {
     for (const auto& size : spec.shape.value_or(std::vector<Dimension>())) {
-      if (!size.axis.empty() && std::ranges::count(used_axes, size.axis) == 0) used_axes.push_back(size.axis);
+      std::ranges::copy_if(axes_of(size), std::back_inserter(used_axes),
+                           [&](const auto& axis) { return std::ranges::count(used_axes, axis) == 0; });
     }
   }
 
   const Setting* axes = document.find("axes");
   if (!axes || axes->kind != Kind::Table) return inputs;
   for (const auto& axis : axes->members) {
-    // With no inputs here the model file names the axes, and it has not been opened yet.
-    if (!inputs.specs.empty() && std::ranges::count(used_axes, axis.key) == 0) {
+    // Unless every shape is here, the model file names the axes, and it has not been opened yet.
+    if (states_all_shapes(inputs) && std::ranges::count(used_axes, axis.key) == 0) {
       diagnostics.add(axis.key_span, std::format("no input has an axis `{}`", axis.key),
                       used_axes.empty() ? "name it in the `shape` of an input" : suggest(axis.key, used_axes));
     }

@@ -2,6 +2,7 @@
 #include <chrono>
 #include <format>
 
+#include <kiln/data/generation.hpp>
 #include <kiln/kiln.hpp>
 
 namespace kiln {
@@ -35,6 +36,10 @@ class Benchmark final : public Stage {
     stage.summary("Time each later artifact in its runtime, beside the reference in LibTorch.").needs("model");
     stage.option("runs", runs_, "Timed runs of each, on the example inputs.").range(1, 1e6);
     stage.option("warmup", warmup_, "Untimed runs before each turn.").range(0, 1e6);
+    stage
+        .option("prompt_tokens", prompt_tokens_,
+                "For a decoder, the length of the prompt, after which one step is timed.")
+        .range(1, 1e6);
     stage.option("min_speedup", least_speedup_, "The least ratio of the median times that may be published.").range(0);
   }
 
@@ -51,8 +56,40 @@ class Benchmark final : public Stage {
 
  private:
   Check::Measures judge(const Candidate& candidate) const {
+    if (role_of(candidate.examples()) != Role::Decoder)
+      return compare(candidate, candidate.context.examples().all().front());
+    Conversation conversation;
+    conversation.add(some_tokens(candidate.examples(), 1, prompt_tokens_));
+    const auto prompt = conversation.next_call(candidate.examples());
+    const auto step = step_after(prompt, conversation, candidate);
+    Timings of_prompt(candidate.prepare(prompt));
+    of_prompt.add(std::min<std::int64_t>(runs_, 5), 1);
+    auto measures = compare(candidate, step);
+    const auto prompt_rate = 1000 * static_cast<double>(prompt_tokens_) / of_prompt.percentile(0.5);
+    const auto decoding_rate = 1000 / measures.front().second;
+    candidate.context.info(std::format("{:.1f} tokens a second for a prompt of {}, and {:.1f} for decoding after it",
+                                       prompt_rate, prompt_tokens_, decoding_rate));
+    measures.insert(measures.end(),
+                    {{"prompt_tokens_per_second", prompt_rate}, {"decode_tokens_per_second", decoding_rate}});
+    return measures;
+  }
+
+  Example step_after(const Example& prompt, Conversation& conversation, const Candidate& candidate) const {
+    try {
+      conversation.remember(prompt, candidate.run(prompt));
+      conversation.add(some_tokens(candidate.examples(), 1, 1));
+      auto step = conversation.next_call(candidate.examples());
+      candidate.run(step);
+      return step;
+    } catch (const std::exception& error) {
+      throw Error(std::format("the model does not go on after {} tokens: {}", prompt_tokens_, explain(error)),
+                  "lower `prompt_tokens` of `benchmark`");
+    }
+  }
+
+  /// The first measure is the median time.
+  Check::Measures compare(const Candidate& candidate, const Example& example) const {
     const Context& context = candidate.context;
-    const auto& example = context.examples().all().front();
     Timings own(candidate.prepare(example));
     Timings reference(context.reference().prepare(example.entry, context.reference().arguments(example)));
     // They take turns, so that a change in the machine's load falls on both.
@@ -81,6 +118,7 @@ class Benchmark final : public Stage {
 
   std::int64_t runs_ = 30;
   std::int64_t warmup_ = 2;
+  std::int64_t prompt_tokens_ = 32;
   std::optional<double> least_speedup_;
 };
 

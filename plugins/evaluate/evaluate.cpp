@@ -5,6 +5,7 @@
 #include <kiln/kiln.hpp>
 
 #include "bounded.hpp"
+#include "tokens.hpp"
 
 namespace kiln::evaluate {
 namespace {
@@ -17,12 +18,15 @@ class Evaluate final : public Stage {
     stage.choice("data_source", source_, "data", "What reads `data`, if its extension does not tell.");
     stage
         .option("metric", metric_,
-                "What to score. `agreement` and `cosine` compare with the reference, and need no labels.")
+                "What to score. `agreement`, `cosine` and `kl` compare with the reference, and need no labels.")
         .choices(registry::names("metric"));
     stage.option("method_name", method_, "The entry point to score, if the artifact has several.");
     stage.option("labels", labels_, "The entry of `data` that has them.");
     stage.option("output", output_, "The output to score, if there are several.");
-    stage.option("batch_size", batch_size_, "Rows for each run, unless the model's are fixed.").range(1);
+    stage
+        .option("batch_size", batch_size_,
+                "Rows for each run, unless the model's are fixed. For a metric of tokens, 1.")
+        .range(1);
     stage.option("min", least_, "The lowest score that may be published.");
     stage.option("max", most_, "The highest, for a metric such as `mse`.");
     stage.option("max_drop", largest_drop_, "How much worse than the reference's the score may be.").range(0);
@@ -30,6 +34,7 @@ class Evaluate final : public Stage {
 
   void check(Review& review) override {
     source_->check_path(review, "data", data_);
+    if (scores_tokens() && !review.is_set("batch_size")) batch_size_ = 1;  // Logits for every token are large.
     const bool is_higher_better = new_metric()->is_higher_better();
     if (const auto* wrong = is_higher_better ? "max" : "min"; review.is_set(wrong)) {
       review.error(wrong,
@@ -56,6 +61,8 @@ class Evaluate final : public Stage {
 
   std::shared_ptr<Metric> new_metric() const { return registry::create<Metric>("metric", metric_); }
 
+  bool scores_tokens() const { return std::dynamic_pointer_cast<TokenMetric>(new_metric()) != nullptr; }
+
   /// A percentage in place of a share is the usual cause.
   void check_range(Review& review) const {
     const auto bounded = std::dynamic_pointer_cast<BoundedMetric>(new_metric());
@@ -73,7 +80,7 @@ class Evaluate final : public Stage {
 
   Dataset dataset(const Context& context, const Examples& examples) const {
     Dataset data(*source_, data_, context.files(), examples, labels_, batch_size_);
-    if (new_metric()->needs_labels() && !data.has_labels()) {
+    if (new_metric()->needs_labels() && !scores_tokens() && !data.has_labels()) {
       throw Error(std::format("{} has no entry `{}`: it has {}", display(data_), labels_, list_names(data.entries())),
                   R"(name the labels in `labels`, or use the metric "agreement" or "cosine")");
     }
@@ -124,12 +131,15 @@ class Evaluate final : public Stage {
       context.progress("scoring " + subject, index, data.batches());
       const auto batch = data.batch(index);
       const auto outputs = chosen_output((run ? run : of_reference)(batch.example), batch.rows);
-      if (!metric->needs_labels()) {
-        metric->add(outputs, run ? chosen_output(of_reference(batch.example), batch.rows) : outputs);
-      } else if (has_as_many_tokens_as_classes(context, outputs, batch.labels)) {
-        metric->add(outputs.flatten(0, 1), batch.labels.flatten());
+      const auto targets = metric->needs_labels() ? batch.labels
+                           : run                  ? chosen_output(of_reference(batch.example), batch.rows)
+                                                  : outputs;
+      if (scores_tokens()) {
+        add_tokens(*metric, batch.example, outputs, targets);
+      } else if (metric->needs_labels() && has_as_many_tokens_as_classes(context, outputs, targets)) {
+        metric->add(outputs.flatten(0, 1), targets.flatten());
       } else {
-        metric->add(outputs, batch.labels);
+        metric->add(outputs, targets);
       }
     }
     return metric->value();
@@ -148,8 +158,11 @@ class Evaluate final : public Stage {
     const auto leaves = flatten(outputs);
     Names names;
     for (const auto& [label, leaf] : leaves) names.push_back(output_name(label));
-    const auto index = output_ ? std::ranges::find(names, output_->text) - names.begin() : 0;
-    if (index == std::ssize(names) || (!output_ && names.size() > 1))
+    // Beside a cache, only the logits can be meant.
+    const auto is_cache = [](const std::string& name) { return name.starts_with("present."); };
+    const auto own = std::ranges::find_if_not(names, is_cache);
+    const auto index = (output_ ? std::ranges::find(names, output_->text) : own) - names.begin();
+    if (index == std::ssize(names) || (!output_ && !std::all_of(own + 1, names.end(), is_cache)))
       throw Error(std::format("the model's outputs are {}", list_names(names)),
                   "choose one of them with `output` of `evaluate`");
     const auto& leaf = leaves[index].second;

@@ -38,7 +38,7 @@ Json json_in(const fs::path& path, const FileOpener& open) {
 }
 
 /// Optimum needs transformers 4, which knows two things by older names. Version 5 reads those too.
-std::optional<std::string> for_older_libraries(const Json& config) {
+Json older_tokenizer(const Json& config) {
   auto older = config;
   if (older.value("tokenizer_class", Json()) == "TokenizersBackend")
     older["tokenizer_class"] = "PreTrainedTokenizerFast";
@@ -46,7 +46,26 @@ std::optional<std::string> for_older_libraries(const Json& config) {
     older["additional_special_tokens"] = config["extra_special_tokens"];
     older.erase("extra_special_tokens");
   }
-  return older == config ? std::nullopt : std::optional(dump(older, 2) + "\n");
+  return older;
+}
+
+/// Every version of sentence-transformers finds a module under its first name.
+Json older_modules(Json modules) {
+  for (auto& module : modules) {
+    const auto parts = split(module.value("type", ""), '.');
+    if (!parts.empty() && parts.front() == "sentence_transformers")
+      module["type"] = "sentence_transformers.models." + parts.back();
+  }
+  return modules;
+}
+
+/// Nothing if the file suits them as it is.
+std::optional<std::string> for_older_libraries(const fs::path& file, const FileOpener& open) {
+  const bool is_modules = file.filename() == "modules.json";
+  if (!is_modules && file.filename() != "tokenizer_config.json") return std::nullopt;
+  const auto given = json_in(file, open);
+  const auto older = is_modules ? older_modules(given) : older_tokenizer(given);
+  return older == given ? std::nullopt : std::optional(dump(older, 2) + "\n");
 }
 
 class SideFiles {
@@ -76,8 +95,7 @@ class SideFiles {
 
  private:
   void copy(const fs::path& folder, const fs::path& name) const {
-    const auto older =
-        name == "tokenizer_config.json" ? for_older_libraries(json_in(folder / name, open_)) : std::nullopt;
+    const auto older = for_older_libraries(folder / name, open_);
     const auto bytes = older ? Bytes::owning(*older) : open_(folder / name);
     fs::create_directories((destination_ / name).parent_path());
     write_file(destination_ / name, bytes.view);

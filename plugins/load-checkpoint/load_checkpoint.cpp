@@ -51,6 +51,19 @@ void load_weights(Model& model, const std::deque<Checkpoint>& checkpoints, const
     context.info(std::format("{} overlaid ({})", count_of(overlay->recipes.size(), "weight"), overlay->options()));
 }
 
+bool has_same_weights(const Model& model, const fs::path& path, const binding::LoadingRules& rules,
+                      const Directions& directions, const Context& context) {
+  auto loaded = model;
+  std::deque<Checkpoint> checkpoints;
+  try {
+    checkpoints.emplace_back(path, model, rules, directions, context);
+    bind_average(loaded, checkpoints);
+  } catch (const Error&) {
+    return false;
+  }
+  return std::ranges::equal(loaded.weights(), model.weights(), same_bits, &Weight::value, &Weight::value);
+}
+
 bool is_same_file(const fs::path& one, const fs::path& other) {
   return fs::weakly_canonical(one / "") == fs::weakly_canonical(other / "");
 }
@@ -178,9 +191,12 @@ class LoadCheckpoint final : public Stage {
 
     std::optional<Adapter> adapter;
     if (sources.adapter) adapter.emplace(*sources.adapter, model, rules, open);
-    if (sources.checkpoints.empty()) require_own_weights_to_suit(adapter, !adapter_, rules, context);
     auto directions = directions_;
     if (adapter) directions.supplied = adapter->supplied(model);
+    const auto has_weights_of = [&](const fs::path& base) {
+      return expect_ || has_same_weights(model, base, rules, directions, context);
+    };
+    if (sources.checkpoints.empty()) require_own_weights_to_suit(adapter, !adapter_, rules, has_weights_of, context);
     review_folders(sources.folders(open), adapter && !directions.supplied.empty(), rules, context);
     std::deque<Checkpoint> checkpoints;
     for (const auto& path : sources.checkpoints) {

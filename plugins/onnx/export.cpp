@@ -158,7 +158,7 @@ std::shared_ptr<const Exported> Export::edited(const std::string& name, const st
 }
 
 void Export::write(const std::filesystem::path& path, const Metadata& metadata) const {
-  write_model(*model_graph, path, metadata);
+  write_model(*model_graph, path, {metadata, options.has_external_data});
 }
 
 Names Export::input_names() const { return names_of(inputs); }

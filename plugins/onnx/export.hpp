@@ -27,6 +27,7 @@ struct ExportOptions {
   std::map<std::string, std::int64_t> custom_opsets;
   std::vector<std::filesystem::path> runtime_libraries;
   Names skipped_rewrites;
+  bool has_external_data = false;
 };
 
 /// The context's model in ONNX, with what it takes to call that as the model is called.
@@ -59,5 +60,9 @@ struct Export final : Exported {
   /// Takes the graph as it will be written, if the ONNX checker does.
   void accept(std::shared_ptr<const ModelGraph> finished);
 };
+
+/// Those of the `onnx` stage's `methods`, by name. The context of another entry point has no `exported_model`.
+using Exports = std::map<std::string, std::shared_ptr<const Export>>;
+inline constexpr Slot<Exports> other_exports{"other onnx methods"};
 
 }  // namespace kiln::onnx

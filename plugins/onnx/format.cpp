@@ -21,8 +21,14 @@ constexpr const char* accepts_property = "kiln.accepts";
 
 std::shared_ptr<const Export> export_in(const Context& context) {
   const auto* slot = context.find(exported_model);
-  if (!slot)
-    throw Error("the model has changed since it was translated to ONNX", "put the `onnx` stage last before `save`");
+  const auto* others = context.find(other_exports);
+  if (!slot && others && others->contains(context.entry_point().method))
+    return others->at(context.entry_point().method);
+  if (!slot) {
+    throw Error(
+        std::format("`{}` of the model as it is now has not been translated to ONNX", context.entry_point().method),
+        "put the `onnx` stage last before `save`, and list any further method in its `methods`");
+  }
   auto exported = std::dynamic_pointer_cast<const Export>(*slot);
   if (!exported) {
     throw Error("a stage has put something in `onnx::exported_model` that the `onnx` stage did not make",
@@ -143,7 +149,7 @@ class ReopenedOnnx final : public Artifact {
     }
     if (names.empty()) return {};
     const Staging scratch(path_);
-    write_model(*export_->model_graph, scratch.main_file(), {}, names);
+    write_model(*export_->model_graph, scratch.main_file(), {.exposed = names});
     const auto values = open(scratch.main_file(), packing_)->run(feeds(export_->model.arguments(example)), names);
 
     std::string first;

@@ -22,6 +22,10 @@ class Onnx final : public Stage {
     stage.option("do_constant_folding", options_.folds_constants,
                  "Whether to store the tensors that depend on no input or weight.");
     stage.option("method_name", method_, "The method to export, if `trace` has not chosen it.");
+    stage.option("methods", methods_, "Further methods to translate, for the `files` of a folder.");
+    stage.option(
+        "external_data", options_.has_external_data,
+        "Whether the weights go in a file of their own even below 2 GB, from which a runtime loads them sooner.");
     stage.option("verbose", is_verbose_, "Log every node of the graph.");
     stage.option("custom_opsets", custom_opsets_, "The version of each other domain that a plugin's lowerings use.");
     stage.option("runtime_libraries", runtime_libraries_,
@@ -93,12 +97,28 @@ class Onnx final : public Stage {
     context.metric("rewrites", {rewrites});
     context.show("onnx", [&] { return listing(exported->graph()); });
     context.put<std::shared_ptr<const Exported>>(exported_model, exported);
+    context.put(other_exports, others(context));
   }
 
  private:
+  /// The options that name inputs and outputs are for the first method.
+  Exports others(const Context& context) const {
+    auto options = options_;
+    options.input_names = options.output_names = {};
+    options.dynamic_axes.reset();
+    Exports exports;
+    for (const auto& method : methods_) {
+      if (method == context.entry_point().method) continue;
+      context.progress(std::format("translating `{}` to ONNX", method));
+      exports[method] = std::make_shared<const Export>(*context.for_entry_point({.method = method}), options);
+    }
+    return exports;
+  }
+
   ExportOptions options_;
   std::optional<Literal::Table> dynamic_axes_;
   std::optional<std::string> method_;
+  Names methods_;
   bool is_verbose_ = false;
   Literal::Table custom_opsets_;
   Names runtime_libraries_;

@@ -32,9 +32,10 @@ void keep_worst(event::ArtifactPublished& result, const std::string& name, doubl
 }
 
 /// Returns the drift from the reference.
-Distance judge_outputs(const Candidate& candidate, double tolerance, event::ArtifactPublished& result) {
+Distance judge_outputs(const Candidate& candidate, double tolerance, Generating& generating,
+                       event::ArtifactPublished& result) {
   const Context& context = candidate.context;
-  const auto verdict = verify_outputs(candidate, tolerance);
+  const auto verdict = verify_outputs(candidate, tolerance, generating);
   if (verdict.distance) {
     keep_worst(result, "error", verdict.distance->error);
     if (result.verified == "no") result.verified = "outputs";
@@ -53,12 +54,13 @@ Distance judge_outputs(const Candidate& candidate, double tolerance, event::Arti
 
 }  // namespace
 
-void judge_artifact(const Candidate& candidate, const Bounds& bounds, event::ArtifactPublished& result) {
+void judge_artifact(const Candidate& candidate, const Bounds& bounds, Generating& generating,
+                    event::ArtifactPublished& result) {
   const auto& [context, artifact, runs] = candidate;
   result.verified_on = artifact->runtime();
   Distance drift;
   if (runs) {
-    drift = judge_outputs(candidate, bounds.tolerance, result);
+    drift = judge_outputs(candidate, bounds.tolerance, generating, result);
   } else {
     verify_weights(context, *artifact);
     result.verified = "weights";

@@ -5,12 +5,14 @@
 #include <kiln/kiln.hpp>
 
 #include "gates.hpp"
+#include "generating.hpp"
 
 namespace kiln::save {
 
 /// Verifies one entry point of an artifact, and then holds its model to the gates. What is measured goes in `result`,
 /// which keeps the worst of several entry points.
-void judge_artifact(const Candidate& candidate, const Bounds& bounds, event::ArtifactPublished& result);
+void judge_artifact(const Candidate& candidate, const Bounds& bounds, Generating& generating,
+                    event::ArtifactPublished& result);
 
 /// Runs checks, and adds their figures to the stage's metrics and to `result`.
 void run_checks(const std::vector<Check>& checks, const Candidate& candidate, event::ArtifactPublished& result);

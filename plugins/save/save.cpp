@@ -158,21 +158,22 @@ class Save final : public Stage, public StagedElsewhere {
   }
 
   void judge(const std::vector<Served>& served, const fs::path& file, event::ArtifactPublished& result) const {
+    Generating generating;
     if (served.size() == 1) {
-      judge_entry_point(served.front(), file, bounds_, result);
+      judge_entry_point(served.front(), file, bounds_, generating, result);
       return;
     }
     for (const auto& each : served) {
       each.context->info(std::format("checking `{}`", each.name()));
       try {
-        judge_entry_point(each, file, applicable(bounds_, *each.context), result);
+        judge_entry_point(each, file, applicable(bounds_, *each.context), generating, result);
       } catch (const Error& error) {
         throw Error(std::format("in `{}`, {}", each.name(), error.what()), "", error.status());
       }
     }
   }
 
-  void judge_entry_point(const Served& served, const fs::path& file, const Bounds& bounds,
+  void judge_entry_point(const Served& served, const fs::path& file, const Bounds& bounds, Generating& generating,
                          event::ArtifactPublished& result) const {
     if (!verify_ && served.checks.empty()) return;
     Context& context = *served.context;
@@ -181,7 +182,7 @@ class Save final : public Stage, public StagedElsewhere {
     context.release_memory();
     const auto artifact = reopen(context, file);
     const Candidate candidate{context, artifact.get(), format_->runs()};
-    if (verify_) judge_artifact(candidate, bounds, result);
+    if (verify_) judge_artifact(candidate, bounds, generating, result);
     if (verify_ && format_->runs() && result.accepts.empty())
       result.accepts = accepted_sizes(context.model(), context.entry_point(), candidate.examples().shapes());
     run_checks(served.checks, candidate, result);

@@ -137,47 +137,72 @@ class Comparison {
                          return model_.is_random(each);
                        })) {}
 
-  Verdict run() {
+  Verdict run(Generating& generating) {
     const auto all = with_extremes(examples_);
     for (std::size_t i = 0; i < all.size(); ++i) {
       context_.progress("verifying " + all[i].where(), i, all.size());
-      compare(all[i], /*is_extreme=*/i >= examples_.all().size());
+      const bool is_usual = i < examples_.all().size();
+      const auto actual = compare(all[i], is_usual ? Call::Usual : Call::Extreme);
+      if (actual && is_usual) generating.note(all[i], *actual);
     }
+    generating.go_through(examples_, [&](const Example& step) { return compare_step(step); });
     if (!is_comparable_) return {std::nullopt, context_.drift()};
     if (const Example* rows = context_.calibration_rows(); rows && rounding_) add_own_drift(*rows);
     return {worst_, rounding_ ? own_drift_ : context_.drift()};
   }
 
  private:
-  void compare(const Example& example, bool is_extreme) {
+  enum class Call : std::uint8_t { Usual, Extreme, StepOfGeneration };
+
+  std::optional<c10::IValue> compare_step(const Example& step) {
+    context_.progress("generating " + step.where());
+    try {
+      context_.reference().run(step);
+    } catch (const std::exception& error) {
+      context_.warn(std::format("the model does not take a server's call {}: {}", step.where(), explain(error)));
+      return std::nullopt;
+    }
+    return compare(step, Call::StepOfGeneration);
+  }
+
+  Distance distance_at(const Example& example, const c10::IValue& actual, const c10::IValue& expected) const {
+    if (!is_comparable_) return measure(structure_of(actual), structure_of(expected));
+    return is_decoder_ ? measure(without_padding(example, actual), without_padding(example, expected))
+                       : measure(actual, expected);
+  }
+
+  /// Gives the artifact's outputs, unless it may fail there and does.
+  std::optional<c10::IValue> compare(const Example& example, Call call) {
+    const bool is_usual = call == Call::Usual;
     const auto expected = expected_at(example);
     c10::IValue actual;
     try {
       actual = artifact_.run(context_.model().arguments(example));
     } catch (const std::exception& error) {
-      if (!is_extreme || artifact_.computes_as_libtorch()) refuse(example, "it fails: " + explain(error), bound());
+      if (call != Call::Extreme || artifact_.computes_as_libtorch())
+        refuse(example, "it fails: " + explain(error), bound());
       // Another runtime cannot express all that the model does, such as a rank that depends on a size.
       context_.warn(std::format("the written file raises an error {}, where the model does not: {}", example.where(),
                                 explain(error)));
-      return;
+      return std::nullopt;
     }
-    const auto distance =
-        is_comparable_ ? measure(actual, expected) : measure(structure_of(actual), structure_of(expected));
+    const auto distance = distance_at(example, actual, expected);
     auto allowed = bound();
-    if (rounding_ && is_extreme && distance.error > allowed)
+    if (rounding_ && !is_usual && distance.error > allowed)
       allowed = std::max(allowed, 2 * rounding_error(context_.history(), {&example, 1}).value_or(0));
     // Other rounding may tip an integer output, so the gates judge those.
     const bool is_right =
         rounding_ ? distance.error <= allowed
                   : distance.within(allowed) || is_rounding(context_, actual, model_, example, examples_, tolerance_);
     if (!is_right) refuse(example, distance.describe(allowed), allowed);
-    if (!is_comparable_ && !is_extreme) {
+    if (!is_comparable_ && is_usual) {
       const auto how = difference_in_draws(model_, artifact_, example, context_.model().arguments(example), allowed);
       if (how) refuse(example, *how, allowed);
     }
     worst_.include(distance);
-    if (rounding_ && is_comparable_ && !is_extreme && !context_.calibration_rows())
-      own_drift_.include(measure(actual, context_.reference().run(example)));
+    if (rounding_ && is_comparable_ && is_usual && !context_.calibration_rows())
+      own_drift_.include(distance_at(example, actual, context_.reference().run(example)));
+    return actual;
   }
 
   void add_own_drift(const Example& rows) {
@@ -218,6 +243,7 @@ class Comparison {
   double tolerance_;
   std::optional<double> rounding_;
   bool is_comparable_;
+  bool is_decoder_ = role_of(examples_) == Role::Decoder;
   Distance worst_;
   Distance own_drift_;
 };
@@ -234,11 +260,11 @@ void run_ahead(const Context& context) {
   }
 }
 
-Verdict verify_outputs(const Candidate& candidate, double tolerance) {
+Verdict verify_outputs(const Candidate& candidate, double tolerance, Generating& generating) {
   const Context& context = candidate.context;
   const auto all = stretches(context.history());
   for (const auto& earlier : all | std::views::take(all.size() - 1)) verify_stretch(context, earlier, tolerance);
-  return Comparison(context, *candidate.artifact, candidate.examples(), tolerance).run();
+  return Comparison(context, *candidate.artifact, candidate.examples(), tolerance).run(generating);
 }
 
 void verify_weights(const Context& context, const Artifact& artifact) {

@@ -4,6 +4,8 @@
 
 #include <kiln/kiln.hpp>
 
+#include "generating.hpp"
+
 namespace kiln::save {
 
 struct Verdict {
@@ -21,7 +23,7 @@ const Model& intended_model(const Context& context);
 void run_ahead(const Context& context);
 
 /// Compares an artifact's outputs with that model's.
-Verdict verify_outputs(const Candidate& candidate, double tolerance);
+Verdict verify_outputs(const Candidate& candidate, double tolerance, Generating& generating);
 
 /// Compares an artifact's weights with the model's, bit for bit.
 void verify_weights(const Context& context, const Artifact& artifact);

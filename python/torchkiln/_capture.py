@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -44,7 +44,7 @@ class Request:
 
     kind: Kind | Sequence[Kind] | None = None
     methods: str | Sequence[str] = "forward"
-    dynamic: Axes | None = None
+    dynamic: Axes | Mapping[str, Axes] | None = None
     input_key: InputKey = None
     predict_fn: PredictFn | None = None
     mode: Literal["eval", "train"] = "eval"
@@ -61,7 +61,7 @@ def capture(
     *,
     kind: Kind | Sequence[Kind] | None = None,
     methods: str | Sequence[str] = "forward",
-    dynamic: Axes | None = None,
+    dynamic: Axes | Mapping[str, Axes] | None = None,
     input_key: InputKey = None,
     predict_fn: PredictFn | None = None,
     mode: Literal["eval", "train"] = "eval",
@@ -72,6 +72,7 @@ def capture(
     batch: A tensor, a tuple or dictionary of arguments, or a data loader. `{method: batch}` gives each its own.
     kind: "trace", "export" or "script", or several to try in order. By default each is. A `.pt2` is always exported.
     dynamic: The named axes of each input, as `{"x": {0: "batch"}}`. By default the first dimension is "batch".
+        A name may be a sum, as "past + new". `{method: axes}` gives each method its own.
     input_key: The keys or positions of the inputs in the batch.
     predict_fn: `predict_fn(model, batch)` calls the model as the training code does.
     batch_out: Where the batch goes, if not beside `path`.
@@ -92,16 +93,15 @@ def fulfil(request: Request, model: nn.Module, batch: Any, path: Path) -> Captur
     with borrowed(model, training=request.mode == "train") as eager, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The capture answers the tracer's doubts, and the rest is about PyTorch's API.
         subjects = _subjects_of(eager, batch, request)
-        calls, axes = [subject.call for subject in subjects], [subject.axes for subject in subjects]
-        first = calls[0].mapped(lambda _, tensor: tensor.cpu())
+        first = subjects[0].call.mapped(lambda _, tensor: tensor.cpu())
         write_batch = batch_writer(tensors(first.inputs), batch_path)
 
-        kind, made = Attempts(eager, subjects, request.takes_checkpoints).best_of(kinds)
+        kind, made = Attempts(eager, subjects, request.takes_checkpoints, request.origin.check).best_of(kinds)
         is_script = kind == "script"
         origin = request.origin
         untrained = untrained_weights(eager, subjects) if origin.untrained is None else origin.untrained
         rules = loading_rules(eager.model, untrained, origin)
-        text = record(eager.model, calls, axes, made.guards, rules, keeps_arguments=is_script)
+        text = record(eager.model, subjects, made.guards, rules, keeps_arguments=is_script)
         expect = {
             "inputs": first.arguments if is_script else first.inputs,
             "outputs": _expected_outputs(eager, subjects[0], origin),
@@ -147,11 +147,16 @@ def _subjects_of(eager: EagerModel, batch: Any, request: Request) -> list[Subjec
     empty_caches(eager, [partial(eager.outputs, call) for call in calls])
     if declared is None:
         return [_with_default_axes(eager, call) for call in calls]
-    return [Subject(eager, _grown(call, axes), axes) for call, axes in zip(calls, declared, strict=True)]
+    return [
+        Subject(eager, _grown(call, axes), axes, [axis for axis, size in sizes_of(call, axes).items() if size == 0])
+        for call, axes in zip(calls, declared, strict=True)
+    ]
 
 
 def _with_default_axes(eager: EagerModel, call: Call) -> Subject:
     axes = batch_axes(call)
+    if 0 in sizes_of(call, axes).values():
+        raise usage_error("the batch is empty", "give one that has a row")
     try:
         return Subject(eager, _grown(call, axes), axes)
     except KilnError:

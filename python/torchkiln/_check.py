@@ -32,6 +32,11 @@ def check(capture: Capture, eager: EagerModel, subject: Subject) -> bool:
             if not trial.has_size_one:
                 _require_dynamic(capture, eager, subject, next(iter(trial.sizes)), rejection)
                 is_whole = False
+    for trial in subject.at_size_zero():
+        try:
+            _check_trial(capture, eager, trial)
+        except Rejected as rejection:
+            raise CaptureError(f"`{subject.call.method}` must run {trial.where}: {rejection}", status=3) from None
     return is_whole
 
 

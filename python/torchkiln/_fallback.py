@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from torchkiln._borrow import EagerModel
-from torchkiln._check import check
+from torchkiln._check import Runner, check, outputs_of
 from torchkiln._errors import CaptureError, summary
 from torchkiln._exporting import export
 from torchkiln._kinds import Capture, Kind, script
@@ -26,6 +27,7 @@ class Attempts:
     eager: EagerModel
     subjects: Sequence[Subject]
     takes_checkpoints: bool
+    further_check: Callable[[Runner], None] | None
 
     def best_of(self, kinds: Sequence[Kind]) -> tuple[Kind, Capture]:
         """The first that takes every size that was tried, or else the first that is right on those that it takes."""
@@ -51,6 +53,9 @@ class Attempts:
             is_whole = [check(capture, self.eager, subject) for subject in self.subjects]
             for subject in self.subjects if kind != "script" else ():  # A script keeps its attributes.
                 check_state(capture, self.eager, subject)
+            if self.further_check:
+                self.eager.rewind()
+                self.further_check(partial(outputs_of, capture.open()))
             if self.takes_checkpoints:
                 check_other_weights(capture, self.eager, self.subjects)
         except CaptureError:

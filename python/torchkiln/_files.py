@@ -12,10 +12,10 @@ from typing import IO, Any
 import torch
 from torch import Tensor, nn
 
-from torchkiln._axes import Axes
-from torchkiln._calls import Call
+from torchkiln._axes import terms_of
 from torchkiln._errors import usage_error
 from torchkiln._guards import Guard
+from torchkiln._trials import Subject
 from torchkiln._values import leaves, tensors
 
 RECORD_VERSION = 1
@@ -25,8 +25,7 @@ Writer = Callable[[IO[bytes]], None]
 
 def record(
     model: nn.Module,
-    calls: Sequence[Call],
-    axes: Sequence[Axes],
+    subjects: Sequence[Subject],
     guards: Mapping[str, Sequence[Guard]],
     loading: Mapping[str, Any],
     *,
@@ -43,10 +42,7 @@ def record(
                 name for name, _ in model.named_buffers(remove_duplicate=False) if name not in persistent
             ],
             "loading": loading,
-            "methods": {
-                call.method: _inputs(call.arguments if keeps_arguments else call.inputs, own)
-                for call, own in zip(calls, axes, strict=True)
-            },
+            "methods": {each.call.method: _inputs(each, keeps_arguments) for each in subjects},
             "guards": {method: _guards(own) for method, own in guards.items()},
         }
     )
@@ -105,13 +101,17 @@ def _copy_permissions(old: Path, new: Path) -> None:
         new.chmod(mode)
 
 
-def _inputs(arguments: Mapping[str, Any], axes: Axes) -> list[dict[str, Any]]:
+def _inputs(subject: Subject, keeps_arguments: bool) -> list[dict[str, Any]]:
+    arguments, axes = subject.call.arguments if keeps_arguments else subject.call.inputs, subject.axes
     found: list[dict[str, Any]] = []
     for argument, value in arguments.items():
         for name, leaf in (leaves(value, argument) if tensors(value) else {argument: value}).items():
             if isinstance(leaf, Tensor):
                 shape = [axes.get(name, {}).get(dimension, size) for dimension, size in enumerate(leaf.shape)]
                 found.append({"name": name, "shape": shape, "dtype": str(leaf.dtype).removeprefix("torch.")})
+                own = {term for label in axes.get(name, {}).values() for term in terms_of(label)}
+                if empty := [axis for axis in subject.empty_axes if axis in own]:
+                    found[-1]["may_be_zero"] = empty
             elif leaf is not None:
                 found.append({"name": name, "value": leaf})
     return found

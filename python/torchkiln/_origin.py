@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from torch import nn
+
+from torchkiln._calls import Call
 
 
 @dataclass
@@ -19,3 +22,5 @@ class Origin:
     has_merged_adapter: bool = False
     # Loads the model with the awaited adapter in place, whose outputs are the ones to expect.
     load_adapted: Callable[[], nn.Module] | None = None
+    # Compares the capture, which it is given a way to call, with what the model does beyond its captured methods.
+    check: Callable[[Callable[[Call], Any]], None] | None = None

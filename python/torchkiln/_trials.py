@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchkiln._axes import Axes, resized, sizes_of
+from torchkiln._axes import Axes, resized, sizes_of, summed_axes
 from torchkiln._borrow import EagerModel
 from torchkiln._calls import Call
 from torchkiln._errors import KilnError, summary, usage_error
@@ -35,13 +35,17 @@ class Trial:
 class Subject:
     """One method to capture. The model has run on each of its trials."""
 
-    def __init__(self, eager: EagerModel, call: Call, axes: Axes) -> None:
+    def __init__(self, eager: EagerModel, call: Call, axes: Axes, given_empty: Collection[str] = ()) -> None:
         self._eager, self.call, self.axes = eager, call, axes
         self._trials: dict[frozenset[tuple[str, int]], Trial | str] = {}  # Or how the model failed.
         self.sizes = sizes_of(call, self.axes)
         self._is_cheap = _elements(call) * sum(weight.numel() for weight in eager.model.parameters()) < _CHEAP_WORK
         self.in_a_row = self._calls_in_a_row()
         self.at_second_sizes = [self._at_second_size(axis, size) for axis, size in self.sizes.items()]
+        # The axes that may be 0, as a cache's length is before the first step.
+        self.empty_axes = [
+            axis for axis in self.sizes if axis in {*given_empty, *summed_axes(axes)} and self._may_be_empty(axis)
+        ]
 
     @property
     def example(self) -> Trial:
@@ -72,6 +76,16 @@ class Subject:
         choices = [{axis: 1} for axis in self.sizes] + [dict.fromkeys(self.sizes, 1)] * (len(self.sizes) > 1)
         return list(filter(None, map(self.at, choices)))
 
+    def at_size_zero(self) -> list[Trial]:
+        """With the other axes as they are, and at 1."""
+        choices = [{**others, axis: 0} for axis in self.empty_axes for others in ({}, dict.fromkeys(self.sizes, 1))]
+        return list(filter(None, map(self.at, choices)))
+
+    def _may_be_empty(self, axis: str) -> bool:
+        """Not if it empties the first output, as having no new tokens does."""
+        trial = self.at({axis: 0})
+        return trial is not None and all(each.numel() for each in [*tensors(trial.expected).values()][:1])
+
     def at_large_sizes(self, others: Mapping[str, int] | None = None) -> list[Trial]:
         factors = (8, 4, 2) if self._is_cheap else (4, 2)
         axes = [axis for axis in self.sizes if axis not in (others or {})]
@@ -80,7 +94,7 @@ class Subject:
 
     def extreme_calls(self) -> list[Call]:
         """For each axis, a size as small and a size as large as the model takes at a fair cost."""
-        trials = [*self.at_size_one(), *self.at_second_sizes, *self.at_large_sizes()]
+        trials = [*self.at_size_zero(), *self.at_size_one(), *self.at_second_sizes, *self.at_large_sizes()]
         calls = []
         for axis, size in self.sizes.items():
             taken = [trial.sizes[axis] for trial in trials if trial.sizes.keys() == {axis}]

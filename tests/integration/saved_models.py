@@ -1,6 +1,7 @@
 """Tiny models in the folders that Hugging Face's libraries save."""
 
 import json
+import shutil
 import string
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import onnxruntime
 import torch
 import transformers
 from torchkiln._commands import capture as capture_command
+from torchkiln._commands import export as export_command
 
 BERT = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
 WORDS = [
@@ -76,3 +78,15 @@ def kiln_capture(source, *flags):
 
 def edit_json(path, **changes):
     Path(path).write_text(json.dumps({**json.loads(Path(path).read_text()), **changes}))
+
+
+def export_here(kiln, source, *flags):
+    """What `kiln export` does, with the libraries that this process has imported already."""
+    shutil.rmtree("out.kiln", ignore_errors=True)
+    Path("out.kiln").mkdir()
+    export_command.main(["--output=out.kiln/model.pt", "--quiet", *flags, source])
+    data = ["--data", "data.npz"] if Path("out.kiln/data.npz").exists() else []
+    init = "init", "model.pt", "--format=onnx", "--folder=../out", "--side-files=side-files", *data
+    Path("out.kiln/kiln.toml").write_text(kiln.call(*init, cwd="out.kiln").stdout)
+    result = kiln.call("run", "out.kiln")
+    assert result.status == 0, result.stderr

@@ -48,6 +48,7 @@ CASES = {
     "own_biases": {"target_modules": LINEAR, "bias": "lora_only"},
     "branch_biases": {"target_modules": [*LINEAR, "plane"], "lora_bias": True},
     "saved_modules": {"target_modules": LINEAR, "modules_to_save": ["head", "blocks.3"], "bias": "all"},
+    "saved_block": {"target_modules": ["line"], "modules_to_save": ["blocks"], "bias": "all"},
 }
 IDS = torch.randint(20, (3, 6), generator=torch.Generator().manual_seed(0))
 
@@ -122,7 +123,6 @@ def test_attention_of_torch(kiln):
 
 def test_the_adapter_brings_the_head_that_its_base_lacks(kiln):
     bert("base", "ForMaskedLM")
-    bert("other", "Model")
     base = transformers.AutoModelForTokenClassification.from_pretrained("base", num_labels=5)
     first, second = (trained(base, name, task_type="TOKEN_CLS", r=rank) for name, rank in (("first", 2), ("second", 7)))
     kiln_capture("hf:first")
@@ -137,8 +137,12 @@ def test_the_adapter_brings_the_head_that_its_base_lacks(kiln):
     for name, oracle in {"first": first, "second": second, "third": second}.items():
         assert distance(torch.jit.load(f"{name}.pt")(**batch)["logits"], oracle(**batch).logits) < 1e-5
     kiln.refuse(load("model.pt"), save(), saying="only the base weights")
-    edit_json("second/adapter_config.json", base_model_name_or_path="other")
-    kiln.refuse(load("model.pt", "second"), save(), saying=["trained on `other`", "`base`"])
+    edit_json("second/adapter_config.json", base_model_name_or_path=str(Path("base").resolve()))
+    kiln.run(load("model.pt", "second"), save())
+    bert("base", "ForMaskedLM")  # As a trainer overwrites its best model.
+    kiln.refuse(load("model.pt", "second"), save(), saying="has other weights")
+    edit_json("second/adapter_config.json", base_model_name_or_path="someone/other")
+    kiln.refuse(load("model.pt", "second"), save(), saying=["trained on `someone/other`", "`base`"])
 
 
 def test_an_adapter_for_a_grown_vocabulary(kiln):

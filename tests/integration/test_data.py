@@ -82,6 +82,8 @@ def test_every_kind_of_table_gives_the_same(model):
 
     Path("glue.tsv").write_text('sentence\tlabel\n"good" film\t1\nbad " a\t0\n')
     assert_holds(prepare("glue.tsv"), ['"good" film', 'bad " a'], ["pos", "neg"])
+    Path("open.tsv").write_text('sentence\tlabel\n"good film\t1\nbad\t0\na"\t0\n')
+    assert_holds(prepare("open.tsv"), ['"good film', "bad", 'a"'], ["pos", "neg", "neg"])
     Path("lines.txt").write_text("a good film\r\n\r\nbad, bad\r\n")
     assert rows_of(prepare("lines.txt")) == tokenizer()(["a good film", "bad, bad"])["input_ids"]
 
@@ -110,11 +112,16 @@ def test_the_class_names_of_a_parquet_file_count(model):
     table = pyarrow.table({"text": TEXTS, "label": [int(each == "neg") for each in LABELS]})
     pyarrow.parquet.write_table(table.replace_schema_metadata({"huggingface": json.dumps(notes)}), "table.parquet")
     assert_holds(prepare("table.parquet"))
+    bert("model", labels=("bad", "good"))
+    with pytest.raises(KilnError, match="calls its classes `pos`, `neg`"):
+        prepare("table.parquet")
+    assert_holds(prepare("table.parquet", "--classes", "neg", "pos"))
 
 
 QUESTIONS = {
     "title,body,label\na b c,a good film,pos\n": ("`title`, `body`", ["--text", "body"]),
     "text,gold,guess\na good film,pos,neg\n": ("`gold`, `guess`", ["--label", "gold"]),
+    "text,label,label_text\na good film,0,pos\n": ("`label`, `label_text`", ["--label", "label_text"]),
     "text,label\na good film,happy\n": ("line 2: `happy`", ["--classes", "sad", "happy"]),
     "text,label\na good film\xa0,pos\n": ("--encoding", ["--encoding", "cp1252"]),
 }

@@ -8,7 +8,8 @@ import pytest
 import torch
 import transformers
 from harness import distance, shell
-from saved_models import BERT, WORDS, bert, edit_json, encoded, resnet, served
+from PIL import Image
+from saved_models import BERT, WORDS, bert, edit_json, encoded, export_here, resnet, scrambled, served, tokenizer
 from torchkiln import KilnError
 from torchkiln._sources import build
 
@@ -130,10 +131,14 @@ def test_a_task_chooses_the_head():
     assert (source.origin.untrained, config("side-files")["architectures"]) == ([], ["BertModel"])
     assert "cls.*" in source.origin.unread
 
-    source = to_serve("hf:saved", "token-classification", id2label={0: "O", 1: "B", 2: "I"})
-    assert source.origin.untrained == ["classifier.bias", "classifier.weight"]
-    assert config("side-files")["label2id"] == {"O": 0, "B": 1, "I": 2}
-    for task, words in {"image-classification": "no head for", "sentiment": "text-classification"}.items():
+    bert("tagger", "ForTokenClassification")
+    to_serve("hf:tagger", id2label={0: "O", 1: "B"})
+    assert config("side-files")["label2id"] == {"O": 0, "B": 1}
+    for task, words in {
+        "image-classification": "no head for",
+        "sentiment": "text-classification",
+        "token-classification": "no trained weights",
+    }.items():
         with pytest.raises(KilnError, match=words):
             to_serve("hf:saved", task)
 
@@ -146,23 +151,40 @@ def test_a_head_of_the_users_own_class_is_not_dropped():
 
 
 def test_a_folder_that_is_no_model():
-    bert("run/checkpoint-5")
-    for name, words in {"run": "run/checkpoint-5", "./absent": "no folder"}.items():
+    bert("run/checkpoint-8")
+    bert("run/checkpoint-12")
+    for name, words in {"run": "run/checkpoint-12", "./absent": "no folder"}.items():
         with pytest.raises(KilnError, match=words):
             to_serve(f"hf:{name}")
 
 
-def test_images_have_the_size_that_the_processor_makes():
+def test_images_have_the_size_that_the_processor_makes(kiln):
     resnet("saved")
-    assert to_serve("hf:saved").batch["pixel_values"].shape == (2, 3, 24, 24)
+    resnet("larger", size={"shortest_edge": 32})
+    resnet("darker", image_mean=[0.1, 0.1, 0.1])
+    export_here(kiln, "hf:saved")
+    assert served("out/model.onnx", {"pixel_values": torch.ones(1, 3, 24, 24)})["logits"].shape == (1, 3)
+    assert "`size`" in next_checkpoint(kiln, "larger").stderr
+    assert next_checkpoint(kiln, "darker").status == 0
+
+    Path("images").mkdir()
+    Image.effect_noise((30, 30), 50).save("images/noise.png")
+    export_here(kiln, "hf:saved", "--data=images")
+    assert "`image_mean`" in next_checkpoint(kiln, "darker").stderr  # The data is no longer what it would be served.
+
     transformers.ViTImageProcessor(do_resize=False).save_pretrained("saved")
     assert to_serve("hf:saved").dynamic["pixel_values"] == {0: "batch", 2: "height", 3: "width"}
 
 
-def test_a_classifier_with_a_decoder_takes_only_its_text():
+def test_a_classifier_with_a_decoder_takes_only_its_text(kiln):
     sizes = {
         f"{part}_{size}": 2 for part in ("encoder", "decoder") for size in ("layers", "attention_heads", "ffn_dim")
     }
-    settings = transformers.BartConfig(vocab_size=30, d_model=BERT["hidden_size"], **sizes)
-    transformers.BartForSequenceClassification(settings).save_pretrained("saved")
-    assert "decoder_input_ids" not in to_serve("hf:saved").batch
+    ids = {"pad_token_id": 0, "eos_token_id": 3, "decoder_start_token_id": 2}
+    settings = transformers.BartConfig(vocab_size=len(WORDS), d_model=BERT["hidden_size"], **sizes, **ids)
+    model = scrambled(transformers.BartForSequenceClassification(settings))
+    model.save_pretrained("saved")
+    tokenizer().save_pretrained("saved")
+    export_here(kiln, "hf:saved")
+    batch = {name: value for name, value in encoded().items() if name != "token_type_ids"}
+    assert distance(served("out/model.onnx", batch)["logits"], model(**batch).logits) < 1e-5

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from harness import distance, load, save, stage
-from saved_models import TEXTS, bert, edit_json, encoded, kiln_capture, scrambled, served, tokenizer
+from saved_models import TEXTS, WORDS, bert, edit_json, encoded, export_here, kiln_capture, scrambled, served, tokenizer
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from torch import nn
@@ -100,3 +101,17 @@ def test_an_adapter_of_a_sentence_model(kiln):
     kiln_capture("hf:adapted")
     kiln.run(load("model.pt", adapter="adapted", expect="model.pt.expect.pt"), stage("onnx"), save("out.onnx"))
     assert embedding_error(SentenceTransformer("adapted"), encoded()) < 1e-5
+
+
+def test_the_encoder_of_t5(kiln):
+    config = transformers.T5Config(vocab_size=len(WORDS), d_model=16, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
+    transformers.T5EncoderModel(config).save_pretrained("t5")
+    tokenizer().save_pretrained("t5")
+    model = SentenceTransformer(modules=[modules.Transformer("t5"), modules.Pooling(16), modules.Normalize()])
+    model.save("st", create_model_card=False)
+    export_here(kiln, "hf:st")
+    assert (
+        distance(served("out/model.onnx", encoded())["sentence_embedding"], model.encode(TEXTS, convert_to_tensor=True))
+        < 1e-5
+    )
+    assert json.loads(Path("out/modules.json").read_text())[2]["type"] == "sentence_transformers.models.Normalize"

@@ -26,8 +26,9 @@ NamedTensors adapter_tensors(const fs::path& folder, const FileOpener& open) {
   NamedTensors tensors;
   for (const auto& [key, tensor] : tensors_in(read_data(file, open))) {
     auto parts = split(is_within(key, "base_model.model") ? relative_name(key, "base_model.model") : key, '.');
-    if (std::ranges::count(parts, "original_module") > 0) continue;  // The frozen layer, beside its trained copy.
-    std::erase_if(parts, [](const auto& part) { return part == "base_layer" || part == "modules_to_save"; });
+    // With trained biases, those of a copied layer are also saved under the names of the copy and of the frozen layer.
+    if (std::ranges::count(parts, "original_module") + std::ranges::count(parts, "modules_to_save") > 0) continue;
+    std::erase(parts, "base_layer");
     tensors.emplace_back(join(parts, "."), tensor);
   }
   if (tensors.empty())

@@ -128,11 +128,10 @@ std::optional<std::string> checker_objection(const ModelGraph& graph) {
   }
 }
 
-void write_model(const ModelGraph& graph, const fs::path& path, const std::map<std::string, std::string>& metadata,
-                 const Names& exposed) {
+void write_model(const ModelGraph& graph, const fs::path& path, const WriteOptions& options) {
   auto model = without_weights(graph);
-  for (const auto& name : exposed) model.mutable_graph()->add_output()->set_name(name);
-  for (const auto& [key, value] : metadata) set_entry(*model.add_metadata_props(), key, value);
+  for (const auto& name : options.exposed) model.mutable_graph()->add_output()->set_name(name);
+  for (const auto& [key, value] : options.metadata) set_entry(*model.add_metadata_props(), key, value);
   std::vector<proto::TensorProto> headers;
   std::vector<Elements> elements;
   std::uint64_t total = model.ByteSizeLong();
@@ -143,7 +142,7 @@ void write_model(const ModelGraph& graph, const fs::path& path, const std::map<s
       elements.back().to_transpose.emplace(value.fixed_extent(1), value.fixed_extent(0));
     total += elements.back().bytes.size() + 2 * headers.back().ByteSizeLong();
   }
-  if (total > largest_model) store_externally(path, headers, elements);
+  if (total > largest_model || options.has_external_data) store_externally(path, headers, elements);
 
   const auto nodes = model.graph().SerializeAsString();
   model.clear_graph();

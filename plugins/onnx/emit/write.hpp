@@ -12,9 +12,13 @@ namespace kiln::onnx {
 /// Why the ONNX library's checker rejects the model, if it does.
 std::optional<std::string> checker_objection(const ModelGraph& graph);
 
-/// Weights that would take the file past protobuf's limit go beside it, in a file named by its content. The file gives
-/// the computed values in `exposed` after its outputs.
-void write_model(const ModelGraph& graph, const std::filesystem::path& path,
-                 const std::map<std::string, std::string>& metadata, const Names& exposed = {});
+struct WriteOptions {
+  std::map<std::string, std::string> metadata;
+  bool has_external_data = false;  ///< Even if the weights would fit the file.
+  Names exposed;                   ///< Computed values that the file gives after its outputs.
+};
+
+/// Weights that would take the file past protobuf's limit go beside it, in a file named by its content.
+void write_model(const ModelGraph& graph, const std::filesystem::path& path, const WriteOptions& options);
 
 }  // namespace kiln::onnx

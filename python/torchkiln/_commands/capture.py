@@ -30,14 +30,15 @@ def main(arguments: list[str]) -> None:
     source = build(flags.source, keywords, task=flags.task)
     request = Request(
         kind=flags.kind,
-        methods=flags.method or "forward",
+        methods=flags.method or source.methods,
         dynamic=source.dynamic if dynamic is None else dynamic,
         input_key=[int(key) if key.isdigit() else key for key in flags.input_key] if flags.input_key else None,
         mode=flags.mode,
         batch_out=flags.batch_out,
         origin=source.origin,
     )
-    path = Path(flags.output or ("model.pt2" if flags.kind in (None, "export") else "model.pt"))
+    is_exported = flags.kind in (None, "export") and len(source.methods) == 1
+    path = Path(flags.output or ("model.pt2" if is_exported else "model.pt"))
     captured = fulfil(request, source.model, source.batch, path)
     print(f"{captured.model}: captured as `{captured.kind}`, and checked against the model")
     print(f"{captured.batch}: the example batch\n{captured.expect}: its outputs, for `expect`")

@@ -36,8 +36,11 @@ def main(arguments: list[str]) -> None:
         from torchkiln._sources import build
 
         source = build(flags.source, keywords, task=flags.task, beside=folder)
+    if flags.data:
+        source.origin.other_settings |= source.data_settings
     with progress.step("capturing it, and checking the capture"):
-        request = Request(dynamic=source.dynamic if dynamic is None else dynamic, origin=source.origin)
+        axes = source.dynamic if dynamic is None else dynamic
+        request = Request(methods=source.methods, dynamic=axes, origin=source.origin)
         fulfil(request, source.model, source.batch, flags.output)
 
 

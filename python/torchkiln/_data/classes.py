@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from torchkiln._data.choices import Choices
@@ -42,6 +43,17 @@ class Classes:
         if index is None and whole is not None and not all(name.isdigit() for name in self.names):
             return whole if 0 <= whole < len(self.names) else None
         return index
+
+    def stored_names(self, names: Sequence[str], path: Path) -> dict[int, str]:
+        """What the numbers of a file stand for, where it says so and that can matter."""
+        if all(self.by_name(name) is not None for name in names):
+            return dict(enumerate(names))
+        if self.are_named:
+            raise self._unknown(
+                f"{path} calls its classes {listing(names)}, and the model {listing(self.names)}",
+                "list the file's names in the model's order with `--classes`",
+            )
+        return {}
 
     def could_be(self, label: Any) -> bool:
         return (as_number(label) if self.is_regression else self.find(label)) is not None

@@ -69,12 +69,27 @@ class ColumnFinder:
         found = [name for name in names if _plain(name) in _LABELS] or [
             name for name in names if self._share(name, classes.could_be) > 0.5
         ]
+        if len(found) == 1 and not classes.is_regression:
+            found += [name for name in names if self._contradicts(name, found[0], classes)]
         if len(found) > 1:
             raise self._choices.needed(
                 f"the labels of {self._path} could be in {listing(found)}",
                 "choose with `--label COLUMN`, or `--label none`",
             )
         return found[0] if found else None
+
+    def _contradicts(self, name: str, numbers: str, classes: Classes) -> bool:
+        """Whether a column names the labels whose numbers another has, and has them in another order than the model."""
+        if self._share(numbers, lambda each: classes.by_name(each) is None) < 1 or len(self._values[name]) != len(
+            self._values[numbers]
+        ):
+            return False
+        pairs = {
+            (classes.find(a), classes.by_name(b))
+            for a, b in zip(self._values[numbers], self._values[name], strict=True)
+        }
+        is_renaming = len(pairs) == len(dict(pairs)) and all(None not in pair for pair in pairs)
+        return is_renaming and any(own != other for own, other in pairs)
 
     def _texts(self, names: list[str], takes_pairs: bool) -> list[str]:
         worded = [name for name in names if self._share(name, _has_letters) > 0.5]

@@ -17,6 +17,7 @@ from torchkiln._errors import KilnError, listing, summary, usage_error
 from torchkiln._progress import Progress
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".avif", ".heic")
+_SPLITS = {"train", "val", "valid", "validation", "test"}
 _COLUMN = "pixel_values"
 
 
@@ -96,6 +97,10 @@ def _labels_of(files: Sequence[Path], folder: Path, classes: Classes, choices: C
     if loose:
         raise choices.needed(f"{loose[0]} is in no folder of a class", "move it into one, or use `--label none`")
     names = sorted({place[0] for place in places})
+    if set(names) <= _SPLITS and all(classes.by_name(name) is None for name in names):
+        raise usage_error(
+            f"{folder} holds the splits {listing(names)}", f"name one of them, such as {folder / names[-1]}"
+        )
     labels = _by_convention(names, classes, choices) or {name: name for name in names}
     targets = {name: classes.target(label, str(folder / name)) for name, label in labels.items()}
     return [targets[place[0]] for place in places]

@@ -19,7 +19,7 @@ class HubModel:
         from torchkiln._sources.sentences import embeds_sentences
 
         transformers.logging.set_verbosity_error()
-        tasks.require_known(task)
+        task = tasks.known(task)
         self._saved, self._choices = Saved(name, arguments), choices
         self._config = self._saved.config(**self._saved.settings)
         self._embeds_sentences = embeds_sentences(self._saved, task)

@@ -69,9 +69,13 @@ class _Sheet:
         return share if share >= 0.5 else 0
 
     def _is_well_quoted(self) -> bool:
-        with suppress(csv.Error):
-            return all(True for _ in self._reader(self.delimiter, True))
-        return False
+        """A quotation mark that opens one text may also find a partner some rows further down."""
+        try:
+            cells = (cell for record in self._reader(self.delimiter, True) for cell in record)
+            swallowed = sum("\t" in cell and "\n" in cell for cell in cells)
+        except csv.Error:
+            return False
+        return not swallowed or len({len(record) for record in self._reader(self.delimiter, False) if record}) > 1
 
 
 def _heading(sample: list[Record], choices: Choices, is_label: Callable[[str], bool]) -> tuple[int, list[str], bool]:

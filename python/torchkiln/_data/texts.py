@@ -49,8 +49,9 @@ def store_texts(
         raise usage_error(f"{path} has no rows")
     columns = ColumnFinder(path, sample, classes, choices).columns(takes_pairs=encoder.takes_pairs)
     rows = chain(sample, rows)
+    names = classes.stored_names(tables.stored_class_names(path, columns.label or ""), path) if classes else {}
     with Store(output) as store:
-        writer = _Writer(encoder, classes, columns, store, tables.stored_class_names(path, columns.label or ""))
+        writer = _Writer(encoder, classes, columns, store, names)
         while batch := list(islice(rows, _ROWS_AT_ONCE)):
             writer.add(batch)
             progress.detail = f"({writer.rows} rows)"
@@ -74,11 +75,10 @@ def _rows_of(path: Path, classes: Classes | None, choices: Choices) -> Iterator[
 
 class _Writer:
     def __init__(
-        self, encoder: TextEncoder, classes: Classes | None, columns: Columns, store: Store, stored_names: list[str]
+        self, encoder: TextEncoder, classes: Classes | None, columns: Columns, store: Store, names: dict[int, str]
     ) -> None:
         self._encoder, self._classes, self._columns, self._store = encoder, classes, columns, store
-        is_known = classes is not None and all(classes.by_name(name) is not None for name in stored_names)
-        self._names = dict(enumerate(stored_names)) if is_known else {}
+        self._names = names
         self.rows = self.at_limit = 0
 
     def add(self, rows: Sequence[Row]) -> None:

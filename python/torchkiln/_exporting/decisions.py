@@ -12,7 +12,7 @@ import torch
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from torchkiln._axes import Axes
+from torchkiln._axes import Axes, size_at
 from torchkiln._guards import Guard, spelled
 from torchkiln._lines import Line, model_line
 
@@ -67,7 +67,7 @@ class Assertions:
         return [Assumption(symbol >= 2, None) for symbol, (_, _, name) in self._places.items() if name == axis]
 
     def holds(self, condition: sympy.Basic, sizes: Mapping[str, int]) -> bool:
-        values = {symbol: sympy.Integer(sizes[axis]) for symbol, (_, _, axis) in self._places.items()}
+        values = {symbol: sympy.Integer(size_at(axis, sizes)) for symbol, (_, _, axis) in self._places.items()}
         return self._of_inputs(condition).xreplace(values) is not sympy.false
 
     def add(self, assumption: Assumption) -> None:

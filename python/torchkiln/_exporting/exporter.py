@@ -72,7 +72,7 @@ def _settle_size_one(
 
 
 class _Runner:
-    """Runs a program as the engine will: with our guards, and with export's own unless a size is 1."""
+    """Runs a program as the engine will: with our guards, and with export's own unless a size is 0 or 1."""
 
     def __init__(self, module: Any, assertions: Assertions, axes: Axes) -> None:
         self._module, self._assertions, self._axes = module, assertions, axes
@@ -81,7 +81,7 @@ class _Runner:
         sizes = sizes_of(call, self._axes)
         if message := self.broken_guard(sizes):
             raise Rejected(message)
-        if 1 in sizes.values():
+        if min(sizes.values(), default=2) < 2:
             return self._unguarded(*call.inputs.values())
         try:
             return self._module(*call.inputs.values())

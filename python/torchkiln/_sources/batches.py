@@ -40,22 +40,31 @@ class Batches:
         self._model, self._saved, self._serves = model, saved, serves
         self._config, self._name = model.config, type(model).__name__
         self._parameters = inspect.signature(model.forward).parameters
-        self._has_any_image_size = False
+        # Its rows must have as many of them each, so none may end in one, which a longer example would repeat.
+        self._counts_end_tokens = self._config.is_encoder_decoder and self._name.endswith("Classification")
+        self.has_fixed_image_size = True
 
     def example(self) -> tuple[dict[str, Any], Axes]:
-        batch = self._inputs()
+        batch = self.inputs()
         makes_own_targets = self._serves and self._name.endswith(("Classification", "QuestionAnswering"))
         if self._config.is_encoder_decoder and "decoder_input_ids" in self._parameters and not makes_own_targets:
             batch["decoder_input_ids"] = torch.randint(self._config.get_text_config(decoder=True).vocab_size, (2, 5))
         axes = transformers_axes(batch)
-        if self._has_any_image_size:
+        if not self.has_fixed_image_size:
             axes["pixel_values"] |= {2: "height", 3: "width"}
         if self._name.endswith("MultipleChoice"):
             batch = {name: torch.stack([rows, rows.flip(0), rows], dim=1) for name, rows in batch.items()}
             axes = {name: {0: "batch", 1: "choices", 2: "sequence"} for name in batch}
         return without_cache(self._model, batch), axes
 
-    def _inputs(self) -> dict[str, Tensor]:
+    def prose(self) -> Tensor | None:
+        """The tokens of two real sentences, cut to one length."""
+        if (tokenizer := self._saved.tokenizer) is None:
+            return None
+        rows = tokenizer([" ".join(SENTENCES), " ".join(reversed(SENTENCES))])["input_ids"]
+        return torch.tensor([row[:8] for row in rows]) if min(map(len, rows)) >= 8 else None
+
+    def inputs(self) -> dict[str, Tensor]:
         config = self._config
         if hasattr(config, "text_config") and hasattr(config, "vision_config"):
             return {**self._tokens(), **self._pixels(config.vision_config)}
@@ -80,10 +89,13 @@ class Batches:
         if (tokenizer := self._saved.tokenizer) is not None:
             tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
             encoded = tokenizer(SENTENCES, padding=True, return_tensors="pt")
+            if self._counts_end_tokens:
+                longer = encoded["input_ids"].size(1) + 1
+                encoded = tokenizer(SENTENCES, padding="max_length", max_length=longer, return_tensors="pt")
             return {key: value for key, value in encoded.items() if key in self._parameters}
         config = self._config.get_text_config()
         batch = {"input_ids": torch.randint(config.vocab_size, (2, 12)), "attention_mask": _mask(12, 7)}
-        if self._config.is_encoder_decoder and self._name.endswith("Classification"):  # It reads the last of these.
+        if self._counts_end_tokens:
             batch["input_ids"][batch["input_ids"] == config.eos_token_id] = config.pad_token_id
             batch["input_ids"][:, 6] = config.eos_token_id
         if self._serves and getattr(config, "type_vocab_size", 0) > 1 and "token_type_ids" in self._parameters:
@@ -98,7 +110,7 @@ class Batches:
 
             images = (Image.new("L" if channels == 1 else "RGB", each) for each in ((256, 256), (320, 256)))
             sides, wider = (processor(each, return_tensors="pt")["pixel_values"].shape[-2:] for each in images)
-            self._has_any_image_size = sides != wider
+            self.has_fixed_image_size = sides == wider
         return {"pixel_values": torch.randn(2, channels, *sides)}
 
     def _waveforms(self) -> dict[str, Tensor]:

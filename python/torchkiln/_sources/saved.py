@@ -113,11 +113,8 @@ class Saved:
             raise usage_error(f"{name}, the base model of the adapter {self.name}, cannot be found", way_out) from error
 
     def _way_to_a_config(self) -> str:
-        inner = sorted(
-            path.parent for name in ("config.json", ADAPTER_FILES[0]) for path in self.folder.glob(f"*/{name}")
-        )
-        return (
-            f"name a folder that has one, such as {inner[-1]}"
-            if inner
-            else "name the folder that `save_pretrained` wrote"
-        )
+        inner = [path.parent for name in ("config.json", ADAPTER_FILES[0]) for path in self.folder.glob(f"*/{name}")]
+        if not inner:
+            return "name the folder that `save_pretrained` wrote"
+        last = max(inner, key=lambda path: (len(path.name), path.name))  # So step 12 comes after step 8.
+        return f"name a folder that has one, such as {last}"

@@ -8,6 +8,20 @@ from typing import Any
 from torchkiln._sources.saved import PROCESSOR_FILES, SENTENCE_FILES, TOKENIZER_FILES, Saved
 from torchkiln._sources.sentences import is_cross_encoder
 
+SIZE_SETTINGS = ("size", "crop_size", "do_resize", "do_center_crop")
+VALUE_SETTINGS = ("image_mean", "image_std", "rescale_factor", "do_normalize", "do_rescale", "crop_pct", "resample")
+
+
+def processor_settings(saved: Saved, keys: tuple[str, ...]) -> dict[str, dict[str, list[str]]]:
+    """What a later image processor may say: what this one's file does, or what the library would write for that."""
+    stored = (saved.holder_of(PROCESSOR_FILES) or saved).read(PROCESSOR_FILES[0]) or {}
+    resaved = json.loads(saved.image_processor.to_json_string())
+    texts = {key: [json.dumps(each.get(key)) for each in (resaved, stored)] for key in keys}
+    return {
+        PROCESSOR_FILES[0]: {f"/{key}": own for key, own in texts.items()},
+        PROCESSOR_FILES[1]: {f"/image_processor/{key}": [*own, "null"] for key, own in texts.items()},
+    }
+
 
 def write_side_files(saved: Saved, config: Any, architecture: str, embeds_sentences: bool, folder: Path) -> None:
     """They are copied, since the library would save them in a form that its older versions cannot read."""

@@ -1,7 +1,7 @@
 """What every source of a model gives."""
 
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,8 +15,11 @@ from torchkiln._origin import Origin
 class Source:
     model: nn.Module
     batch: Any
-    dynamic: Axes | None = None
+    dynamic: Axes | Mapping[str, Axes] | None = None
     origin: Origin = field(default_factory=Origin)
+    methods: Sequence[str] = ("forward",)
+    # What a later checkpoint must share too, if data that was prepared for this one is to suit it.
+    data_settings: dict[str, dict[str, list[str]]] = field(default_factory=dict)
 
 
 def warn_of_random(name: str, keys: Collection[str]) -> None:

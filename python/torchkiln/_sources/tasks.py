@@ -18,6 +18,7 @@ TASKS = {
     "fill-mask": "AutoModelForMaskedLM",
     "image-classification": "AutoModelForImageClassification",
     "image-feature-extraction": "AutoModel",
+    "image-to-text": "AutoModelForImageTextToText",
     "multiple-choice": "AutoModelForMultipleChoice",
     "object-detection": "AutoModelForObjectDetection",
     "question-answering": "AutoModelForQuestionAnswering",
@@ -42,25 +43,39 @@ _ADAPTER_TASKS = {
 }
 
 
-def require_known(task: str | None) -> None:
-    if task is not None and task not in TASKS:
+def known(task: str | None) -> str | None:
+    """Optimum adds `-with-past` to the name of a task for the cache, which here it always has."""
+    if task is not None and task.removesuffix("-with-past") not in TASKS:
         raise usage_error(f"there is no task `{task}`", f"the tasks are {', '.join(TASKS)}")
+    return task and task.removesuffix("-with-past")
 
 
 def is_headless(task: str | None) -> bool:
     return task is not None and TASKS[task] == "AutoModel"
 
 
+def generates(task: str | None) -> bool:
+    return task in ("text-generation", "text2text-generation", "automatic-speech-recognition", "image-to-text")
+
+
 def class_name(config: Any, task: str | None, adapter: Mapping[str, Any] | None) -> str:
     """That of the task, or else the one that the model was trained as."""
     adapter = adapter or {}
     if task := task or _ADAPTER_TASKS.get(adapter.get("task_type", "")):
+        if is_headless(task) and (config.architectures or [""])[0].endswith("EncoderModel"):
+            return encoder_name(config)
         is_whole_seq2seq = task == "automatic-speech-recognition" and config.is_encoder_decoder
         return "AutoModelForSpeechSeq2Seq" if is_whole_seq2seq else TASKS[task]
     trained_as = (adapter.get("auto_mapping") or {}).get("base_model_class")
     name: str = trained_as or (config.architectures or ["AutoModel"])[0]
     remote = getattr(config, "auto_map", {})
     return next((auto for auto, own in remote.items() if str(own).endswith(f".{name}")), name)
+
+
+def encoder_name(config: Any) -> str:
+    """The class without a head, and without a decoder."""
+    has_decoder = config.is_encoder_decoder or (config.architectures or [""])[0].endswith("EncoderModel")
+    return "AutoModelForTextEncoding" if has_decoder else "AutoModel"
 
 
 def model_class(name: str, config: Any, task: str | None) -> Any:

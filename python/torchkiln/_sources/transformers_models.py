@@ -11,18 +11,19 @@ import transformers
 from torch import nn
 
 from torchkiln._borrow import borrowed
-from torchkiln._errors import summary, usage_error
+from torchkiln._errors import listing, summary, usage_error
 from torchkiln._origin import Origin
 from torchkiln._sources import adapters, tasks
 from torchkiln._sources.batches import Batches
+from torchkiln._sources.generating import generating
 from torchkiln._sources.saved import Saved
 from torchkiln._sources.sentences import SentenceHead, embeds_sentences
-from torchkiln._sources.side_files import write_side_files
+from torchkiln._sources.side_files import SIZE_SETTINGS, VALUE_SETTINGS, processor_settings, write_side_files
 from torchkiln._sources.source import Source, warn_of_random
 
 
 def from_transformers(name: str, arguments: Mapping[str, Any], task: str | None, beside: Path | None) -> Source:
-    tasks.require_known(task)
+    task = tasks.known(task)
     # What its reports say of missing weights is said below, where it is true.
     transformers.logging.set_verbosity_error()
     if not sys.stderr.isatty():
@@ -30,16 +31,28 @@ def from_transformers(name: str, arguments: Mapping[str, Any], task: str | None,
     saved = Saved(name, arguments)
     loader = _Loader(saved, task, serves=beside is not None)
     model, origin = loader.load()
+    if saved.adapter is None and beside and origin.untrained:
+        raise usage_error(
+            f"{name} has no trained weights for {listing(origin.untrained, 4)} of a {type(model).__name__}",
+            "export the folder that the training saved, or choose a `--task` that this one has the head for",
+        )
     if saved.adapter is None:
         warn_of_random(name, origin.untrained or ())
     else:
         adapters.await_adapter(saved, origin, lambda: loader.load()[0], beside)
 
-    batch, axes = Batches(model, saved, serves=beside is not None).example()
-    _require_taken(model, batch)
+    batches = Batches(model, saved, serves=beside is not None)
+    if model.can_generate() and (tasks.generates(task) or (beside and task is None)):
+        source = generating(model, batches, origin)
+    else:
+        source = Source(model, *batches.example(), origin)
+        _require_taken(model, source.batch)
+    if beside and "pixel_values" in source.batch and saved.image_processor:
+        origin.other_settings |= processor_settings(saved, SIZE_SETTINGS) if batches.has_fixed_image_size else {}
+        source.data_settings = processor_settings(saved, (*SIZE_SETTINGS, *VALUE_SETTINGS))
     if beside:
         write_side_files(saved, model.config, type(model).__name__, loader.embeds_sentences, beside / "side-files")
-    return Source(model, batch, axes, origin)
+    return source
 
 
 class _Loader:
@@ -49,7 +62,7 @@ class _Loader:
         self.embeds_sentences = embeds_sentences(saved, task)
         self._class_name = tasks.class_name(config, task, saved.adapter)
         if self.embeds_sentences:
-            self._class_name, task = "AutoModelForTextEncoding" if config.is_encoder_decoder else "AutoModel", None
+            self._class_name, task = tasks.encoder_name(config), None
         self._class = tasks.model_class(self._class_name, config, task)
         self._keywords: dict[str, Any] = {"dtype": torch.float32, **saved.base.arguments}
         if saved.adapter is not None:

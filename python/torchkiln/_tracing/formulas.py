@@ -7,7 +7,7 @@ from typing import Any
 import sympy
 from torch.utils._sympy.functions import FloorDiv, PythonMod
 
-from torchkiln._axes import Axes, sizes_of
+from torchkiln._axes import Axes, size_at, sizes_of, terms_of
 from torchkiln._tracing.steps import Decision, Fixed, Operand, Operation, Pin, Result, Run, Wire
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
@@ -41,6 +41,7 @@ def formula_of(decision: Decision, runs: Sequence[Run], axes: Axes) -> sympy.Bas
 class _Formulas:
     def __init__(self, runs: Sequence[Run], axes: Axes) -> None:
         self._runs = [(run, sizes_of(run.call, axes)) for run in runs]
+        self._sums = [label for labels in axes.values() for label in labels.values() if "+" in label]
 
     def of(self, run: Run, operand: Operand) -> sympy.Basic | None:
         if isinstance(operand, Fixed):
@@ -65,8 +66,13 @@ class _Formulas:
         values, moved = {value for value, _ in seen}, [len({axes[axis] for _, axes in seen}) > 1 for axis in seen[0][1]]
         if len(values) == 1:
             return sympy.Integer(values.pop()) if all(moved) else None
-        names = [axis for axis in seen[0][1] if all(value == axes[axis] for value, axes in seen)]
-        return sympy.Symbol(names[0], integer=True, positive=True) if names else None
+        labels = [*seen[0][1], *self._sums]
+        label = next((each for each in labels if all(value == size_at(each, axes) for value, axes in seen)), None)
+        return sum(map(self._symbol, terms_of(label))) if label else None
+
+    def _symbol(self, axis: str) -> sympy.Symbol:
+        is_ever_zero = any(axes[axis] == 0 for _, axes in self._runs)
+        return sympy.Symbol(axis, integer=True, **{"nonnegative" if is_ever_zero else "positive": True})
 
 
 def _source(run: Run, step: Operation, wire: Fixed | Wire) -> Operand:

@@ -4,6 +4,7 @@
 #include <ATen/ATen.h>
 
 #include <kiln/data/dataset.hpp>
+#include <kiln/data/generation.hpp>
 #include <kiln/model/values.hpp>
 #include <kiln/support/error.hpp>
 #include <kiln/support/tensors.hpp>
@@ -40,6 +41,10 @@ Dataset::Dataset(const DataSource& source, const std::filesystem::path& path, co
 
   Names inputs;
   for (const auto& input : examples.shapes()) inputs.push_back(input.name);
+  // A row of text is a decoder's prompt, from which its other inputs follow.
+  is_of_prompts_ = role_of(examples) == Role::Decoder && std::ranges::count(entries_, "past_key_values.0.key") == 0;
+  if (is_of_prompts_) inputs = {"input_ids"};
+  if (is_of_prompts_ && std::ranges::count(entries_, "attention_mask") > 0) inputs.emplace_back("attention_mask");
   for (const auto& column : stored) {
     if (std::ranges::count(inputs, column.name) > 0) columns_[column.name] = column;
   }
@@ -102,13 +107,23 @@ Dataset::Batch Dataset::batch(std::int64_t index) const {
   const auto count = std::min(batch_size_, rows_ - first);
   // An exported program may rule out a size of 1, and some models squeeze it away.
   const auto filled = is_size_fixed_ ? batch_size_ : std::max(count, std::min<std::int64_t>(batch_size_, 2));
+  const auto labels = labels_ ? std::get<at::Tensor>(read(*labels_, first, count)) : at::Tensor();
+  if (is_of_prompts_) {
+    const auto rows_of = [&](const std::string& name) {
+      return columns_.contains(name)
+                 ? as_argument(read(columns_.at(name), first, count), filled, c10::TensorType::get(), name).toTensor()
+                 : at::Tensor();
+    };
+    Conversation conversation;
+    conversation.add(rows_of("input_ids"), rows_of("attention_mask"));
+    return {conversation.next_call(examples_), count, labels};
+  }
   std::vector<NamedInput> inputs;
   for (const auto& [name, column] : columns_) {
     inputs.push_back(
         {name, [&](const c10::TypePtr& type) { return as_argument(read(column, first, count), filled, type, name); }});
   }
-  return {examples_.with_values(inputs), count,
-          labels_ ? std::get<at::Tensor>(read(*labels_, first, count)) : at::Tensor()};
+  return {examples_.with_values(inputs), count, labels};
 }
 
 }  // namespace kiln

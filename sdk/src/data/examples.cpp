@@ -106,13 +106,16 @@ Examples::Examples(Model source, EntryPoint entry, const Inputs& inputs, std::ui
   Names names;
   for (const auto& input : inputs_) {
     for (const auto& size : input.shape()) {
-      if (!size.axis.empty()) sizes_.emplace(names.emplace_back(size.axis), default_size);
+      for (const auto& axis : axes_of(size)) {
+        sizes_.emplace(axis, default_size);
+        if (std::ranges::count(names, axis) == 0) names.push_back(axis);
+      }
     }
   }
   for (const auto& [axis, spec] : inputs.axes) {
     if (sizes_.contains(axis)) {
       sizes_[axis] = spec.example;
-    } else if (inputs.specs.empty()) {
+    } else if (!states_all_shapes(inputs)) {
       throw Error(
           std::format("[axes] sets `{}`, which the model file does not name; its axes are {}", axis, list_names(names)),
           "name the axes yourself, in the `shape` of an [[input]]");
@@ -128,6 +131,13 @@ Examples::Examples(const Examples& original, const std::vector<InputShape>& shap
     const auto changed = std::ranges::find(shapes, input.name(), &InputShape::name);
     if (changed != shapes.end()) input.set_shape(changed->shape);
     sizes_.merge(input.axes_at(sizes));
+  }
+  // The terms of a sum may have no dimension to themselves.
+  for (const auto& input : inputs_) {
+    for (const auto& size : input.shape()) {
+      for (const auto& axis : axes_of(size))
+        sizes_.emplace(axis, original.sizes_.contains(axis) ? original.sizes_.at(axis) : default_size);
+    }
   }
   make_all();
 }
@@ -272,10 +282,10 @@ void Examples::add_second_sizes() {
 Example Examples::second_size_of(const std::string& axis, const std::vector<std::int64_t>& candidates) const {
   std::vector<Sizes> tries;
   for (const auto size : candidates) {
-    if (size >= 1 && size != sizes_.at(axis)) tries.emplace_back(sizes_)[axis] = size;
+    if ((size >= 1 || candidates.size() == 1) && size != sizes_.at(axis)) tries.emplace_back(sizes_)[axis] = size;
   }
   if (tries.empty()) throw fixed_axis(describe_axis(axis), "");
-  // Axes that are bound to each other, as by `past + new == total`, move only together.
+  // Axes that are bound to each other in a way that the shapes do not say move only together.
   if (sizes_.size() > 1 && !(axes_.contains(axis) && axes_.at(axis).second)) {
     for (auto& size : tries.emplace_back(sizes_) | std::views::values) size *= 2;
   }

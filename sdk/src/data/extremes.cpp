@@ -1,4 +1,4 @@
-// The calls at size 1 and at large sizes. There are two at most, since every export pays for them.
+// The calls at size 1 and at large sizes. They are few, since every export pays for them.
 #include <algorithm>
 
 #include <kiln/data/outputs.hpp>
@@ -46,6 +46,13 @@ const std::vector<Example>& Examples::extremes() const {
   // One long row shows most, so it may cost as much as another example does.
   if (auto long_row = extreme(rows, others, std::max(affordable, already_paid))) found.push_back(*long_row);
   if (auto short_rows = extreme(others, rows, affordable)) found.push_back(*short_rows);
+  auto emptied = sizes_;
+  for (const auto& input : inputs_) {
+    for (const auto& axis : input.may_be_zero()) {
+      if (emptied.contains(axis)) emptied[axis] = 0;
+    }
+  }
+  if (auto empty = emptied == sizes_ ? std::nullopt : accepted(emptied, Fill::Varied)) found.push_back(*empty);
   return extremes_.emplace(std::move(found));
 }
 

@@ -82,6 +82,7 @@ Examples::Source::Source(InputSpec spec, const RecordedInput* recorded, std::uin
   if (spec_.file) data_ = read_input(spec_, *spec_.file, open);
   if (recorded) {
     captured_sizes_ = recorded->sizes;
+    may_be_zero_ = recorded->may_be_zero;
     captured_shape_ = recorded->spec.shape.value_or(std::vector<Dimension>());
     if (!spec_.shape && !spec_.range && !has_own_data) data_ = recorded->sample;
     if (!spec_.shape && !has_own_data) given_sizes_ = recorded->sizes;
@@ -121,7 +122,8 @@ bool Examples::Source::is_within_limit(const Sizes& axes) const {
 
 bool Examples::Source::can_have(const Sizes& axes) const {
   const auto is_filled = [&](const Dimension& size) {
-    return size.axis.empty() || size.offset + size.scale * axes.at(size.axis) > 0;
+    const auto is_zero = [&](const std::string& axis) { return axes.at(axis) == 0; };
+    return size_at(size, axes) > 0 || (size_at(size, axes) == 0 && std::ranges::all_of(axes_of(size), is_zero));
   };
   return is_within_limit(axes) && std::ranges::all_of(shape_, is_filled);
 }
@@ -133,15 +135,14 @@ std::vector<std::int64_t> Examples::Source::sizes_at(const Sizes& axes) const {
                 "choose smaller sizes in its `shape`, or in [axes]");
   }
   std::vector<std::int64_t> sizes;
-  for (const auto& size : shape_)
-    sizes.push_back(size.offset + (size.axis.empty() ? 0 : size.scale * axes.at(size.axis)));
+  for (const auto& size : shape_) sizes.push_back(size_at(size, axes));
   return sizes;
 }
 
 Examples::Sizes Examples::Source::axes_at(const std::vector<std::int64_t>& sizes) const {
   Sizes axes;
   for (std::size_t i = 0; i < std::min(shape_.size(), sizes.size()); ++i) {
-    if (!shape_[i].axis.empty()) axes.emplace(shape_[i].axis, (sizes[i] - shape_[i].offset) / shape_[i].scale);
+    if (axes_of(shape_[i]).size() == 1) axes.emplace(shape_[i].axis, (sizes[i] - shape_[i].offset) / shape_[i].scale);
   }
   return axes;
 }
@@ -149,7 +150,7 @@ Examples::Sizes Examples::Source::axes_at(const std::vector<std::int64_t>& sizes
 Names Examples::Source::proven_axes() const {
   Names axes;
   for (std::size_t i = 0; i < std::min(shape_.size(), captured_shape_.size()); ++i) {
-    if (!shape_[i].axis.empty() && !captured_shape_[i].axis.empty()) axes.push_back(shape_[i].axis);
+    if (!captured_shape_[i].axis.empty()) std::ranges::copy(axes_of(shape_[i]), std::back_inserter(axes));
   }
   return axes;
 }
@@ -232,9 +233,10 @@ c10::IValue Examples::Source::make(const Sizes& axes, const c10::TypePtr& type, 
   const bool is_varied = varies(fill);
   if (is_varied && is_mask_without_padding()) return padded(resized(data_, sizes, generator, false));
 
-  const auto data = spec_.value                     ? literal_tensor(resized(*spec_.value, sizes), dtype(), name())
-                    : data_.defined() && !is_varied ? resized(data_, sizes, generator, adds_rows_first)
-                                                    : generated(sizes, generator);
+  const auto data = spec_.value ? literal_tensor(resized(*spec_.value, sizes), dtype(), name())
+                    : data_.defined() && data_.numel() > 0 && !is_varied
+                        ? resized(data_, sizes, generator, adds_rows_first)
+                        : generated(sizes, generator);
   const bool can_vary =
       other_values && data.is_floating_point() && (spec_.value || data_.defined()) && data.numel() > 0;
   const auto values = can_vary ? resampled(data, data.sizes(), generator) : data;

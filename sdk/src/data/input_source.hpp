@@ -41,6 +41,9 @@ class Examples::Source {
   /// Its axes that lie where `kiln capture` was asked for a dynamic one, and so has checked other sizes.
   Names proven_axes() const;
 
+  /// Its axes at whose size 0 `kiln capture` has checked the model.
+  const Names& may_be_zero() const { return may_be_zero_; }
+
   bool has_floating_data() const { return data_.defined() && data_.is_floating_point(); }
   bool can_have(const Sizes& axes) const;
   c10::IValue make(const Sizes& axes, const c10::TypePtr& type, Fill fill, bool adds_rows_first = false) const;
@@ -75,6 +78,7 @@ class Examples::Source {
   std::vector<std::int64_t> given_sizes_;
   std::vector<std::int64_t> captured_sizes_;
   std::vector<Dimension> captured_shape_;
+  Names may_be_zero_;
   std::optional<std::int64_t> id_count_;
   bool is_fraction_ = false;
 };

@@ -77,8 +77,9 @@ void refuse_deepspeed(const fs::path& folder) {
 
 fs::path weights_in(const fs::path& folder, const FileOpener& open) {
   if (open.exists(folder / "adapter_config.json")) {
-    throw Error(display(folder) + " holds an adapter, which its library lays over other weights",
-                "give it as `adapter` of `load-checkpoint`, with those weights as `checkpoint`");
+    throw Error(
+        display(folder) + " holds an adapter, which its library lays over other weights",
+        "give it as `adapter` of `load-checkpoint`, with those weights as `checkpoint`; adapters cannot be averaged");
   }
   if (const auto named = named_by_config(folder, open); named && open.exists(*named)) return *named;
   for (const auto* name : weight_files) {

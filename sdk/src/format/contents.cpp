@@ -71,7 +71,7 @@ Contents::Method describe_method(const Model& model, const std::string& name) {
   const auto recorded = model.recorded_inputs({.method = name});
   for (const auto& argument : model.signature({.method = name})) {
     const auto before = method.inputs.size();
-    for (const auto& [spec, sample, sizes, is_inherited] : recorded) {
+    for (const auto& [spec, sample, sizes, is_inherited, may_be_zero] : recorded) {
       if (!is_within(spec.name, argument.name()) || !spec.dtype) continue;
       std::vector<Dimension> as_traced;
       for (const auto size : sizes) as_traced.push_back({.offset = size});

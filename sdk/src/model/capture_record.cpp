@@ -21,6 +21,7 @@ RecordedInput read_recorded_input(const Json& entry, const Datum* samples) {
   }
   input.spec.dtype = entry.at("dtype");
   input.spec.shape = entry.at("shape").get<std::vector<Dimension>>();
+  input.may_be_zero = entry.value("may_be_zero", Names());
   const Datum* sample = samples ? samples->find(input.spec.name) : nullptr;
   if (sample && sample->as<at::Tensor>()) {
     input.sample = *sample->as<at::Tensor>();

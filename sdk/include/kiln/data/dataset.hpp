@@ -24,7 +24,8 @@ class Dataset {
   };
 
   /// Columns bind to the inputs of `examples` by name, unless there is just one of each. `labels` names the column that
-  /// is no input. Throws if they do not fit. `examples` must outlive this.
+  /// is no input. Throws if they do not fit. `examples` must outlive this. A decoder needs only `input_ids`,
+  /// and gets them with an empty cache.
   Dataset(const DataSource& source, const std::filesystem::path& path, const FileOpener& files,
           const Examples& examples, const std::string& labels, std::int64_t batch_size);
 
@@ -49,6 +50,7 @@ class Dataset {
   std::int64_t rows_ = 0;
   std::int64_t batch_size_;
   bool is_size_fixed_ = false;
+  bool is_of_prompts_ = false;
 };
 
 }  // namespace kiln

@@ -38,8 +38,8 @@ class Examples {
   /// At the example sizes first, then at second sizes.
   const std::vector<Example>& all() const { return examples_; }
 
-  /// Calls at size 1 and at much larger sizes, as far as the source accepts them. Their values need not be like real
-  /// ones, so they serve to find faults and not to measure drift.
+  /// Calls at size 1, at much larger sizes and at any recorded size 0, as far as the source accepts them. Their values
+  /// need not be like real ones, so they serve to find faults and not to measure drift.
   const std::vector<Example>& extremes() const;
 
   /// The shapes of the inputs, in the pipeline's order.

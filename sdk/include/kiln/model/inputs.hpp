@@ -2,6 +2,7 @@
 
 // The call that is exported, and what a pipeline says of its inputs.
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -48,6 +49,12 @@ struct Inputs {
   std::vector<InputSpec> specs;
   std::map<std::string, AxisSpec> axes;
 };
+
+/// Whether the pipeline names every axis itself. If not, the model file names some.
+inline bool states_all_shapes(const Inputs& inputs) {
+  return !inputs.specs.empty() &&
+         std::ranges::all_of(inputs.specs, [](const auto& spec) { return spec.shape || spec.value; });
+}
 
 /// An input's shape, in terms of the dynamic axes.
 struct InputShape {

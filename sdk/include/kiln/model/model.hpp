@@ -55,6 +55,7 @@ struct RecordedInput {
   at::Tensor sample;  ///< Undefined if the file has none.
   std::vector<std::int64_t> sizes;
   bool is_inherited = false;  ///< Whether a composed model has it from one of its parts.
+  Names may_be_zero;          ///< Those of its axes at whose size 0 the capture was checked.
 };
 
 /// An architecture and its weights, whatever file they came from.
