@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from types import FrameType
 
 _OURS = os.path.dirname(__file__) + os.sep
+_SOURCES = _OURS + "_sources" + os.sep
 _LIBRARIES = tuple(
     os.path.dirname(spec.origin) + os.sep for spec in map(find_spec, ("torch", "numpy")) if spec and spec.origin
 )
@@ -34,7 +35,8 @@ class Line:
 
 
 def is_ours(file: str) -> bool:
-    return file.startswith(_OURS)
+    """What a source adds to a model, such as a pooling or a cache, counts as the model's own code."""
+    return file.startswith(_OURS) and not file.startswith(_SOURCES)
 
 
 def frames_from(frame: FrameType | None, until: FrameType | None = None) -> Iterator[FrameType]:

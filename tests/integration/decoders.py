@@ -119,3 +119,25 @@ def generation_error(path, model, steps=5):
             ids = own.sequences[:, -steps + step].unsqueeze(1)
             mask = torch.cat([mask, torch.ones_like(ids)], 1)
     return worst
+
+
+LAYERS = {f"{part}_{size}": 2 for part in ("encoder", "decoder") for size in ("layers", "attention_heads")}
+BART = {"d_model": 16, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8, **LAYERS}
+ENCODER_DECODERS = {
+    "t5": {"d_model": 16, "d_kv": 4, "d_ff": 8, "num_layers": 2, "num_heads": 2},
+    "whisper": {**BART, "num_mel_bins": 8, "max_source_positions": 12, "begin_suppress_tokens": None},
+    "bart": BART,
+    "marian": BART,
+}
+
+
+def saved_encoder_decoder(name, folder="saved"):
+    tokens = {"vocab_size": 64, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 1}
+    config = transformers.AutoConfig.for_model(name, **tokens, **ENCODER_DECODERS[name])
+    auto = transformers.AutoModelForSpeechSeq2Seq if name == "whisper" else transformers.AutoModelForSeq2SeqLM
+    model = auto.from_config(config)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(torch.randn_like(parameter) * 0.15 * parameter.requires_grad)
+    model.save_pretrained(folder)
+    return model.eval()

@@ -63,6 +63,23 @@ def through_sentence_transformers(kind, name, folder):
     assert_same(embedding, original.encode(TEXTS))
 
 
+def through_generate(head, name, folder):
+    served = getattr(optimum, f"ORTModelFor{head}").from_pretrained(folder, export=False)
+    original = getattr(transformers, f"AutoModelFor{head}").from_pretrained(name, dtype=torch.float32)
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    if head == "SpeechSeq2Seq":
+        inputs = {**processor([SOUND, SOUND[::-1]], sampling_rate=16_000, return_tensors="pt"), "language": "en"}
+    else:
+        processor.pad_token = processor.pad_token or processor.eos_token
+        texts = [f"translate English to German: {text}" for text in TEXTS]
+        inputs = processor(
+            texts, padding=True, padding_side="left" if head == "CausalLM" else "right", return_tensors="pt"
+        )
+    for beams in (1, 2):
+        options = {"max_new_tokens": 20, "do_sample": False, "num_beams": beams}
+        assert served.generate(**inputs, **options).equal(original.generate(**inputs, **options))
+
+
 def through_timm(name, folder):
     import timm
 
@@ -76,5 +93,7 @@ if __name__ == "__main__":
     with torch.no_grad():
         if kind == "timm":
             through_timm(name, folder)
+        elif kind in ("CausalLM", "Seq2SeqLM", "SpeechSeq2Seq"):
+            through_generate(kind, name, folder)
         else:
             (through_pipeline if kind in PIPELINES else through_sentence_transformers)(kind, name, folder)

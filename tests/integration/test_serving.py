@@ -1,4 +1,4 @@
-"""What `kiln export` makes of pretrained models loads in Optimum and in sentence-transformers."""
+"""What `kiln export` makes of pretrained models loads in Optimum, sentence-transformers and onnxruntime-genai."""
 
 import os
 import sys
@@ -23,6 +23,8 @@ MODELS = [
     ("image-classification", "microsoft/resnet-50"),
     ("timm", "resnet18.a1_in1k"),
     ("automatic-speech-recognition", "facebook/wav2vec2-base-960h"),
+    ("Seq2SeqLM", "google-t5/t5-small"),
+    ("SpeechSeq2Seq", "openai/whisper-tiny"),
 ]
 
 
@@ -50,3 +52,12 @@ def test_a_folder_that_the_newest_libraries_saved(kind, name):
     getattr(sentence_transformers, kind)(name).save("saved")
     export("hf:saved")
     assert_loads(kind, name)
+
+
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
+def test_a_decoder_in_both_runtimes(name):
+    export(f"hf:{name}")
+    assert_loads("CausalLM", name)
+    prefix = run(ROOT / "dev", "env", "genai").strip()
+    environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1", "LD_LIBRARY_PATH": f"{prefix}/lib"}
+    run(f"{prefix}/bin/python", Path(__file__).with_name("generate_in_genai.py"), name, "out", env=environment)

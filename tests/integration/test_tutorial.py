@@ -152,7 +152,7 @@ PAGES_OF_PIPELINES = [
     "security",
     "onnx",
 ]
-PAGES_OF_PYTHON = ["python", "capturing", "models", "migrating", "wrapping", "exporting", "data"]
+PAGES_OF_PYTHON = ["python", "capturing", "models", "migrating", "wrapping", "exporting", "data", "generation"]
 
 
 @pytest.mark.parametrize(
