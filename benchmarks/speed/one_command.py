@@ -14,7 +14,8 @@ from timing import Command, medians
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 DOWNLOAD = f"""import huggingface_hub
-huggingface_hub.snapshot_download("{MODEL}", local_dir="saved", allow_patterns=["*.json", "*.txt", "*.safetensors"], ignore_patterns="*/*")"""
+files = ["config.json", "tokenizer_config.json", "vocab.txt", "model.safetensors"]
+huggingface_hub.snapshot_download("{MODEL}", local_dir="saved", allow_patterns=files)"""
 
 
 def main() -> None:

@@ -28,7 +28,7 @@ def run_text(pipeline: str) -> Report:
 
 
 def program() -> str:
-    """`KILN_PROGRAM`, or else the `kiln` that pip installed with this package, that on `PATH`, or that of the checkout."""
+    """`KILN_PROGRAM`, or else the `kiln` that came with this package, that on `PATH`, or the checkout's."""
     chosen = os.environ.get("KILN_PROGRAM")
     usual = [*_installed_programs(), "kiln", str(Path(__file__).parents[2] / "build/bin/kiln")]
     for candidate in [chosen] if chosen else usual:

@@ -106,7 +106,7 @@ class Server:
 
 @torch.no_grad()
 def generation_error(path, model, steps=5):
-    """The worst relative distance from the logits of `generate`, with left padding, a hole and a prompt of one token."""
+    """The worst distance from the logits of `generate`, with left padding, a hole and a prompt of one token."""
     server, worst = Server(path), 0.0
     holed = torch.tensor([[1] * 9, [0] * 4 + [1] * 5, [1, 1, 0, 0] + [1] * 5, [0] * 8 + [1]])
     for mask in (torch.ones(1, 1).long(), holed, torch.ones(1, 20).long()):

@@ -1,4 +1,4 @@
-"""Fails unless onnxruntime-genai says with FOLDER what transformers says with NAME. It has an environment of its own."""
+"""Fails unless onnxruntime-genai says with FOLDER what transformers says with NAME."""
 
 import json
 import sys

@@ -110,7 +110,7 @@ def test_a_head_that_loading_left_random_needs_a_checkpoint(kiln):
     kiln.refuse(load(), saving, saying=["left random", "classifier.dense.weight"])
     torch.save({key: value for key, value in trained.state_dict().items() if "classifier" not in key}, "body.pth")
     kiln.refuse(load(checkpoint="body.pth", strict=False), saving, saying="left random")
-    torch.save(source.model.state_dict(), "untrained.pth")
+    torch.save(torch.jit.load("model").state_dict(), "untrained.pth")
     kiln.refuse(load(checkpoint="untrained.pth"), saving, saying="left random")
     kiln.run(load(checkpoint="trained"), saving)
     assert_same_weights(load_file("out.safetensors"), trained.state_dict())

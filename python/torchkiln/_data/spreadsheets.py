@@ -56,7 +56,7 @@ class _Sheet:
             ) from error
 
     def _reader(self, delimiter: str, has_quoting: bool, *, strict: bool = True) -> Any:
-        quoting = csv.QUOTE_MINIMAL if has_quoting else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if has_quoting else csv.QUOTE_NONE
         lines = text_lines(self._path, self._choices)
         return csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=strict, skipinitialspace=True)
 

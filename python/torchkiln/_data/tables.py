@@ -66,7 +66,7 @@ def parquet_rows(path: Path, _choices: Choices) -> Iterator[Row]:
 
 
 def stored_class_names(path: Path, column: str) -> list[str]:
-    """The library `datasets` numbers the classes of a column in an order of its own, which it notes in a Parquet file."""
+    """The library `datasets` numbers classes in an order of its own, which it notes in a Parquet file."""
     if path.suffix.lower() != ".parquet":
         return []
     import pyarrow.parquet

@@ -110,7 +110,7 @@ class _Writer:
         return text.replace("\r\n", "\n")
 
     def _label(self, row: Row) -> Any:
-        label = row.cells.get(self._columns.label or "")
+        label: Any = row.cells.get(self._columns.label or "")
         return (
             [self._names.get(each, each) for each in label]
             if isinstance(label, list)

@@ -35,7 +35,7 @@ class Decoder:
         ids = self._random_ids(1, 2)
         with borrowed(model, training=False):
             outputs = self._own_step(ids, torch.ones_like(ids), None)
-        self._own_cache = next(
+        self._own_cache: Any = next(
             (outputs[key] for key in ("past_key_values", "cache_params", "state", "mems") if key in outputs), None
         )
         require_keys_and_values(self._own_cache, type(model).__name__)

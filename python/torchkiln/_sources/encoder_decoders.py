@@ -23,7 +23,7 @@ _STEPS = 3
 
 
 class EncoderDecoder:
-    """`decode` takes the first tokens, and makes the cache of the encoder's output. `decode_next` takes the later ones."""
+    """`decode` takes the first tokens, and makes the cache. `decode_next` takes the later ones."""
 
     def __init__(self, model: nn.Module, source: Mapping[str, Tensor]) -> None:
         self._model, self._source = model, source
