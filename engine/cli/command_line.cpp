@@ -91,7 +91,7 @@ void add_run_flags(CLI::App& run, CommandLine& line) {
 }
 
 void add_recipe_flags(CLI::App& command, Recipe& recipe) {
-  command.add_option("--opset", recipe.opset, "The version of ONNX's operators (default: 18)")
+  command.add_option("--opset", recipe.opset, "The version of ONNX's operators (default: 18; with a cache, 23)")
       ->check(CLI::Range(9, 25));
   auto* fp16 = command.add_flag("--fp16", recipe.fp16, "Store the weights, and compute, in half precision");
   command.add_flag("--int8", recipe.int8, "Quantize the weights")->excludes(fp16);

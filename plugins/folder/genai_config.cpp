@@ -1,6 +1,7 @@
 #include "genai_config.hpp"
 
 #include <algorithm>
+#include <format>
 
 #include <kiln/data/generation.hpp>
 #include <kiln/staging.hpp>
@@ -29,6 +30,15 @@ class Configs {
       }
     }
     return fallback;
+  }
+
+  /// Those that the model has. A shrunk one may still name the tokens of its original.
+  std::vector<std::int64_t> tokens(const std::string& key, std::int64_t vocabulary) const {
+    std::vector<std::int64_t> found;
+    for (const auto& id : first_of({key}, Json())) {
+      if (id.is_number_integer() && id >= 0 && id < vocabulary) found.push_back(id);
+    }
+    return found;
   }
 
  private:
@@ -78,12 +88,21 @@ void write_genai_config(const Context& context, const std::string& file, const s
       {"outputs",
        {{"logits", "logits"}, {"present_key_names", "present.%d.key"}, {"present_value_names", "present.%d.value"}}}};
   const auto length = configs.first_of({"max_position_embeddings", "n_positions", "max_seq_len", "seq_length"}, 2048);
-  // It needs a stop token, and one past the vocabulary never comes.
-  const auto stop = configs.first_of({"eos_token_id"}, logits.size(-1));
-  const auto padding = configs.first_of({"pad_token_id"}, stop.is_array() && !stop.empty() ? stop.front() : stop);
-  const Json model{{"type", "decoder"},        {"vocab_size", logits.size(-1)},
-                   {"context_length", length}, {"bos_token_id", configs.first_of({"bos_token_id"}, padding)},
-                   {"eos_token_id", stop},     {"pad_token_id", padding},
+  const auto vocabulary = logits.size(-1);
+  auto stops = configs.tokens("eos_token_id", vocabulary);
+  if (stops.empty()) {
+    stops = {vocabulary - 1};
+    context.warn(
+        std::format("the model has no stop token and onnxruntime-genai needs one, so there it stops at the token {}",
+                    stops.front()));
+  }
+  const auto token = [&](const char* key) {
+    const auto own = configs.tokens(key, vocabulary);
+    return own.empty() ? stops.front() : own.front();
+  };
+  const Json model{{"type", "decoder"},        {"vocab_size", vocabulary},
+                   {"context_length", length}, {"bos_token_id", token("bos_token_id")},
+                   {"eos_token_id", stops},    {"pad_token_id", token("pad_token_id")},
                    {"decoder", decoder}};
   write_file(folder / "genai_config.json", dump({{"model", model}, {"search", search_of(configs, length)}}, 2) + "\n");
 }

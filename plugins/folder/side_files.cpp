@@ -93,6 +93,17 @@ class SideFiles {
     }
   }
 
+  /// The library finds a tokenizer's class by the model's type, but onnxruntime-genai needs it named.
+  void complete_tokenizer(const fs::path& fallback) const {
+    constexpr auto name = "tokenizer_config.json";
+    if (!open_.exists(fallback / name)) return;
+    const auto known = older_tokenizer(json_in(fallback / name, open_)).value("tokenizer_class", Json());
+    auto own = fs::exists(destination_ / name) ? json_in(destination_ / name, map_file) : Json::object();
+    if (known.is_null() || own.contains("tokenizer_class")) return;
+    own["tokenizer_class"] = known;
+    write_file(destination_ / name, dump(own, 2) + "\n");
+  }
+
  private:
   void copy(const fs::path& folder, const fs::path& name) const {
     const auto older = for_older_libraries(folder / name, open_);
@@ -135,7 +146,9 @@ void write_side_files(const Context& context, const std::vector<fs::path>& check
   if (fallback) folders.push_back(*fallback);
   SideFiles files(context, destination);
   for (const auto& group : known_groups()) files.add(group, folders);
-  if (fallback) files.add_rest(*fallback, folders);
+  if (!fallback) return;
+  files.add_rest(*fallback, folders);
+  files.complete_tokenizer(*fallback);
 }
 
 }  // namespace kiln::folder

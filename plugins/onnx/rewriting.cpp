@@ -34,7 +34,8 @@ std::vector<AppliedRewrite> apply_rewrites(const Context& context, ModelGraph& g
     if (std::ranges::count(skipped, each.name) > 0) {
       graph.remove_unused();
     } else if (const auto least = each.rewrite->least_opset(); graph.opset() < least) {
-      context.info(std::format("the rewrite `{}` is left out, since it needs opset {}", each.name, least));
+      if (!each.name.starts_with("standard-"))  // Nobody has asked for those.
+        context.info(std::format("the rewrite `{}` is left out, since it needs opset {}", each.name, least));
     } else {
       graph.edit(each.name, [&](Graph& edited) { applied.push_back({each.name, each.rewrite->apply(edited)}); });
     }

@@ -40,7 +40,8 @@ def loading_rules(model: nn.Module, left_random: Iterable[str], origin: Origin) 
             f"{name}.{key}".lstrip(".")
             for name, part in pretrained_parts(model).items()
             for key in sorted(part._keys_to_ignore_on_save or ())
-        ],
+        ]
+        + origin.unneeded,
         "settings": baked_settings(model),
         "layouts": saved_layouts(model),
         **{key: value for key, value in optional.items() if value},

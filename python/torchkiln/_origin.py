@@ -14,6 +14,7 @@ class Origin:
     """docs/python.md describes the entries of the record that have these names."""
 
     untrained: list[str] | None = None  # If it is not known, the capture looks for signs.
+    unneeded: list[str] = field(default_factory=list)  # Missing too, but never read. The record counts them as unsaved.
     unread: list[str] = field(default_factory=list)
     other_settings: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     subfolders: list[str] = field(default_factory=list)

@@ -41,6 +41,7 @@ def through_pipeline(task, name, folder):
     # Given only the folder, the pipeline must find the tokenizer or the processor there.
     served, original = optimum.pipeline(task, folder), transformers.pipeline(task, name)
     assert type(served.model) is type(model)
+    served.model.main_input_name = original.model.main_input_name  # Optimum 2.1 forgets it for CTC, in any folder.
     assert_same(served(*arguments, **keywords), original(*arguments, **keywords))
     if head == "CTC":  # No words come of this sound.
         sound = torch.from_numpy(SOUND).expand(3, -1).contiguous()

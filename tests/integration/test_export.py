@@ -188,3 +188,17 @@ def test_a_classifier_with_a_decoder_takes_only_its_text(kiln):
     export_here(kiln, "hf:saved")
     batch = {name: value for name, value in encoded().items() if name != "token_type_ids"}
     assert distance(served("out/model.onnx", batch)["logits"], model(**batch).logits) < 1e-5
+
+
+def test_a_weight_that_only_training_reads_may_be_missing(kiln):
+    sizes = {"conv_dim": [4, 4], "conv_kernel": [10, 8], "conv_stride": [20, 20], "num_conv_pos_embeddings": 4}
+    model = transformers.Wav2Vec2ForCTC(
+        transformers.Wav2Vec2Config(**BERT, **sizes, num_conv_pos_embedding_groups=2)
+    ).eval()
+    model.save_pretrained(
+        "saved", state_dict={key: value for key, value in model.state_dict().items() if "masked_spec" not in key}
+    )
+    export_here(kiln, "hf:saved")
+    assert next_checkpoint(kiln, "saved").status == 0
+    sound = {"input_values": torch.randn(3, 9000)}
+    assert distance(served("out/model.onnx", sound)["logits"], model(**sound).logits) < 1e-5

@@ -84,8 +84,10 @@ def test_an_adapter_and_an_older_opset(kiln, captured):
     base = transformers.AutoModelForCausalLM.from_pretrained(captured)
     model = peft.get_peft_model(base, peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False)).eval()
     model.save_pretrained("adapter")
-    kiln.run(load(captured / "model.pt2", "adapter"), stage("onnx"), save("out.onnx"))
-    assert generation_error("out.onnx", model.get_base_model()) < 1e-5
+    result = kiln.run(load(captured / "model.pt2", "adapter"), stage("onnx"), save("out", format="folder"))
+    assert generation_error("out/model.onnx", model.get_base_model()) < 1e-5
+    assert "no stop token" in result.stderr  # An adapter's folder has no config.
+    assert json.loads(Path("out/genai_config.json").read_text())["model"]["eos_token_id"] == [63]
 
 
 @pytest.mark.xdist_group("llama")
@@ -119,7 +121,7 @@ def test_a_file_that_goes_wrong_only_in_generation_is_stopped(kiln, captured):
     kiln.refuse(*stages, plugins=[TEST_PLUGINS / "late_fault.so"], status=3, saying=["new = 1", "past = 12"])
 
 
-@pytest.mark.parametrize(("name", "words"), [("mamba", "LinearAttentionLayer"), ("openai-gpt", "keeps no cache")])
+@pytest.mark.parametrize(("name", "words"), [("mamba", "LinearAttentionLayer"), ("openai-gpt", "returns no cache")])
 def test_another_kind_of_cache_is_refused_by_name(kiln, name, words):
     saved_decoder(name)
     with pytest.raises(KilnError, match=words):

@@ -93,7 +93,7 @@ class ConfigReader {
   ConfigReader(Json json, std::string source) : json_(std::move(json)), source_(std::move(source)) {}
 
   template <class T>
-  T get(const std::string& name, T fallback) const {
+  T get(const std::string& name, const T& fallback) const {
     try {
       return json_.value(name, Json()).is_null() ? fallback : json_[name].get<T>();
     } catch (const Json::exception&) {

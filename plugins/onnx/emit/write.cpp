@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 constexpr std::uint64_t largest_model = std::numeric_limits<std::int32_t>::max() - (1 << 20);
 /// Smaller tensors stay in the model, where shape inference can read them.
 constexpr std::size_t smallest_external = 1024;
-/// What a reader needs to map a tensor, on any system.
+/// What a reader needs to map a tensor, on any system. A small one is not worth the padding.
 constexpr std::size_t external_alignment = std::size_t{64} * 1024;
 
 /// Transposes rows of the result at a time, so that no second copy of a weight is ever held.
@@ -94,7 +94,8 @@ void store_externally(const fs::path& path, std::vector<proto::TensorProto>& hea
   std::uint64_t offset = 0;
   for (std::size_t i = 0; i < headers.size(); ++i) {
     if (elements[i].bytes.size() < smallest_external) continue;
-    const std::string padding((external_alignment - offset % external_alignment) % external_alignment, '\0');
+    const auto alignment = elements[i].bytes.size() < 4 * external_alignment ? 64 : external_alignment;
+    const std::string padding((alignment - offset % alignment) % alignment, '\0');
     file.write(padding);
     elements[i].write_to(file);
     headers[i].set_data_location(proto::TensorProto::EXTERNAL);

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from torchkiln._commands.flags import parse_assignments, parse_dynamic, parser_for, require_pytorch
+from torchkiln._errors import usage_error
 from torchkiln._progress import Progress
 
 TENSOR_FILES = (".npz", ".npy", ".safetensors", ".pt", ".pth")
@@ -36,6 +37,11 @@ def main(arguments: list[str]) -> None:
         from torchkiln._sources import build
 
         source = build(flags.source, keywords, task=flags.task, beside=folder)
+    if len(source.methods) > 1 and flags.output.suffix == ".pt2":
+        raise usage_error(
+            "a .pt2 holds one method, and an encoder with a decoder has three",
+            "use `--format onnx` or `--format torchscript`",
+        )
     if flags.data:
         source.origin.other_settings |= source.data_settings
     with progress.step("capturing it, and checking the capture"):

@@ -43,8 +43,8 @@ def require_keys_and_values(cache: Any, owner: str) -> None:
         return
     kinds = ", ".join(sorted(kind.__name__ for kind in others)) or type(cache).__name__
     raise KilnError(
-        f"{owner} keeps no cache between steps"
+        f"{owner} returns no cache of keys and values"
         if cache is None
-        else f"the cache of {owner} holds something else than keys and values for each layer: {kinds}",
+        else f"the cache of {owner} holds something other than keys and values for each layer: {kinds}",
         "to export it without a cache, use `kiln capture` with no `--task`, and then `kiln init`",
     )

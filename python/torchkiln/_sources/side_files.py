@@ -42,6 +42,14 @@ def write_side_files(saved: Saved, config: Any, architecture: str, embeds_senten
     (folder / "config.json").write_text(text + "\n")
 
 
+def name_tokenizer_class(saved: Saved, folder: Path) -> None:
+    """onnxruntime-genai needs it, where transformers would go by the model's type."""
+    file = folder / "tokenizer_config.json"
+    settings = json.loads(file.read_bytes()) if file.exists() else {}
+    if saved.tokenizer is not None and "tokenizer_class" not in settings:
+        file.write_text(json.dumps({**settings, "tokenizer_class": type(saved.tokenizer).__name__}, indent=2) + "\n")
+
+
 def _copy(saved: Saved, patterns: tuple[str, ...], folder: Path) -> None:
     source = saved.fetch(*patterns)
     for file in (file for pattern in patterns for file in source.glob(pattern)):

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ import torch
 import transformers
 from torch import nn
 
-from torchkiln._borrow import borrowed
+from torchkiln._borrow import borrowed, kept_outputs
+from torchkiln._difference import difference
 from torchkiln._errors import listing, summary, usage_error
 from torchkiln._origin import Origin
 from torchkiln._sources import adapters, tasks
@@ -18,7 +20,13 @@ from torchkiln._sources.batches import Batches
 from torchkiln._sources.generating import generating
 from torchkiln._sources.saved import Saved
 from torchkiln._sources.sentences import SentenceHead, embeds_sentences
-from torchkiln._sources.side_files import SIZE_SETTINGS, VALUE_SETTINGS, processor_settings, write_side_files
+from torchkiln._sources.side_files import (
+    SIZE_SETTINGS,
+    VALUE_SETTINGS,
+    name_tokenizer_class,
+    processor_settings,
+    write_side_files,
+)
 from torchkiln._sources.source import Source, warn_of_random
 
 
@@ -31,28 +39,50 @@ def from_transformers(name: str, arguments: Mapping[str, Any], task: str | None,
     saved = Saved(name, arguments)
     loader = _Loader(saved, task, serves=beside is not None)
     model, origin = loader.load()
-    if saved.adapter is None and beside and origin.untrained:
-        raise usage_error(
-            f"{name} has no trained weights for {listing(origin.untrained, 4)} of a {type(model).__name__}",
-            "export the folder that the training saved, or choose a `--task` that this one has the head for",
-        )
-    if saved.adapter is None:
-        warn_of_random(name, origin.untrained or ())
-    else:
+    if saved.adapter is not None:
         adapters.await_adapter(saved, origin, lambda: loader.load()[0], beside)
 
     batches = Batches(model, saved, serves=beside is not None)
-    if model.can_generate() and (tasks.generates(task) or (beside and task is None)):
+    generates = model.can_generate() and (tasks.generates(task) or (beside is not None and task is None))
+    if generates:
         source = generating(model, batches, origin)
     else:
         source = Source(model, *batches.example(), origin)
         _require_taken(model, source.batch)
+        _excuse_training_aids(model, source.batch, origin)
+    if saved.adapter is None and origin.untrained:
+        _object_to_random(name, type(model).__name__, origin.untrained, is_final=beside is not None)
     if beside and "pixel_values" in source.batch and saved.image_processor:
         origin.other_settings |= processor_settings(saved, SIZE_SETTINGS) if batches.has_fixed_image_size else {}
         source.data_settings = processor_settings(saved, (*SIZE_SETTINGS, *VALUE_SETTINGS))
     if beside:
         write_side_files(saved, model.config, type(model).__name__, loader.embeds_sentences, beside / "side-files")
+        if generates:
+            name_tokenizer_class(saved, beside / "side-files")
     return source
+
+
+def _excuse_training_aids(model: nn.Module, batch: Mapping[str, Any], origin: Origin) -> None:
+    """A published checkpoint often lacks a weight that only training reads, such as the vector that masks sound."""
+    for key in list(origin.untrained or ()):
+        with borrowed(model, training=False) as eager, suppress(Exception):
+            expected = kept_outputs(model(**batch))
+            eager.rewind()
+            model.get_parameter(key).data.fill_(torch.nan)
+            if not difference(kept_outputs(model(**batch)), expected):
+                origin.unneeded.append(key)
+        if key not in origin.unneeded:
+            return  # It needs a checkpoint in any case.
+    origin.untrained = []
+
+
+def _object_to_random(name: str, architecture: str, keys: list[str], *, is_final: bool) -> None:
+    if is_final:
+        raise usage_error(
+            f"{name} has no trained weights for {listing(keys, 4)} of a {architecture}",
+            "export the folder that the training saved, or choose a `--task` that this one has the head for",
+        )
+    warn_of_random(name, keys)
 
 
 class _Loader:
