@@ -165,7 +165,7 @@ class PipelineText {
   std::string further_methods() const {
     Names names;
     std::ranges::transform(methods_ | std::views::drop(1), std::back_inserter(names), quoted_text);
-    return is_one_folder() ? std::format("methods = [{}]\n", join(names, ", ")) : "";
+    return is_one_folder() ? std::format("other_methods = [{}]\n", join(names, ", ")) : "";
   }
 
   /// Optimum finds the files of an encoder and a decoder by their names.

@@ -155,8 +155,8 @@ Inputs read_inputs(const Setting& document, OptionReader& reader) {
   const Setting* axes = document.find("axes");
   if (!axes || axes->kind != Kind::Table) return inputs;
   for (const auto& axis : axes->members) {
-    // Unless every shape is here, the model file names the axes, and it has not been opened yet.
-    if (states_all_shapes(inputs) && std::ranges::count(used_axes, axis.key) == 0) {
+    // If the pipeline leaves the axes to the model file, that has not been opened yet.
+    if ((states_all_shapes(inputs) || !used_axes.empty()) && std::ranges::count(used_axes, axis.key) == 0) {
       diagnostics.add(axis.key_span, std::format("no input has an axis `{}`", axis.key),
                       used_axes.empty() ? "name it in the `shape` of an input" : suggest(axis.key, used_axes));
     }

@@ -61,7 +61,7 @@ struct Export final : Exported {
   void accept(std::shared_ptr<const ModelGraph> finished);
 };
 
-/// Those of the `onnx` stage's `methods`, by name. The context of another entry point has no `exported_model`.
+/// Those of the `onnx` stage's `other_methods`, by name. The context of another entry point has no `exported_model`.
 using Exports = std::map<std::string, std::shared_ptr<const Export>>;
 inline constexpr Slot<Exports> other_exports{"other onnx methods"};
 

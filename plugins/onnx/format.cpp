@@ -27,7 +27,7 @@ std::shared_ptr<const Export> export_in(const Context& context) {
   if (!slot) {
     throw Error(
         std::format("`{}` of the model as it is now has not been translated to ONNX", context.entry_point().method),
-        "put the `onnx` stage last before `save`, and list any further method in its `methods`");
+        "put the `onnx` stage last before `save`, and list any further method in its `other_methods`");
   }
   auto exported = std::dynamic_pointer_cast<const Export>(*slot);
   if (!exported) {

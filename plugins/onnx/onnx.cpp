@@ -22,7 +22,7 @@ class Onnx final : public Stage {
     stage.option("do_constant_folding", options_.folds_constants,
                  "Whether to store the tensors that depend on no input or weight.");
     stage.option("method_name", method_, "The method to export, if `trace` has not chosen it.");
-    stage.option("methods", methods_, "Further methods to translate, for the `files` of a folder.");
+    stage.option("other_methods", methods_, "Further methods to translate, for the `files` of a folder.");
     stage.option(
         "external_data", options_.has_external_data,
         "Whether the weights go in a file of their own even below 2 GB, from which a runtime loads them sooner.");

@@ -113,6 +113,7 @@ def test_transposed_and_tied_layers(kiln, make, cases, kind):
         assert distance(torch.jit.load(f"{name}.pt")(IDS)["logits"], oracle(input_ids=IDS).logits) < 1e-5, name
 
 
+@pytest.mark.slow
 def test_attention_of_torch(kiln):
     base = Function(lambda m, x: m.attention(x, x, x)[0], attention=nn.MultiheadAttention(8, 2))
     x = torch.randn(5, 2, 8)
@@ -145,6 +146,7 @@ def test_the_adapter_brings_the_head_that_its_base_lacks(kiln):
     kiln.refuse(load("model.pt", "second"), save(), saying=["trained on `someone/other`", "`base`"])
 
 
+@pytest.mark.slow
 def test_an_adapter_for_a_grown_vocabulary(kiln):
     gpt2().save_pretrained("base")
     base = transformers.AutoModelForCausalLM.from_pretrained("base")

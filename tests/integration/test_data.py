@@ -223,6 +223,7 @@ def test_images_take_a_byte_for_each_value_and_lose_nothing(kiln):
         prepare("images")
 
 
+@pytest.mark.slow
 def test_images_for_timm():
     import timm
 

@@ -176,6 +176,7 @@ def test_images_have_the_size_that_the_processor_makes(kiln):
     assert to_serve("hf:saved").dynamic["pixel_values"] == {0: "batch", 2: "height", 3: "width"}
 
 
+@pytest.mark.slow
 def test_a_classifier_with_a_decoder_takes_only_its_text(kiln):
     sizes = {
         f"{part}_{size}": 2 for part in ("encoder", "decoder") for size in ("layers", "attention_heads", "ffn_dim")

@@ -29,7 +29,7 @@ def shapes_of(ports):
     return {each.name: [size.dim_param or size.dim_value for size in each.type.tensor_type.shape.dim] for each in ports}
 
 
-@pytest.mark.parametrize("name", some_quick(DECODERS, "gemma2", "gpt2", "bloom"))
+@pytest.mark.parametrize("name", some_quick(DECODERS, "gemma2", "bloom"))
 def test_a_decoder_generates_as_transformers_does(kiln, name):
     saved_decoder(name)
     export_here(kiln, "hf:saved")

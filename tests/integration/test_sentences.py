@@ -90,6 +90,7 @@ def test_a_module_that_is_not_known_is_refused_by_name():
     assert not Path("model.pt").exists()
 
 
+@pytest.mark.slow
 def test_an_adapter_of_a_sentence_model(kiln):
     import peft
 
@@ -103,6 +104,7 @@ def test_an_adapter_of_a_sentence_model(kiln):
     assert embedding_error(SentenceTransformer("adapted"), encoded()) < 1e-5
 
 
+@pytest.mark.slow
 def test_the_encoder_of_t5(kiln):
     config = transformers.T5Config(vocab_size=len(WORDS), d_model=16, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
     transformers.T5EncoderModel(config).save_pretrained("t5")
