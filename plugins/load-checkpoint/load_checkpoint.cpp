@@ -196,7 +196,7 @@ class LoadCheckpoint final : public Stage {
     const auto has_weights_of = [&](const fs::path& base) {
       return expect_ || has_same_weights(model, base, rules, directions, context);
     };
-    if (sources.checkpoints.empty()) require_own_weights_to_suit(adapter, !adapter_, rules, has_weights_of, context);
+    if (sources.checkpoints.empty()) require_own_weights_to_suit(adapter, !adapter_, rules, has_weights_of);
     review_folders(sources.folders(open), adapter && !directions.supplied.empty(), rules, context);
     std::deque<Checkpoint> checkpoints;
     for (const auto& path : sources.checkpoints) {

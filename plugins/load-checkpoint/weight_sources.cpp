@@ -21,8 +21,7 @@ std::optional<std::filesystem::path> WeightSources::latest_file(const FileOpener
 }
 
 void require_own_weights_to_suit(const std::optional<Adapter>& adapter, bool stands_for_checkpoint,
-                                 const binding::LoadingRules& rules, const HasWeightsOf& has_weights_of,
-                                 const Context& context) {
+                                 const binding::LoadingRules& rules, const HasWeightsOf& has_weights_of) {
   if (!adapter) {
     if (rules.awaited_adapter.empty()) return;
     throw Error(std::format("the model file has only the base weights of the adapter {}", rules.awaited_adapter),
@@ -32,6 +31,8 @@ void require_own_weights_to_suit(const std::optional<Adapter>& adapter, bool sta
     throw Error("the model file's own weights have an adapter merged into them already",
                 "give the base weights as `checkpoint`, and the adapter as `adapter`");
   }
+  // Where either has no name, only the pipeline can say that they belong together.
+  if (!stands_for_checkpoint && (rules.base_name.empty() || adapter->base().empty())) return;
   // A folder may have been written again since the capture, and has many names.
   const bool is_folder = std::filesystem::is_directory(adapter->base());
   if (is_folder ? has_weights_of(adapter->base()) : !rules.base_name.empty() && adapter->base() == rules.base_name)
@@ -41,12 +42,9 @@ void require_own_weights_to_suit(const std::optional<Adapter>& adapter, bool sta
           ? std::format("the adapter was trained on `{}`, which has other weights than the model file", adapter->base())
           : std::format("the adapter was trained on `{}`, and the model file's own weights are {}", adapter->base(),
                         rules.base_name.empty() ? "unnamed" : "`" + rules.base_name + "`");
-  if (stands_for_checkpoint) {
-    throw Error(doubt,
-                "name the folder in `adapter` of `load-checkpoint`, and its base weights in `checkpoint` unless "
-                "those are the model file's; or export it with `kiln export hf:ADAPTER`");
-  }
-  if (!rules.base_name.empty() && !adapter->base().empty()) context.warn(doubt);
+  throw Error(doubt,
+              "name the folder in `adapter` of `load-checkpoint`, and its base weights in `checkpoint`; or export it "
+              "with `kiln export hf:ADAPTER`");
 }
 
 }  // namespace kiln::load_checkpoint

@@ -26,7 +26,6 @@ using HasWeightsOf = std::function<bool(const std::filesystem::path&)>;
 /// Throws unless the model file's own weights are the ones to publish, or to merge this adapter into. An adapter that
 /// `stands_for_checkpoint` must name them as its base, since the pipeline has not said so.
 void require_own_weights_to_suit(const std::optional<Adapter>& adapter, bool stands_for_checkpoint,
-                                 const binding::LoadingRules& rules, const HasWeightsOf& has_weights_of,
-                                 const Context& context);
+                                 const binding::LoadingRules& rules, const HasWeightsOf& has_weights_of);
 
 }  // namespace kiln::load_checkpoint

@@ -142,6 +142,7 @@ def test_the_adapter_brings_the_head_that_its_base_lacks(kiln):
     kiln.run(load("model.pt", "second"), save())
     bert("base", "ForMaskedLM")  # As a trainer overwrites its best model.
     kiln.refuse(load("model.pt", "second"), save(), saying="has other weights")
+    kiln.refuse(load("model.pt", adapter="second"), save(), saying="has other weights")
     edit_json("second/adapter_config.json", base_model_name_or_path="someone/other")
     kiln.refuse(load("model.pt", "second"), save(), saying=["trained on `someone/other`", "`base`"])
 
