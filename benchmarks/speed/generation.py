@@ -24,10 +24,11 @@ def made(folder: Path, command: Command) -> Path:
 
 
 def by_kiln(model: str, *flags: str) -> Path:
-    folder = FOLDERS / f"kiln{''.join(flags)}-{Path(model).name}"
+    folder = FOLDERS / f"kiln{''.join(flags)}-{Path(model.removeprefix('timm:')).name}"
+    source = model if model.startswith("timm:") else f"hf:{model}"
     if folder.exists():
         subprocess.run([BUILD / "bin/kiln", "run", f"{folder}.kiln", "-q"], check=True)
-    return made(folder, [BUILD / "bin/kiln", "export", f"hf:{model}", "-o", folder, "-q", *flags])
+    return made(folder, [BUILD / "bin/kiln", "export", source, "-o", folder, "-q", *flags])
 
 
 def by_optimum(model: str) -> Path:

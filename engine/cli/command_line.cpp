@@ -94,7 +94,10 @@ void add_recipe_flags(CLI::App& command, Recipe& recipe) {
   command.add_option("--opset", recipe.opset, "The version of ONNX's operators (default: 18; with a cache, 23)")
       ->check(CLI::Range(9, 25));
   auto* fp16 = command.add_flag("--fp16", recipe.fp16, "Store the weights, and compute, in half precision");
-  command.add_flag("--int8", recipe.int8, "Quantize the weights")->excludes(fp16);
+  auto* int8 = command.add_flag("--int8", recipe.int8, "Quantize to 8 bits, as suits the model best")->excludes(fp16);
+  command.add_flag("--int4", recipe.int4, "Quantize to 4 bits, with 8 for the layers that need them")
+      ->excludes(fp16)
+      ->excludes(int8);
   command.add_option("--max-error", recipe.max_error, "The largest drift from the model that may be published")
       ->check(CLI::Range(0.0, 1e9));
 }
@@ -105,8 +108,10 @@ void add_init_flags(CLI::App& init, CommandLine& line) {
   init.add_option("checkpoint", line.checkpoint, "The weights, if not the model file's")->check(CLI::ExistingPath);
   init.add_option("--format", recipe.format, "What to save, as `format` of the save stage")->default_str("torchscript");
   add_recipe_flags(init, recipe);
-  init.add_option("--data", recipe.data, "Tensors to calibrate and validate on, as from `kiln data`")
-      ->check(CLI::ExistingPath);
+  auto* data = init.add_option("--data", recipe.data, "Tensors to calibrate and validate on, as from `kiln data`")
+                   ->check(CLI::ExistingPath);
+  init.add_flag("--no-data", recipe.will_lack_data, "Write the best recipe that needs no data, as `kiln export` does")
+      ->excludes(data);
   auto* folder = init.add_option("--folder", recipe.folder, "Publish this folder, with the config and tokenizer in it");
   init.add_option("--side-files", recipe.side_files, "Where those are, for a checkpoint that has none")
       ->check(CLI::ExistingDirectory)
@@ -150,7 +155,8 @@ void complete_recipe(Recipe& recipe, const char* usual_format) {
   const bool has_only_weights = recipe.format == "safetensors" || recipe.format == "checkpoint";
   if (recipe.opset && (has_only_weights || recipe.format == "torchscript" || recipe.format == "pt2"))
     refuse("--opset", "onnx");
-  if (recipe.int8 && (has_only_weights || recipe.format == "pt2")) refuse("--int8", "onnx or torchscript");
+  if ((recipe.int8 || recipe.int4) && (has_only_weights || recipe.format == "pt2"))
+    refuse(recipe.int8 ? "--int8" : "--int4", "onnx or torchscript");
 }
 
 }  // namespace

@@ -9,24 +9,13 @@
 
 #include "commands/init_data.hpp"
 #include "commands/init_inputs.hpp"
+#include "commands/init_quantizing.hpp"
 #include "commands/toml_text.hpp"
 
 namespace kiln::commands {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// The share of the parameters that convolutions have, which only static quantization reaches.
-double share_of_kernels(const Model& model) {
-  double kernels = 0;
-  double all = 0;
-  for (const auto& weight : model.weights()) {
-    const auto count = weight.is_parameter ? static_cast<double>(weight.value.numel()) : 0;
-    kernels += model.layer(parent_name(weight.name)).type.starts_with("Conv") && weight.value.dim() > 2 ? count : 0;
-    all += count;
-  }
-  return kernels / std::max(all, 1.0);
-}
 
 class PipelineText {
  public:
@@ -45,8 +34,9 @@ class PipelineText {
     }
     const bool refuses_int8 =
         std::ranges::count(format_.declaration->refused(), "quantized weights", &Refusal::what) > 0;
-    if (recipe_.int8 && (!format_->runs() || refuses_int8))
-      throw Error(std::format("the format `{}` cannot hold int8 weights", recipe_.format), "use onnx or torchscript");
+    if ((recipe_.int8 || recipe_.int4) && (!format_->runs() || refuses_int8))
+      throw Error(std::format("the format `{}` cannot hold int{} weights", recipe_.format, recipe_.int8 ? 8 : 4),
+                  "use onnx or torchscript");
   }
 
   std::string whole() const {
@@ -140,7 +130,10 @@ class PipelineText {
     std::string text;
     if (format_->runs() && !is_one_folder())
       text += stage("trace") + (method == "forward" ? "" : "method_name = " + quoted_text(method) + "\n");
-    if (recipe_.int8) text += quantizing();
+    if (recipe_.int8 || recipe_.int4) {
+      for (const auto& options : quantizing_stages(model_, method, recipe_, has_cache()))
+        text += stage("quantize") + options;
+    }
     if (recipe_.fp16) {
       text += stage("amp-init") +
               "opt_level = \"O2\"  # half weights; the inputs and outputs keep their types\n"
@@ -179,18 +172,6 @@ class PipelineText {
       text += std::format("files.{} = {}\n", method, quoted_text(stem + extension));
     }
     return text;
-  }
-
-  std::string quantizing() const {
-    auto text = stage("quantize") +
-                std::format(
-                    "dtype = \"qint8\"\nmax_error = {}  # the most sensitive layers stay in float, until the drift "
-                    "is within this\n# exclude = [\"head\"]  # layers to leave in float\n",
-                    recipe_.max_error.value_or(0.1));
-    if (!recipe_.data)
-      return text + "# mode = \"static\"  # for convolutions too, with real inputs:\n# calibration = \"data.npz\"\n";
-    if (share_of_kernels(model_) > 0.5) text += "mode = \"static\"  # which reaches the convolutions too\n";
-    return text + "calibration = \"${data}\"\n";
   }
 
   /// `part` tells this file from the others of its pipeline.

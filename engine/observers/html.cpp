@@ -149,6 +149,10 @@ std::string layer_charts(const Json& stage, const Json& report) {
   const auto owner = owner_of(stage, report) + stage["use"].get<std::string>();
   return chart("Sparsity after " + owner, bars_of("layer_sparsity"), 1,
                [](double share) { return std::format("{:.1f}%", 100 * share); }) +
+         chart("Bits for each weight after " + owner, bars_of("layer_bits"), 0,
+               [](double bits) { return std::format("{:.2f}", bits); }) +
+         chart("Error of each weight after " + owner, bars_of("layer_error"), 0,
+               [](double error) { return std::format("{:.2g}", error); }) +
          chart("Sensitivity in " + owner, bars_of("sensitivity"), 0,
                [](double error) { return std::format("{:.2g}", error); });
 }

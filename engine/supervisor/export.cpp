@@ -101,6 +101,8 @@ class Export {
     if (recipe.max_error) arguments.push_back(std::format("--max-error={}", *recipe.max_error));
     if (recipe.fp16) arguments.emplace_back("--fp16");
     if (recipe.int8) arguments.emplace_back("--int8");
+    if (recipe.int4) arguments.emplace_back("--int4");
+    if (!recipe.data) arguments.emplace_back("--no-data");
     if (!std::freopen(pipeline_name, "w", stdout))
       throw std::system_error(errno, std::generic_category(), pipeline_name);
     become_kiln(arguments);

@@ -58,9 +58,24 @@ at::Tensor converted(const at::Tensor& stored, const Weight& weight) {
   return value;
 }
 
+/// Even where the other keys fit, the float model would not compute what was trained.
+void refuse_lost_observers(const Model& model, const Reading& reading) {
+  const auto is_observer = [](const std::string& key) {
+    return key.find("activation_post_process") != std::string::npos || key.find("fake_quant") != std::string::npos;
+  };
+  const auto found = std::ranges::find_if(reading.unexpected, is_observer);
+  if (found == reading.unexpected.end() || std::ranges::any_of(model.weights(), is_observer, &Weight::name)) return;
+  throw Error(std::format("the checkpoint is from quantization-aware training, as `{}` shows, and the model was not "
+                          "prepared for that",
+                          *found),
+              "capture the model after the same fusing and `prepare_qat` as in training; each checkpoint then becomes "
+              "int8 with no `quantize` stage");
+}
+
 }  // namespace
 
 void judge(const Model& model, const Reading& reading, bool is_strict, const Context& context) {
+  refuse_lost_observers(model, reading);
   const auto attached = attached_keys(model, reading);
   const auto renamed = likely_rename(model, reading);
   Names problems;

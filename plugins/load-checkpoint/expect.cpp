@@ -4,6 +4,7 @@
 #include <format>
 
 #include <kiln/model/mode.hpp>
+#include <kiln/onnx/call.hpp>
 
 namespace kiln::load_checkpoint {
 namespace {
@@ -52,9 +53,21 @@ std::vector<NamedInput> picked(std::vector<NamedInput> inputs, const EntryPoint&
   return found.empty() ? inputs : found;
 }
 
-Distance distance_at(const Model& model, const EntryPoint& entry, const std::vector<NamedInput>& inputs,
-                     Leaves expected) {
-  const auto actual = flatten(model.run(bind_inputs(model, entry, picked(inputs, entry))));
+/// What the rounding of activations adds, in a model that PyTorch has converted to int8. Its releases round ties in
+/// different ways.
+double own_rounding(const Model& model, const Example& example) {
+  Names arguments;
+  for (const auto& [name, value] : example.arguments) arguments.push_back(name);
+  auto unrounded = model.specialised(example.entry, arguments);
+  bool rounds = false;
+  for (const auto& name : registry::names("ONNX lowerings"))
+    rounds = registry::create<onnx::Lowerings>("ONNX lowerings", name)->change_rounding(unrounded) || rounds;
+  const auto distance = rounds ? measure(unrounded.run(example), model.run(example)) : Distance();
+  return distance.mismatch.empty() ? distance.error : 0;
+}
+
+Distance distance_at(const Model& model, const Example& example, Leaves expected) {
+  const auto actual = flatten(model.run(example));
   for (std::size_t i = 0; i < std::min(actual.size(), expected.size()); ++i) {
     auto& wanted = expected[i].second;
     if (!wanted.isTensor() || !actual[i].second.isTensor() || !actual[i].second.toTensor().is_floating_point())
@@ -81,9 +94,11 @@ double check_expectation(const Datum& record, const std::string& record_name, Mo
   std::string complaint;
   for (const auto& call : {entry, EntryPoint{}}) {
     try {
-      const auto distance = distance_at(model, call, inputs, expected);
+      const auto example = bind_inputs(model, call, picked(inputs, call));
+      const auto distance = distance_at(model, example, expected);
       if (distance.within(default_tolerance)) return distance.error;
       if (complaint.empty()) complaint = distance.describe(default_tolerance);
+      if (distance.within(2 * own_rounding(model, example))) return distance.error;
     } catch (const std::exception& error) {
       if (complaint.empty()) complaint = "it cannot run on them: " + explain(error);
     }

@@ -9,6 +9,7 @@
 #include "bind.hpp"
 #include "checkpoint.hpp"
 #include "expect.hpp"
+#include "learnt_scales.hpp"
 #include "lost_state.hpp"
 #include "settings.hpp"
 #include "training_run.hpp"
@@ -215,6 +216,7 @@ class LoadCheckpoint final : public Stage {
     }
     if (adapter || !checkpoints.empty()) refuse_baked_copies(original, model, context, directions.will_be_proven);
     require_usable(model, original);
+    convert_to_int8(model, rules.quantization, context);
 
     if (expect_) prove(model, checkpoints, context);
     std::int64_t parameters = 0;

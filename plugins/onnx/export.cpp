@@ -16,10 +16,25 @@ Names names_of(const Ports& ports) {
   return names;
 }
 
+std::vector<std::shared_ptr<Lowerings>> lowerings_of_plugins() {
+  std::vector<std::shared_ptr<Lowerings>> all;
+  for (const auto& name : registry::names("ONNX lowerings"))
+    all.push_back(registry::create<Lowerings>("ONNX lowerings", name));
+  return all;
+}
+
+std::optional<Model> with_other_rounding(const Context& context) {
+  auto model = context.specialised(context.model());
+  bool has_changed = false;
+  for (const auto& plugin : lowerings_of_plugins()) has_changed = plugin->change_rounding(model) || has_changed;
+  return has_changed ? std::optional(model) : std::nullopt;
+}
+
 /// The first pass: the entry point as one graph with no calls, fixed arguments or fused layers.
 Model inlined(const Context& context) {
   auto model = context.specialised(context.model());
   graph::expose_kernels(model);
+  for (const auto& plugin : lowerings_of_plugins()) plugin->prepare(model);
   number_operators(model);
   return model;
 }
@@ -84,8 +99,7 @@ void check_names(const Ports& inputs, const Ports& outputs, const std::optional<
 Table all_lowerings(std::set<std::string>& used) {
   Table table;
   add_families(table);
-  for (const auto& name : registry::names("ONNX lowerings"))
-    registry::create<Lowerings>("ONNX lowerings", name)->add_to(table);
+  for (const auto& plugin : lowerings_of_plugins()) plugin->add_to(table);
   Table noting;
   for (const auto& entry : table.entries()) {
     for (const auto& key : entry.operators) {
@@ -101,7 +115,10 @@ Table all_lowerings(std::set<std::string>& used) {
 }  // namespace
 
 Export::Export(const Context& context, ExportOptions how)
-    : options(std::move(how)), model(inlined(context)), inputs(input_ports(model, context.examples())) {
+    : options(std::move(how)),
+      model(inlined(context)),
+      other_rounding(with_other_rounding(context)),
+      inputs(input_ports(model, context.examples())) {
   const auto translated = translate(context);
   rewrites = apply_rewrites(context, *translated, options.skipped_rewrites);
   accept(translated);

@@ -93,6 +93,9 @@ class ReopenedOnnx final : public Artifact {
   std::string runtime() const override { return "ONNX Runtime " + runtime_version() + " on cpu"; }
   const Examples* examples() const override { return export_->examples.get(); }
   bool computes_as_libtorch() const override { return false; }
+  const Model* with_other_rounding() const override {
+    return export_->other_rounding ? &*export_->other_rounding : nullptr;
+  }
 
   IValue run(const IValues& arguments) const override {
     try {

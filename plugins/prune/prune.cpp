@@ -10,6 +10,7 @@
 #include <kiln/model/reparametrization.hpp>
 #include <kiln/parallel.hpp>
 
+#include "coupled.hpp"
 #include "selection.hpp"
 
 namespace kiln::prune {
@@ -48,6 +49,10 @@ class Prune final : public Stage {
     stage.option("l_norm", l_norm_, "The order of the norm that ranks slices in ln_structured.");
     stage.option("scope", scope_, "Whether `amount` holds for each weight, or for all together.")
         .choices({"layer", "global"});
+    stage.option("coupled", is_coupled_,
+                 "Prune each output channel in every layer that makes or reads it, so that `shrink` can remove it.");
+    stage.option("round_to", round_to_, "With `coupled`, leave each layer a multiple of this many channels.")
+        .range(1, 4096);
   }
 
   void check(Review& review) override {
@@ -61,7 +66,8 @@ class Prune final : public Stage {
       review.error(option, std::format("`{}` {} `{}`", function_name_, is_needed ? "needs" : "does not take", option),
                    is_needed ? example : "remove it");
     };
-    expect("dim", function_->is_structured(), "add `dim = 0` to prune output channels");
+    if (!is_coupled_) expect("dim", function_->is_structured(), "add `dim = 0` to prune output channels");
+    check_coupling(review);
     expect("l_norm", function_->needs_norm(), "add `l_norm = 2` for the Euclidean norm");
     if (scope_ == "global" && function_->is_structured()) {
       review.error("scope", "slices of different layers cannot be ranked together",
@@ -78,7 +84,34 @@ class Prune final : public Stage {
     auto masks = captured_reparametrizations(model);
     std::erase_if(masks, [](const auto& captured) { return captured.kind != Reparametrization::Kind::Mask; });
     absorb(model, masks);
-    const auto names = choose_weights(model, context);
+    const auto names = is_coupled_ ? prune_coupled(model, context) : prune_each(model, context);
+    context.info(std::format("pruned {}; {}", count_of(names.size(), "weight"),
+                             is_coupled_ ? "a `shrink` stage removes their channels"
+                                         : "zeros alone make a dense file neither smaller nor faster"));
+    set_compressed(context, model, names);
+  }
+
+ private:
+  void check_coupling(Review& review) {
+    if (!is_coupled_) {
+      if (review.is_set("round_to"))
+        review.error("round_to", "`round_to` is for coupled channels", "add `coupled = true`");
+      return;
+    }
+    if (!function_->is_structured())
+      review.error("coupled", std::format("`{}` does not rank whole channels", function_name_),
+                   "use \"ln_structured\"");
+    if (std::exchange(dim_, std::nullopt).value_or(0) != 0)
+      review.error("dim", "coupled channels are the outputs of one layer and the inputs of the next", "remove `dim`");
+    if (keys_ != Names{"weight"})
+      review.error("keys_to_prune", "coupled channels are pruned in each weight and bias", "remove `keys_to_prune`");
+    if (review.has("quantized weights"))
+      review.error("coupled", "the channels of quantized weights cannot be removed",
+                   "prune before the stage that quantizes");
+  }
+
+  Names prune_each(Model& model, const Context& context) const {
+    auto names = choose_weights(model, context);
     context.progress("pruning");
     for (const auto& pruned : scope_ == "global" ? pruned_together(model, names, context.seed())
                                                  : pruned_apart(model, names, context.seed())) {
@@ -87,12 +120,30 @@ class Prune final : public Stage {
         if (tied.name != pruned.name) tied.set_mask(pruned.mask);
       });
     }
-    context.info(std::format("pruned {}; zeros alone make a dense file neither smaller nor faster",
-                             count_of(names.size(), "weight")));
-    set_compressed(context, model, names);
+    return names;
   }
 
- private:
+  Names prune_coupled(Model& model, const Context& context) const {
+    const auto chosen = choose_weights(model, context);
+    const auto importance = [&](const Weight& weight, std::int64_t axis) {
+      return scores_of(weight, axis, context.seed());
+    };
+    context.progress("following the channels");
+    Names names;
+    for (const auto& [name, mask] :
+         coupled_masks(model, {importance, {chosen.begin(), chosen.end()}, amount_, round_to_}, context)) {
+      model.edit(name, [&](Weight& tied) { tied.set_mask(mask); });
+      names.push_back(name);
+    }
+    return names;
+  }
+
+  at::Tensor scores_of(const Weight& weight, std::int64_t axis, std::uint64_t seed) const {
+    const auto values = weight.effective();
+    return function_->importance(values.to(at::promote_types(values.scalar_type(), at::kFloat)),
+                                 {axis, l_norm_, generator_for(weight, seed)});
+  }
+
   bool has_key(const Weight& weight) const {
     return weight.is_parameter &&
            std::ranges::any_of(keys_, [&](const auto& key) { return matches_glob(key, leaf_name(weight.name)); });
@@ -170,9 +221,7 @@ class Prune final : public Stage {
     std::vector<Candidates> groups;
     for (const auto& name : names) {
       const Weight& weight = model.weight(name);
-      const auto values = weight.effective();
-      groups.push_back({function_->importance(values.to(at::promote_types(values.scalar_type(), at::kFloat)),
-                                              {slice_dim(weight), l_norm_, generator_for(weight, seed)}),
+      groups.push_back({scores_of(weight, slice_dim(weight), seed),
                         dim_ ? mask_of(weight).movedim(slice_dim(weight), 0).flatten(1).any(1) : mask_of(weight)});
     }
     drop_lowest(groups, amount_, std::format("{} of {}", dim_ ? "slices" : "elements", list_names(names, 3)));
@@ -195,6 +244,8 @@ class Prune final : public Stage {
   std::optional<std::int64_t> dim_;
   std::optional<double> l_norm_;
   std::string scope_ = "layer";
+  bool is_coupled_ = false;
+  std::int64_t round_to_ = 1;
 };
 
 }  // namespace

@@ -32,14 +32,16 @@ class Spread {
     if (is_finite_ && high_ > low_) counts_ = counts_ + at::histc(values.cpu(), bins, low_, high_).to(at::kDouble);
   }
 
-  std::optional<Levels> levels(std::optional<double> percentile) const {
+  std::optional<Levels> levels(const Ranging& ranging) const {
+    const auto& [percentile, is_symmetric] = ranging;
+    const auto spanning = is_symmetric ? Levels::symmetric : Levels::spanning;
     if (!is_finite_) return std::nullopt;
-    if (!percentile || high_ == low_) return Levels::spanning(low_, high_);
+    if (!percentile || high_ == low_) return spanning(low_, high_);
     const auto below = counts_.cumsum(0) / counts_.sum();
     const auto bins_under = [&](double share) { return below.lt(share).sum().item<double>(); };
     const auto width = (high_ - low_) / bins;
-    return Levels::spanning(low_ + width * bins_under(1 - *percentile / 100),
-                            std::min(high_, low_ + width * (bins_under(*percentile / 100) + 1)));
+    return spanning(low_ + width * bins_under(1 - *percentile / 100),
+                    std::min(high_, low_ + width * (bins_under(*percentile / 100) + 1)));
   }
 
  private:
@@ -64,7 +66,7 @@ struct ChannelMean {
 
 using Watcher = std::function<void(Site, const StaticCall*, const at::Tensor&)>;
 
-void watch_sites(const Model& model, const Dataset& data, const Context& context, const Watcher& see) {
+void watch_sites(const Model& model, const Samples& data, const Context& context, const Watcher& see) {
   const auto place_probes = [&](graph::Graph& graph, const graph::PlaceProbe& place) {
     const auto all = graph::nodes(graph);
     for (std::size_t position = 0; position < all.size(); ++position) {
@@ -80,9 +82,9 @@ void watch_sites(const Model& model, const Dataset& data, const Context& context
       place(result->node()->next(), result, probe(true));
     }
   };
-  for (std::int64_t index = 0; index < data.batches(); ++index) {
-    context.progress("calibrating", index, data.batches());
-    graph::observe(model, data.batch(index).example, place_probes);
+  for (std::int64_t index = 0; index < data.count; ++index) {
+    context.progress("calibrating", index, data.count);
+    graph::observe(model, data.at(index), place_probes);
   }
 }
 
@@ -130,21 +132,30 @@ class Marker {
 
 }  // namespace
 
-Calibration calibrate(const Model& model, const Dataset& data, std::optional<double> percentile,
-                      const Context& context) {
+Calibration calibrate(const Model& model, const Samples& data, const Ranging& ranging,
+                      const std::map<std::string, Smoothing>& smoothing, const Context& context) {
   std::map<Site, Spread> spreads;
+  std::map<std::string, Spread> smoothed;
   std::map<std::string, ChannelMean> means;
+  const auto note = [&](void (Spread::*add)(const at::Tensor&), Site site, const StaticCall* call,
+                        const at::Tensor& values) {
+    (spreads[site].*add)(values);
+    if (!call || site.is_result || !smoothing.contains(call->weight)) return;
+    const auto& scale = smoothing.at(call->weight).input_scale;
+    (smoothed[call->weight].*add)(scale.defined() ? values * scale : values);
+  };
   watch_sites(model, data, context, [&](Site site, const StaticCall* call, const at::Tensor& values) {
-    spreads[site].widen(values);
+    note(&Spread::widen, site, call, values);
     if (call && !site.is_result) means[call->weight].add(values, -1 - std::ssize(call->stride));
   });
-  if (percentile)
-    watch_sites(model, data, context,
-                [&](Site site, const StaticCall*, const at::Tensor& values) { spreads[site].count(values); });
+  if (ranging.percentile) watch_sites(model, data, context, std::bind_front(note, &Spread::count));
 
   Calibration found;
   for (const auto& [site, spread] : spreads) {
-    if (const auto levels = spread.levels(percentile)) found.levels[site] = *levels;
+    if (const auto levels = spread.levels(ranging)) found.levels[site] = *levels;
+  }
+  for (const auto& [weight, spread] : smoothed) {
+    if (const auto levels = spread.levels(ranging)) found.smoothed_inputs[weight] = *levels;
   }
   for (const auto& [weight, mean] : means) found.input_means[weight] = mean.sums / mean.count;
   return found;

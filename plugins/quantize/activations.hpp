@@ -4,9 +4,7 @@
 #include <optional>
 #include <set>
 
-#include <kiln/data/dataset.hpp>
-#include <kiln/stage/context.hpp>
-
+#include "smoothing.hpp"
 #include "static_int8.hpp"
 
 namespace kiln::quantize {
@@ -23,11 +21,18 @@ struct Site {
 struct Calibration {
   std::map<Site, Levels> levels;
   std::map<std::string, at::Tensor> input_means;  ///< For each input channel, by the weight of its layer.
+  std::map<std::string, Levels> smoothed_inputs;  ///< By the weight too, for all the calls of its layer.
 };
 
-/// Runs a specialised model over the data. Ranges are from the least to the largest value, or else between percentiles.
-Calibration calibrate(const Model& model, const Dataset& data, std::optional<double> percentile,
-                      const Context& context);
+/// How the range of an activation becomes its levels.
+struct Ranging {
+  std::optional<double> percentile;  ///< Without it, a range is from the least to the largest value.
+  bool is_symmetric = false;
+};
+
+/// Runs a specialised model over the data.
+Calibration calibrate(const Model& model, const Samples& data, const Ranging& ranging,
+                      const std::map<std::string, Smoothing>& smoothing, const Context& context);
 
 /// Puts levels around the layers of these weights, and after the sums and pools between such layers.
 void requantize_around(Model& model, const std::set<std::string>& weights, const Calibration& calibration);

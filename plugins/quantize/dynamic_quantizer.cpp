@@ -7,18 +7,35 @@
 #include "quantizer.hpp"
 
 namespace kiln::quantize {
+namespace {
 
-Quantizer dynamic_quantizer(Model model, const EntryPoint& entry, const Scheme& scheme) {
+std::shared_ptr<const Quantization> encoding_for(const Usage& usage, Scheme scheme,
+                                                 const std::map<std::string, Smoothing>& smoothing) {
+  scheme.channel_axis = usage.output_axis;
+  if (scheme.kind != Scheme::Kind::Smoothed) return dynamic_encoding(scheme);
+  // The recurrent kernels round their own activations, to 7 bits.
+  if (usage.kind != "Linear") return dynamic_encoding({Scheme::Kind::Int8PerChannel, usage.output_axis, scheme.engine});
+  if (smoothing.contains(usage.weight)) scheme.input_scale = smoothing.at(usage.weight).input_scale;
+  return smoothed_encoding(scheme);
+}
+
+}  // namespace
+
+Quantizer dynamic_quantizer(const Context& context, const Scheme& scheme, const Samples& samples) {
+  auto model = context.model();
   graph::expose_kernels(model);
+  const auto usages = survey(model, context.entry_point(), Form::Kernels);
+  const auto smoothing = scheme.kind == Scheme::Kind::Smoothed ? find_smoothing(model, usages, samples, context)
+                                                               : std::map<std::string, Smoothing>();
   // A search for a budget asks for most weights many times.
   const auto done = std::make_shared<std::map<std::string, std::optional<Encoded>>>();
-  const auto apply = [model, scheme, done](const std::vector<Usage>& chosen) {
+  const auto apply = [model, usages, scheme, smoothing, done](const std::vector<Usage>& chosen) {
     std::vector<Usage> fresh;
     std::ranges::copy_if(chosen, std::back_inserter(fresh),
                          [&](const Usage& usage) { return done->try_emplace(usage.weight).second; });
     for_each_in_parallel(fresh.size(), [&](std::size_t i) {
       auto weight = model.weight(fresh[i].weight);
-      weight.encode(dynamic_encoding({scheme.kind, fresh[i].output_axis, scheme.engine}));
+      weight.encode(encoding_for(fresh[i], scheme, smoothing));
       done->at(weight.name) = weight.encoded;
       release_pages(weight.value);
     });
@@ -28,11 +45,15 @@ Quantizer dynamic_quantizer(Model model, const EntryPoint& entry, const Scheme& 
     for (auto& weight : weights) {
       if (names.contains(weight.name)) weight.encoded = done->at(weight.name);
     }
+    for (const auto& usage : chosen) {
+      if (smoothing.contains(usage.weight))
+        correct_bias(weights, usage, usages, smoothing.at(usage.weight).input_means);
+    }
     auto result = model;
     result.replace_weights(std::move(weights));
     return result;
   };
-  return {model, survey(model, entry), apply};
+  return {model, usages, apply};
 }
 
 }  // namespace kiln::quantize

@@ -1,29 +1,18 @@
 #include <algorithm>
-#include <cmath>
 #include <format>
 #include <set>
 
 #include <kiln/compression.hpp>
-#include <kiln/data/dataset.hpp>
+#include <kiln/data/generation.hpp>
 #include <kiln/kiln.hpp>
 
 #include "budget.hpp"
+#include "options.hpp"
 
 namespace kiln::quantize {
 namespace {
 
 using Kind = Scheme::Kind;
-
-bool is_table(std::string_view type) { return type == "Embedding" || type == "EmbeddingBag"; }
-
-bool is_convolution(std::string_view type) { return type == "Conv1d" || type == "Conv2d" || type == "Conv3d"; }
-
-bool has_kernel(std::string_view type) {
-  static const std::set<std::string_view> products{"Linear", "LSTM", "GRU", "LSTMCell", "GRUCell", "RNNCell"};
-  return is_table(type) || products.contains(type);
-}
-
-bool has_engine(at::QEngine engine) { return std::ranges::count(at::Context::supportedQEngines(), engine) > 0; }
 
 /// A list of layer types, names and globs.
 class Selection {
@@ -34,7 +23,7 @@ class Selection {
       types_.insert(type);
       if (model.find_weight(entry)) {
         layers_.insert(entry);
-      } else if (!has_kernel(type)) {
+      } else if (!has_kernel(type) && !is_convolution(type)) {
         std::ranges::copy(layers_selected(model, entry, option), std::inserter(layers_, layers_.end()));
       }
     }
@@ -52,70 +41,23 @@ class Selection {
 class Quantize final : public Stage {
  public:
   void declare(Declaration& stage) override {
-    stage
-        .summary(
-            "Quantize weights as quantize_dynamic does, or convolutions and activations too, from calibration data.")
+    stage.summary("Store weights in 8 or 4 bits, and compute with integers, as quantize_dynamic does or more exactly.")
         .reduces_precision()
         .needs("model")
         .provides("quantized weights");
-    stage.option("dtype", dtype_, "qint8 and float16 take linear and recurrent layers; quint8 takes embeddings.")
-        .choices({"qint8", "float16", "quint8"});
-    stage.option("qconfig_spec", spec_,
-                 "The layers to quantize: types, names or globs. Without it, all that `dtype` takes.");
-    stage.option("exclude", exclude_, "The layers to leave in float: types, names or globs.");
-    stage.option(
-        "per_channel", per_channel_,
-        "qint8: a scale for each output channel, not one for the whole weight. Static mode has that by default.");
-    stage
-        .option("engine", engine_,
-                "The kernels that verify the model; qnnpack where there is no x86. A loader uses its own.")
-        .choices({"x86", "fbgemm", "qnnpack"});
-    stage.option("mode", mode_, "Whether activations are quantized as they come, or by ranges from `calibration`.")
-        .choices({"dynamic", "static"});
-    stage.option("calibration", calibration_, "Real inputs by name, for the ranges of static mode and for `max_error`.")
-        .reads();
-    stage.choice("data_source", source_, "calibration", "What reads `calibration`, if its extension does not tell.");
-    stage
-        .option("percentile", percentile_,
-                "Static: where an activation's range ends, such as 99.99. Without it, at the extremes.")
-        .range(50, 100);
-    stage.option("max_error", budget_, "Leave the most sensitive layers in float, until the drift is within this.")
-        .range(0);
+    options_.declare(stage);
   }
 
-  void check(Review& review) override {
-    check_mode(review);
-    if (calibration_) source_->check_path(review, "calibration", *calibration_);
-    if (std::isinf(budget_.value_or(0)))
-      review.error("max_error", "an infinite `max_error` can stop no model", "give the most that is acceptable");
-    if (engine_ != "qnnpack" && !has_engine(at::QEngine::X86)) engine_ = "qnnpack";
-    if (engine_ == "qnnpack" && !has_engine(at::QEngine::QNNPACK))
-      review.error("engine", "this LibTorch has no qnnpack", "use \"x86\", or another LibTorch");
-    if (engine_ == "qnnpack" && dtype_ == "float16")
-      review.error("dtype", "the qnnpack engine has no float16 kernels",
-                   "use \"qint8\", the x86 engine, or `amp-init`");
-    if (per_channel_ && dtype_ == "float16")
-      review.error("per_channel", "float16 has no scales", "remove `per_channel`");
-    for (const auto& entry : spec_.value_or(Names())) {
-      const auto type = without_package(entry);
-      if (!has_kernel(type) || takes(type)) continue;
-      review.error("qconfig_spec", std::format("{} cannot be quantized to {}", type, dtype_),
-                   std::format("give it a `quantize` stage of its own, with `dtype = \"{}\"`",
-                               is_table(type) ? "quint8" : "qint8"));
-    }
-  }
+  void check(Review& review) override { options_.check(review); }
 
   void run(Context& context) override {
     if (!context.model().device().is_cpu())
       throw Error("quantized kernels run only on the CPU",
                   "set `device = \"cpu\"` in a `set-mode` stage before this one");
-    const auto quantizer = is_static()
-                               ? static_quantizer(context, {scheme(), *source_, calibration_.value(), percentile_})
-                               : dynamic_quantizer(context.model(), context.entry_point(), scheme());
-    if (is_static()) context.put(calibrated_on, CalibratedOn{context.examples().all().front().id, first_rows(context)});
+    const auto quantizer = quantizer_for(context);
     const Model& model = quantizer.model;
-    const Selection wanted(model, spec_.value_or(Names{"*"}), "qconfig_spec");
-    const Selection excluded(model, exclude_, "exclude");
+    const Selection wanted(model, options_.spec.value_or(Names{"*"}), "qconfig_spec");
+    const Selection excluded(model, options_.exclude, "exclude");
 
     std::vector<Usage> chosen;
     std::map<std::string, std::set<std::string>> left_in_float;
@@ -125,9 +67,9 @@ class Quantize final : public Stage {
       if (reason.empty()) chosen.push_back(usage);
       if (!reason.empty()) left_in_float[reason].insert(label_of(usage.weight));
     }
-    if (budget_ && !chosen.empty()) {
-      const auto candidates =
-          std::exchange(chosen, within_budget(quantizer, chosen, *budget_, budget_samples(context), exclude_, context));
+    if (options_.max_error && options_.dtype != "int4" && !chosen.empty()) {
+      const auto candidates = std::exchange(chosen, within_budget(quantizer, chosen, *options_.max_error,
+                                                                  budget_samples(context), options_.exclude, context));
       for (const auto& usage : candidates) {
         if (std::ranges::count(chosen, usage.weight, &Usage::weight) == 0)
           left_in_float["`max_error` needs them"].insert(label_of(usage.weight));
@@ -142,88 +84,116 @@ class Quantize final : public Stage {
       for (const auto& layer : layers) reasons.emplace_back(layer, Literal{reason});
     }
     if (chosen.empty())
-      throw Error(join({std::format("there is nothing to quantize to {}", dtype_), join(explanations, "\n    ")},
-                       explanations.empty() ? "" : ":\n    "),
-                  is_static() ? "" : R"(convolutions need mode = "static")");
+      throw Error(
+          join({std::format("there is nothing to quantize to {}", options_.dtype), join(explanations, "\n    ")},
+               explanations.empty() ? "" : ":\n    "),
+          options_.is_static() || options_.is_blockwise() ? "" : R"(convolutions need mode = "static")");
 
     context.progress("quantizing");
+    const auto quantized = quantizer.apply(chosen);
     Names names;
     for (const auto& usage : chosen) names.push_back(usage.weight);
-    context.info(std::format("quantized {} to {}", count_of(names.size(), "weight"), dtype_));
+    context.info(std::format("quantized {} to {}", count_of(names.size(), "weight"), options_.dtype));
     for (const auto& explanation : explanations) context.info(explanation);
-    if (dtype_ == "float16")
+    if (options_.dtype == "float16")
       context.info("LibTorch saves float16 kernels' weights as float32; `amp-init` O2 halves a file");
     context.metric("quantized", {std::ssize(names)});
     context.metric("left_in_float", {reasons});
     // A tighter budget leaves the default bound in force, for a file whose runtime rounds in another way.
-    if (budget_ > default_max_error) context.put(drift_is_bounded, true);
-    set_compressed(context, quantizer.apply(chosen), names);
+    if (options_.max_error > default_max_error) context.put(drift_is_bounded, true);
+    set_compressed(context, quantized, names);
   }
 
  private:
-  bool is_static() const { return mode_ == "static"; }
-  bool takes(std::string_view type) const {
-    return is_static() ? type == "Linear" || is_convolution(type) : is_table(type) == (dtype_ == "quint8");
+  Quantizer quantizer_for(Context& context) const {
+    if (options_.is_static())
+      return static_quantizer(context, {scheme(), {options_.percentile, options_.is_symmetric}, options_.smooths},
+                              data_to_fit(context));
+    if (options_.smooths)
+      return dynamic_quantizer(context, scheme(),
+                               options_.calibration ? data_to_fit(context) : varied_examples(context));
+    if (!options_.is_blockwise()) return dynamic_quantizer(context, scheme(), {});
+
+    const bool is_int4 = options_.dtype == "int4";
+    const bool generates = is_int4 && options_.generated_tokens > 0 && is_decoder(context);
+    return blockwise_quantizer(context, {is_int4 ? 4 : 8, options_.block_size, options_.accuracy_level == 4},
+                               is_int4 ? WidthBudget{options_.max_bits, options_.max_error} : WidthBudget(),
+                               options_.calibration ? data_to_fit(context)
+                               : generates          ? text_to_fit(context)
+                                                    : Samples());
   }
 
-  void check_mode(Review& review) {
-    if (is_static() && !review.is_set("per_channel")) per_channel_ = true;
-    if (is_static() && !calibration_)
-      review.error("mode", "static mode needs `calibration`", "name a file with a few hundred real inputs");
-    if (is_static() && dtype_ != "qint8") review.error("dtype", "static mode has only qint8", "remove `dtype`");
-    if (is_static()) review.provides("static int8");
-    if (!is_static() && (percentile_ || (calibration_ && !budget_)))
-      review.error(percentile_ ? "percentile" : "calibration", "dynamic mode would not use this",
-                   R"(set mode = "static")");
+  static bool is_decoder(const Context& context) {
+    return context.has_examples() && role_of(context.examples()) == Role::Decoder;
   }
 
-  Example first_rows(const Context& context) const {
-    constexpr std::int64_t rows = 32;
-    return Dataset(*source_, calibration_.value(), context.files(), context.examples(), "labels", rows)
-        .batch(0)
-        .example;
+  /// A decoder's logits are so large that it gets about a thousand tokens at a time.
+  Dataset data_in_batches_of(std::int64_t rows, const Context& context) const {
+    constexpr std::int64_t most_tokens = 1024;
+    const auto open = [&](std::int64_t size) {
+      return Dataset(*options_.source, options_.calibration.value(), context.files(), context.examples(), "labels",
+                     size);
+    };
+    if (!is_decoder(context)) return open(rows);
+    const auto length = argument_named(open(1).batch(0).example, "input_ids").numel();
+    return open(std::clamp<std::int64_t>(most_tokens / std::max<std::int64_t>(length, 1), 1, rows));
+  }
+
+  Example first_rows(const Context& context) const { return data_in_batches_of(32, context).batch(0).example; }
+
+  /// The model is then fit for inputs like these, so its drift is measured on them.
+  Samples data_to_fit(Context& context) const {
+    const auto data = data_in_batches_of(16, context);
+    context.info(
+        std::format("calibrated on the {} of {}", count_of(data.rows(), "row"), display(options_.calibration.value())));
+    context.put(calibrated_on, CalibratedOn{context.examples().all().front().id, first_rows(context)});
+    return samples_of(data);
+  }
+
+  /// The last prompt is held out, for the drift.
+  Samples text_to_fit(Context& context) const {
+    auto prompts = generated_text(context, options_.generated_tokens);
+    context.info("calibrated on text that the model has generated");
+    context.put(calibrated_on, CalibratedOn{context.examples().all().front().id, prompts.back()});
+    prompts.pop_back();
+    return samples_of(prompts);
   }
 
   /// Those on which drift is reported, and the first of the calibration data.
   DriftSamples budget_samples(const Context& context) const {
     auto samples = context.drift_samples();
-    if (calibration_ && !context.calibration_rows()) samples.examples.push_back(first_rows(context));
+    if (options_.calibration && !context.calibration_rows()) samples.examples.push_back(first_rows(context));
     return samples;
   }
 
   Scheme scheme() const {
-    const auto kind = is_static()           ? (per_channel_ ? Kind::Static : Kind::StaticPerTensor)
-                      : dtype_ == "float16" ? Kind::Float16
-                      : dtype_ == "quint8"  ? Kind::UInt8Rows
-                      : per_channel_        ? Kind::Int8PerChannel
-                                            : Kind::Int8;
-    return {.kind = kind, .engine = engine_};
+    const auto kind = options_.is_static()          ? (options_.per_channel ? Kind::Static : Kind::StaticPerTensor)
+                      : options_.dtype == "float16" ? Kind::Float16
+                      : options_.dtype == "quint8"  ? Kind::UInt8Rows
+                      : options_.smooths            ? Kind::Smoothed
+                      : options_.per_channel        ? Kind::Int8PerChannel
+                                                    : Kind::Int8;
+    return {.kind = kind, .engine = options_.engine};
   }
 
   std::string obstacle(const Usage& usage, const Model& model, const Selection& wanted) const {
     const auto layer = parent_name(usage.weight);
     const bool is_attention =
         model.layer(layer).type == "MultiheadAttention" || model.layer(parent_name(layer)).type == "MultiheadAttention";
-    if (is_attention && !wanted.names_type("MultiheadAttention"))
+    const bool follows_pytorch = !options_.smooths && !options_.is_blockwise();
+    if (is_attention && follows_pytorch && !wanted.names_type("MultiheadAttention"))
       return "quantize_dynamic leaves MultiheadAttention, unless `qconfig_spec` has that type";
     if (!usage.obstacle.empty()) return usage.obstacle;
-    if (!takes(usage.kind)) return std::format("{} needs another `dtype`", usage.kind);
+    if (!options_.takes(usage.kind)) return std::format("{} needs another `dtype`", usage.kind);
+    if (options_.is_blockwise() && is_convolution(usage.kind) && !options_.spec)
+      return "blocks take a convolution only if `qconfig_spec` has it";
     if (!wanted.contains(usage)) return "`qconfig_spec` does not have them";
-    if (dtype_ == "float16" && !all_finite(model.weight(usage.weight).value.to(at::kHalf)))
+    if (options_.dtype == "float16" && !all_finite(model.weight(usage.weight).value.to(at::kHalf)))
       return "their weights overflow float16";
     return {};
   }
 
-  std::string dtype_ = "qint8";
-  std::optional<Names> spec_;
-  Names exclude_;
-  bool per_channel_ = false;
-  std::string engine_ = "x86";
-  std::string mode_ = "dynamic";
-  std::optional<std::filesystem::path> calibration_;
-  Chosen<DataSource> source_{"tensors"};
-  std::optional<double> percentile_;
-  std::optional<double> budget_;
+  Options options_;
 };
 
 }  // namespace

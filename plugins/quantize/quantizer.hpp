@@ -3,11 +3,9 @@
 #include <string>
 #include <vector>
 
-#include <kiln/data/dataset.hpp>
-#include <kiln/stage/context.hpp>
-
+#include "activations.hpp"
+#include "encodings/blockwise.hpp"
 #include "encodings/quantization.hpp"
-#include "survey.hpp"
 
 namespace kiln::quantize {
 
@@ -18,16 +16,26 @@ struct Quantizer {
   std::function<Model(const std::vector<Usage>&)> apply;
 };
 
-Quantizer dynamic_quantizer(Model model, const EntryPoint& entry, const Scheme& scheme);
+/// A smoothed scheme looks for outliers in the samples.
+Quantizer dynamic_quantizer(const Context& context, const Scheme& scheme, const Samples& samples);
 
 struct StaticOptions {
   Scheme scheme;
-  const DataSource& source;
-  std::filesystem::path calibration;
-  std::optional<double> percentile;
+  Ranging ranging;
+  bool smooths = true;
 };
 
 /// Narrows the model to its entry point, folds its batch norms, and calibrates it.
-Quantizer static_quantizer(const Context& context, const StaticOptions& options);
+Quantizer static_quantizer(const Context& context, const StaticOptions& options, const Samples& data);
+
+/// What 4-bit weights may spend on giving some layers 8 bits. With neither, all have 4.
+struct WidthBudget {
+  std::optional<double> max_bits;
+  std::optional<double> max_error;
+};
+
+/// With no samples, each weight is rounded by itself.
+Quantizer blockwise_quantizer(const Context& context, const Blocks& blocks, const WidthBudget& budget,
+                              const Samples& samples);
 
 }  // namespace kiln::quantize

@@ -12,8 +12,9 @@ namespace {
 
 c10::Symbol requantize_symbol() {
   static const torch::jit::RegisterOperators registered({torch::jit::Operator(
-      "kiln::requantize(Tensor self, float scale, int zero_point) -> Tensor",
+      "kiln::requantize(Tensor self, float scale, int zero_point, bool is_signed) -> Tensor",
       [](torch::jit::Stack& stack) {
+        torch::jit::drop(stack, 1);
         const auto zero_point = torch::jit::pop(stack).toInt();
         const auto scale = torch::jit::pop(stack).toDouble();
         stack.back() = at::fake_quantize_per_tensor_affine(stack.back().toTensor(), scale, zero_point, 0, 255);
@@ -91,14 +92,22 @@ Levels Levels::spanning(double low, double high) {
   return {scale, std::clamp<std::int64_t>(std::llround(-low / scale), 0, 255)};
 }
 
+Levels Levels::symmetric(double low, double high) {
+  const auto reach = std::max(-low, high);
+  return {reach > 0 ? static_cast<float>(std::max(reach / 127, 1e-12)) : 1, 128, true};
+}
+
+at::Tensor Levels::ends() const { return ((at::tensor({0.0F, 255.0F}) - zero_point) * scale).unsqueeze(1); }
+
 graph::Value* insert_requantize(graph::Graph& graph, graph::Value* activation, Levels levels) {
-  return graph.insert(requantize_symbol(), {activation, levels.scale, levels.zero_point});
+  return graph.insert(requantize_symbol(), {activation, levels.scale, levels.zero_point, levels.is_signed});
 }
 
 std::optional<Levels> levels_of(const graph::Node* node) {
   if (!node || node->kind() != requantize_symbol()) return std::nullopt;
   return Levels{graph::constant_argument(node, "scale").value().toDouble(),
-                graph::constant_argument(node, "zero_point").value().toInt()};
+                graph::constant_argument(node, "zero_point").value().toInt(),
+                graph::constant_argument(node, "is_signed").value().toBool()};
 }
 
 std::optional<StaticCall> match_static_call(graph::Node* node, const Model& model) {

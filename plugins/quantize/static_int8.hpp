@@ -16,9 +16,14 @@ namespace kiln::quantize {
 struct Levels {
   double scale = 1;
   std::int64_t zero_point = 0;
+  bool is_signed = false;  ///< Whether ONNX counts them from -128, and not from 0.
 
   /// The 256 that span a range, and have zero among them.
   static Levels spanning(double low, double high);
+  /// The same with zero in the middle, as TensorRT requires.
+  static Levels symmetric(double low, double high);
+  /// The values of the first and the last, as a column.
+  at::Tensor ends() const;
   bool operator==(const Levels&) const = default;
 };
 

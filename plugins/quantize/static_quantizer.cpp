@@ -6,14 +6,11 @@
 #include <kiln/graph/kernels.hpp>
 #include <kiln/kiln.hpp>
 
-#include "activations.hpp"
 #include "fold_norms.hpp"
 #include "quantizer.hpp"
 
 namespace kiln::quantize {
 namespace {
-
-constexpr std::int64_t calibration_batch_size = 16;
 
 Model prepared(const Context& context) {
   if (context.model().mode() == Mode::Train)
@@ -63,39 +60,34 @@ std::vector<Usage> static_usages(const Model& model, const Calibration& calibrat
   return in_order_of_weights(model, usages);
 }
 
-/// Rounding a weight shifts the mean of its layer's outputs. The bias takes that back.
-at::Tensor corrected_bias(const Weight& bias, const Weight& rounded, std::int64_t output_axis,
-                          const at::Tensor& input_means) {
-  const auto errors = (rounded.masked_value() - rounded.effective()).transpose(0, output_axis).to(at::kDouble);
-  const auto groups = input_means.size(0) / errors.size(1);
-  const auto by_input = errors.reshape({groups, errors.size(0) / groups, errors.size(1), -1}).sum(3);
-  return (bias.value + (by_input * input_means.view({groups, 1, -1})).sum(2).flatten()).to(bias.value.scalar_type());
-}
-
 }  // namespace
 
-Quantizer static_quantizer(const Context& context, const StaticOptions& options) {
+Quantizer static_quantizer(const Context& context, const StaticOptions& options, const Samples& data) {
+  constexpr std::int64_t batches_for_outliers = 4;
   const auto model = prepared(context);
-  const Dataset data(options.source, options.calibration, context.files(), context.examples(), "labels",
-                     calibration_batch_size);
-  const auto calibration = calibrate(model, data, options.percentile, context);
-  context.info(std::format("calibrated on the {} of {}", count_of(data.rows(), "row"), display(options.calibration)));
-
+  const auto smoothing =
+      find_smoothing(model, options.smooths ? survey(model, {}, Form::Kernels) : std::vector<Usage>(),
+                     data.first(batches_for_outliers), context);
+  const auto calibration = calibrate(model, data, options.ranging, smoothing, context);
   const auto usages = static_usages(model, calibration);
-  const auto apply = [model, usages, calibration, scheme = options.scheme](const std::vector<Usage>& chosen) {
+  const auto apply = [model, usages, smoothing, calibration, options](const std::vector<Usage>& chosen) {
     auto weights = model.weights();
-    std::set<std::string> names;
+    std::set<std::string> between_levels;
     for (const auto& usage : chosen) {
-      auto& weight = *std::ranges::find(weights, *names.insert(usage.weight).first, &Weight::name);
-      weight.encode(static_encoding({scheme.kind, usage.output_axis, scheme.engine}));
-      const auto bias = std::ranges::find(weights, usage.bias, &Weight::name);
-      const bool is_its_own = bias != weights.end() && std::ranges::count(weights, bias->tie, &Weight::tie) == 1 &&
-                              std::ranges::count(usages, usage.bias, &Usage::bias) == 1;
-      if (is_its_own)
-        bias->value = corrected_bias(*bias, weight, usage.output_axis, calibration.input_means.at(usage.weight));
+      auto& weight = *std::ranges::find(weights, usage.weight, &Weight::name);
+      const auto& engine = options.scheme.engine;
+      if (const auto levels = calibration.smoothed_inputs.find(usage.weight);
+          levels != calibration.smoothed_inputs.end()) {
+        weight.encode(smoothed_encoding({Scheme::Kind::Smoothed, usage.output_axis, engine,
+                                         smoothing.at(usage.weight).input_scale, levels->second}));
+      } else {
+        weight.encode(static_encoding({options.scheme.kind, usage.output_axis, engine}));
+        between_levels.insert(usage.weight);
+      }
+      correct_bias(weights, usage, usages, calibration.input_means.at(usage.weight));
     }
     auto result = model;
-    requantize_around(result, names, calibration);
+    requantize_around(result, between_levels, calibration);
     result.replace_weights(std::move(weights));
     return result;
   };

@@ -26,26 +26,33 @@ std::string kind_of(const KernelCall& call, const std::string& layer_type) {
   return std::ranges::count(recurrent, layer_type) > 0 ? layer_type : "Linear";
 }
 
-void note_use(Usage& usage, graph::Node* consumer, const Model& model) {
+void note_use(Usage& usage, graph::Node* consumer, const Model& model, Form form) {
+  if (form == Form::Blocks && graph::aten_name(consumer).find("conv") != std::string_view::npos) {
+    usage.kind = std::format("Conv{}d", model.weight(usage.weight).value.dim() - 2);
+    return;
+  }
   const auto call = graph::match_kernel(consumer, model);
   const auto matrices = call ? call->matrices : std::vector<KernelCall::Matrix>();
   const auto matrix = std::ranges::find(matrices, usage.weight, &KernelCall::Matrix::weight);
   if (!call || matrix == matrices.end()) {
     if (usage.obstacle.empty())
-      usage.obstacle = std::format("`{}` has no dynamic quantized form for them", consumer->kind().toQualString());
+      usage.obstacle = std::format("`{}` has no {} form for them", consumer->kind().toQualString(),
+                                   form == Form::Blocks ? "blockwise" : "dynamic quantized");
     return;
   }
   const auto kind = kind_of(*call, model.layer(parent_name(usage.weight)).type);
-  if (!usage.kind.empty() && (usage.kind != kind || usage.output_axis != matrix->output_axis)) {
+  const bool is_first = usage.kind.empty();
+  if (!is_first && ((usage.kind != kind && form == Form::Kernels) || usage.output_axis != matrix->output_axis)) {
     usage.obstacle = "their weight is used in several ways, and would be stored for each";
   }
+  usage.bias = is_first || usage.bias == matrix->bias ? matrix->bias : "";
   usage.kind = kind;
   usage.output_axis = matrix->output_axis;
 }
 
 }  // namespace
 
-std::vector<Usage> survey(const Model& model, const EntryPoint& entry) {
+std::vector<Usage> survey(const Model& model, const EntryPoint& entry, Form form) {
   std::map<std::string, Usage> usages;
   for (const auto& method : graph::methods_of(model, entry)) {
     for (graph::Node* node : graph::nodes(*method)) {
@@ -53,7 +60,7 @@ std::vector<Usage> survey(const Model& model, const EntryPoint& entry) {
       const Weight* weight = name ? model.find_weight(*name) : nullptr;
       if (!weight || !weight->is_parameter || weight->value.dim() < 2) continue;
       for (graph::Node* consumer : graph::consumers_of(node->output())) {
-        note_use(usages.try_emplace(weight->name, Usage{.weight = weight->name}).first->second, consumer, model);
+        note_use(usages.try_emplace(weight->name, Usage{.weight = weight->name}).first->second, consumer, model, form);
       }
     }
   }

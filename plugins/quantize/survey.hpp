@@ -15,11 +15,14 @@ struct Usage {
   std::string kind;  ///< The PyTorch layer that computes the same, such as "Linear". Empty if none with a kernel does.
   std::int64_t output_axis = 0;
   std::string obstacle;  ///< Why it cannot be quantized, or nothing.
-  std::string bias;      ///< Only for static int8.
+  std::string bias;      ///< The weight that its layer adds, if it is always the same.
 };
 
+/// How the weights are to be stored. Each of LibTorch's kernels packs its own copy, whereas blocks serve any use.
+enum class Form : std::uint8_t { Kernels, Blocks };
+
 /// In the order of the weights. Those that no method reads are left out.
-std::vector<Usage> survey(const Model& model, const EntryPoint& entry);
+std::vector<Usage> survey(const Model& model, const EntryPoint& entry, Form form);
 
 /// Also notes the obstacles that lie in the weights themselves.
 std::vector<Usage> in_order_of_weights(const Model& model, std::map<std::string, Usage> usages);

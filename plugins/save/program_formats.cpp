@@ -141,6 +141,8 @@ class Pt2 final : public ProgramFormat {
     format.summary("The exported program that the model came from, with the new weights.");
     format.refuses("quantized weights", "the format `pt2` keeps its graph unchanged, so it cannot be quantized",
                    another_format);
+    format.refuses("smaller layers", "the format `pt2` keeps its graph unchanged, so its layers keep their sizes",
+                   another_format);
     format.refuses("mixed precision", "the format `pt2` keeps its graph unchanged, so it cannot hold casts",
                    another_format);
   }

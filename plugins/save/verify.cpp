@@ -87,16 +87,22 @@ bool has_only_encoded(const Model& after, const Model& before) {
   return has_encoded;
 }
 
-/// The error that the stages which reduce precision added, each measured from the state before it.
-std::optional<double> rounding_error(const std::vector<State>& history, std::span<const Example> examples) {
+/// The error that rounding adds: that of each stage which reduces precision, measured from the state before it, and
+/// that of the artifact's own runtime.
+std::optional<double> rounding_error(const Context& context, const Artifact& artifact,
+                                     std::span<const Example> examples) {
   std::optional<double> total;
-  for (std::size_t i = 1; i < history.size(); ++i) {
-    if (!history[i].reduces_precision || has_only_encoded(history[i].model, history[i - 1].model)) continue;
+  const auto add = [&](const Model& one, const Model& other) {
     Distance added;
-    for (const auto& example : examples)
-      added.include(measure(history[i].model.run(example), history[i - 1].model.run(example)));
+    for (const auto& example : examples) added.include(measure(one.run(example), other.run(example)));
     total = total.value_or(0) + (added.mismatch.empty() ? added.error : 0);
+  };
+  const auto& history = context.history();
+  for (std::size_t i = 1; i < history.size(); ++i) {
+    if (history[i].reduces_precision && !has_only_encoded(history[i].model, history[i - 1].model))
+      add(history[i].model, history[i - 1].model);
   }
+  if (const Model* other = artifact.with_other_rounding()) add(*other, intended_model(context));
   return total;
 }
 
@@ -132,7 +138,7 @@ class Comparison {
         model_(intended_model(context)),
         examples_(examples),
         tolerance_(tolerance),
-        rounding_(artifact.computes_as_libtorch() ? std::nullopt : rounding_error(context.history(), examples_.all())),
+        rounding_(artifact.computes_as_libtorch() ? std::nullopt : rounding_error(context, artifact, examples_.all())),
         is_comparable_(artifact.computes_as_libtorch() || std::ranges::none_of(examples_.all(), [&](const auto& each) {
                          return model_.is_random(each);
                        })) {}
@@ -189,7 +195,7 @@ class Comparison {
     const auto distance = distance_at(example, actual, expected);
     auto allowed = bound();
     if (rounding_ && !is_usual && distance.error > allowed)
-      allowed = std::max(allowed, 2 * rounding_error(context_.history(), {&example, 1}).value_or(0));
+      allowed = std::max(allowed, 2 * rounding_error(context_, artifact_, {&example, 1}).value_or(0));
     // Other rounding may tip an integer output, so the gates judge those.
     const bool is_right =
         rounding_ ? distance.error <= allowed

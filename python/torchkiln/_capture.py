@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Literal, cast
@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from torchkiln._axes import Axes, batch_axes, checked_axes, resized, sizes_of
-from torchkiln._borrow import EagerModel, borrowed, kept_outputs
+from torchkiln._borrow import EagerModel, borrowed, kept_outputs, unwrapped
 from torchkiln._caches import empty_caches
 from torchkiln._calls import Call, InputKey, PredictFn, find_calls
 from torchkiln._errors import KilnError, summary, usage_error
@@ -21,6 +21,7 @@ from torchkiln._files import batch_writer, record, write_all
 from torchkiln._kinds import Capture, Kind
 from torchkiln._loading import loading_rules
 from torchkiln._origin import Origin
+from torchkiln._quantized import as_converted, beside_converted, is_converted, is_prepared, with_fixed_scales
 from torchkiln._replacing import require_replaceable
 from torchkiln._run import StrPath
 from torchkiln._trials import Subject
@@ -85,6 +86,8 @@ def fulfil(request: Request, model: nn.Module, batch: Any, path: Path) -> Captur
         raise usage_error(f"the model is a {type(model).__name__}, not a torch.nn.Module")
     if request.mode not in ("eval", "train"):
         raise usage_error(f"`mode` takes 'eval' or 'train', not {request.mode!r}")
+    if request.mode == "eval" and (is_prepared(model) or is_converted(model)):
+        request, model = _in_int8(request, unwrapped(model), batch, path)
     kinds = _kinds_for(path, request.kind)
     batch_path, expect_path = Path(request.batch_out or f"{path}.batch.pt"), Path(f"{path}.expect.pt")
     if batch_path.resolve() in (path.resolve(), expect_path.resolve()):
@@ -118,6 +121,31 @@ def fulfil(request: Request, model: nn.Module, batch: Any, path: Path) -> Captur
     return Captured(path, batch_path, expect_path, kind)
 
 
+def _in_int8(request: Request, model: nn.Module, batch: Any, path: Path) -> tuple[Request, nn.Module]:
+    """The copy to capture in place of a model of `torch.ao`."""
+    if path.suffix == ".pt2":
+        raise usage_error("a .pt2 cannot hold PyTorch's int8 kernels", "end the name in .pt, for TorchScript or ONNX")
+
+    def run(own: nn.Module) -> None:
+        for call in find_calls(own, _methods_of(request), batch, request.input_key, request.predict_fn):
+            call.mapped(lambda _, tensor: tensor.to("cpu", copy=True)).on(own)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They say that torch.ao is deprecated.
+        if not is_prepared(model):
+            return replace(request, takes_checkpoints=False), with_fixed_scales(model)
+        if not request.takes_checkpoints:
+            return request, as_converted(model)
+        if "trace" not in _kinds_for(path, request.kind):
+            raise usage_error("a model that is prepared for int8 can only be traced", "leave the kind out")
+        both, origin = beside_converted(model, _methods_of(request), run, request.origin)
+    return replace(request, kind="trace", origin=origin), both
+
+
+def _methods_of(request: Request) -> list[str]:
+    return [request.methods] if isinstance(request.methods, str) else list(dict.fromkeys(request.methods))
+
+
 def _save(made: Capture, file: IO[bytes], record: str) -> None:
     try:
         made.save(file, record)
@@ -139,8 +167,7 @@ def _kinds_for(path: Path, kind: Kind | Sequence[Kind] | None) -> Sequence[Kind]
 
 
 def _subjects_of(eager: EagerModel, batch: Any, request: Request) -> list[Subject]:
-    names = [request.methods] if isinstance(request.methods, str) else list(dict.fromkeys(request.methods))
-    calls = find_calls(eager.model, names, batch, request.input_key, request.predict_fn)
+    calls = find_calls(eager.model, _methods_of(request), batch, request.input_key, request.predict_fn)
     # The copy keeps a slice from bringing its whole data set into the file.
     calls = [call.mapped(lambda _, tensor: tensor.detach().to(eager.device, copy=True)) for call in calls]
     declared = None if request.dynamic is None else checked_axes(request.dynamic, calls)
@@ -172,8 +199,8 @@ def _grown(call: Call, axes: Axes) -> Call:
 
 def _expected_outputs(eager: EagerModel, subject: Subject, origin: Origin) -> Any:
     """The outputs for `expect`, which is defined in eval mode."""
-    if origin.load_adapted:
-        return kept_outputs(subject.call.copied().on(origin.load_adapted().eval()))
+    if origin.load_expected:
+        return kept_outputs(subject.call.copied().on(origin.load_expected().eval()))
     if not eager.training:
         return subject.example.expected
     eager.rewind()

@@ -30,6 +30,7 @@ def loading_rules(model: nn.Module, left_random: Iterable[str], origin: Origin) 
         "base_name": origin.base_name,
         "awaited_adapter": origin.awaited_adapter,
         "has_merged_adapter": origin.has_merged_adapter,
+        "quantization": origin.quantization,
     }
     return {
         "versions": {name: _version_of(layer) for name, layer in layers.items() if _version_of(layer)},

@@ -21,7 +21,8 @@ class Origin:
     base_name: str = ""
     awaited_adapter: str = ""
     has_merged_adapter: bool = False
-    # Loads the model with the awaited adapter in place, whose outputs are the ones to expect.
-    load_adapted: Callable[[], nn.Module] | None = None
+    quantization: dict[str, Any] = field(default_factory=dict)
+    # Gives the model whose outputs are the ones to expect, as with the awaited adapter in place, if that is another.
+    load_expected: Callable[[], nn.Module] | None = None
     # Compares the capture, which it is given a way to call, with what the model does beyond its captured methods.
     check: Callable[[Callable[[Call], Any]], None] | None = None

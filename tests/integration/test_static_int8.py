@@ -57,7 +57,7 @@ def test_a_resnet_runs_on_integer_kernels(kiln, kind):
     assert 1e-3 < distance(artifact(x), model(x)) < 0.1 and error_of(served(x), model(x)) < 0.1
 
     operators = Counter(node.kind() for node in artifact.inlined_graph.nodes())
-    assert [operators[f"quantized::{name}"] for name in ("conv2d_relu", "conv2d", "linear")] == [5, 7, 1]
+    assert [operators[f"quantized::{name}"] for name in ("conv2d_relu", "conv2d", "linear_dynamic")] == [5, 7, 1]
     assert not [name for name in operators if re.search("aten::.*(conv|batch_norm|linear)", name)]
     assert not list(artifact.state_dict().keys() & {"bn1.weight", "bn1.running_mean", "conv1.weight"})
     fused = fused_operators("out.onnx")
@@ -164,7 +164,7 @@ def test_a_percentile_keeps_an_outlier_from_taking_the_range(kiln):
     data[7, 3] = 300
     top, errors = prepare(model, (16,), "scripted", data), []
     for options in ({}, {"percentile": 99.6}):
-        kiln.run(load(), stage("set-mode"), static(**options), save(max_error=2), **top)
+        kiln.run(load(), stage("set-mode"), static(smooth=False, **options), save(max_error=2), **top)
         errors.append(distance(torch.jit.load("out.pt")(x), model(x)))
     assert errors[1] < 0.1 < errors[0]
 

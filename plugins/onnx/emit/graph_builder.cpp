@@ -231,8 +231,13 @@ class NodeBuilder final : public GraphBuilder {
         throw Error("the output `" + weight.name + "` has the name of a weight", "give it another with `output_names`");
       }
     }
-    for (const auto& [name, value, axes] : outputs)
-      add_output(name, after(main_.passed, value), axis_names_.declared(name, value, axes));
+    // A cache is of use only with the other outputs, and would be copied at every step for the sake of the checks.
+    const auto is_cache = [](const std::string& name) { return name.starts_with("present."); };
+    const bool has_others = !std::ranges::all_of(outputs, is_cache, &NamedOutput::name);
+    for (const auto& [name, value, axes] : outputs) {
+      const auto guarded = has_others && is_cache(name) ? value : after(main_.passed, value);
+      add_output(name, guarded, axis_names_.declared(name, value, axes));
+    }
     main_.body.name = "main";
     return std::move(main_.body);
   }

@@ -94,7 +94,7 @@ void store_externally(const fs::path& path, std::vector<proto::TensorProto>& hea
   std::uint64_t offset = 0;
   for (std::size_t i = 0; i < headers.size(); ++i) {
     if (elements[i].bytes.size() < smallest_external) continue;
-    const auto alignment = elements[i].bytes.size() < 4 * external_alignment ? 64 : external_alignment;
+    const auto alignment = elements[i].bytes.size() < 16 * external_alignment ? 64 : external_alignment;
     const std::string padding((alignment - offset % alignment) % alignment, '\0');
     file.write(padding);
     elements[i].write_to(file);

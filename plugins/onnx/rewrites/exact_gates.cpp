@@ -20,7 +20,8 @@ enum class Need : std::uint8_t {
 
 bool drowns_small_errors(const std::string& name) {
   static const std::set<std::string_view> names{"Conv",  "ConvTranspose",      "Gemm",   "InstanceNormalization",
-                                                "IsNaN", "LayerNormalization", "MatMul", "Shape"};
+                                                "IsNaN", "LayerNormalization", "MatMul", "MatMulNBits",
+                                                "Shape"};
   return names.contains(name);
 }
 
@@ -38,7 +39,7 @@ bool keeps_errors_small(const std::string& name) {
 }
 
 Need need_of_operands(const std::string& name, Need of_results) {
-  if (name == "QuantizeLinear") return Need::Factor;
+  if (name == "QuantizeLinear" || name == "DynamicQuantizeLinear") return Need::Factor;
   if (drowns_small_errors(name)) return Need::Absolute;
   if (of_results == Need::Relative) return of_results;
   return name == "Mul" ? Need::Factor : keeps_errors_small(name) ? Need::Absolute : Need::Relative;

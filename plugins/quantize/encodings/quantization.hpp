@@ -1,14 +1,17 @@
 #pragma once
 
-// The encodings of `quantize`. Their numbers are those of PyTorch's default observers.
+// The encodings of `quantize` that LibTorch has kernels for. The plain ones have the numbers of PyTorch's observers.
 
 #include <cstdint>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include <kiln/graph/encoding.hpp>
 #include <kiln/onnx/encoding.hpp>
+
+#include "static_int8.hpp"
 
 namespace kiln::quantize {
 
@@ -16,11 +19,14 @@ inline constexpr float least_scale = std::numeric_limits<float>::epsilon();
 
 /// How a weight is quantized.
 struct Scheme {
-  enum class Kind : std::uint8_t { Int8, Int8PerChannel, UInt8Rows, Float16, Static, StaticPerTensor };
+  enum class Kind : std::uint8_t { Int8, Int8PerChannel, UInt8Rows, Float16, Static, StaticPerTensor, Smoothed };
 
   Kind kind = Kind::Int8;
   std::int64_t channel_axis = 0;
   std::string engine;  ///< LibTorch's name for the kernels that verify it.
+  // A smoothed layer rounds its own input, and gives floats.
+  at::Tensor input_scale;              ///< For each channel, or undefined.
+  std::optional<Levels> input_levels;  ///< Without them, the levels span each input as it comes.
 
   /// For kernels whose activations have fixed ranges. The weight may then be a convolution's too.
   bool is_static() const { return kind == Kind::Static || kind == Kind::StaticPerTensor; }
@@ -40,6 +46,14 @@ class Quantization : public kiln::Encoding, public graph::Kernels, public onnx::
 
 std::shared_ptr<const Quantization> dynamic_encoding(const Scheme& scheme);
 std::shared_ptr<const Quantization> static_encoding(const Scheme& scheme);
+std::shared_ptr<const Quantization> smoothed_encoding(const Scheme& scheme);
+
+/// The scale of each row, for kernels whose activations have all 8 bits. The last axis is the one that is summed first.
+at::Tensor scales_that_cannot_saturate(const at::Tensor& rows, bool is_one_for_all = false);
+
+/// The QDQ form of an activation that is rounded to levels, and of a linear layer that takes such an activation.
+onnx::Value emit_requantized(const onnx::Value& activation, const Levels& levels);
+onnx::Value emit_static_linear(const onnx::EncodedLayer& layer);
 
 /// Null unless the weight has one of these encodings.
 inline const Scheme* scheme_of(const Weight& weight) {

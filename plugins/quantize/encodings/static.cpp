@@ -17,14 +17,26 @@ onnx::Value dequantized(const onnx::Value& values, const onnx::Value& scale, con
   return onnx::emit("DequantizeLinear", {values, scale, zero_point}, {{"axis", axis}});
 }
 
-/// The distance between an activation's levels, if it has been rounded to some.
-std::optional<double> step_of(const onnx::Value& activation) {
-  const auto& builder = onnx::Builder::current();
-  if (builder.operator_of(activation) != "DequantizeLinear") return std::nullopt;
-  return builder.operands_of(activation).at(1).as_double();
+bool is_on_levels(const onnx::Value& activation) {
+  return onnx::Builder::current().operator_of(activation) == "DequantizeLinear";
 }
 
-/// Symmetric, with a scale for each output channel. Those may all be the same.
+/// The bias is added to the sums of integer products, so it is counted in their step. Signed activations are for
+/// TensorRT, which takes a bias only in float.
+onnx::Value counted_bias(const onnx::EncodedLayer& layer) {
+  const auto bias = onnx::tensor_of(layer.bias);
+  if (!is_on_levels(layer.input) || !bias.defined() || bias.dim() != 1) return layer.bias;
+  const auto rounded = onnx::Builder::current().operands_of(layer.input);
+  const auto input_step = rounded.at(1).as_double();
+  if (!input_step || rounded.front().type() == onnx::Type::Int8) return layer.bias;
+  const auto steps = onnx::tensor_of(layer.weight.parts.at("scale")).mul(*input_step);
+  const auto counted = (bias.to(at::kDouble) / steps).round().clamp(-(1 << 30), 1 << 30).to(at::kInt);
+  const auto& name = layer.bias.facts().data->weight;
+  return dequantized(onnx::constant_of(counted, name), onnx::constant_of(steps, part_name(name, "scale")),
+                     onnx::constant_of(at::zeros_like(counted), part_name(name, "zero_point")), 0);
+}
+
+/// With a scale for each output channel. Those may all be the same.
 class StaticInt8 final : public Quantization {
  public:
   using Quantization::Quantization;
@@ -35,13 +47,15 @@ class StaticInt8 final : public Quantization {
   bool is_removable() const override { return false; }
 
   Parts encode(const at::Tensor& weight) const override {
-    const auto scale = scales_for(weight);
+    const auto rows = weight.transpose(0, scheme().channel_axis).movedim(1, -1).flatten(1);
+    const auto scale = scales_that_cannot_saturate(rows, scheme().kind == Scheme::Kind::StaticPerTensor);
     return {{"values", (weight / along_channels(scale, weight.dim())).round_().to(at::kChar)},
             {"scale", scale},
             {"zero_point", at::zeros_like(scale, at::kChar)}};
   }
   at::Tensor decode(const Parts& parts, at::IntArrayRef shape) const override {
-    return parts.at("values").to(at::kFloat).mul_(along_channels(parts.at("scale"), std::ssize(shape)));
+    const auto part = [&](const char* name) { return along_channels(parts.at(name), std::ssize(shape)); };
+    return parts.at("values").to(at::kFloat).sub_(part("zero_point")).mul_(part("scale"));
   }
   Parts after_pruning(const Parts& parts, const at::Tensor& /*pruned*/, const at::Tensor& mask) const override {
     return with_zeros(parts, mask);
@@ -56,61 +70,17 @@ class StaticInt8 final : public Quantization {
     const auto& parts = weight.parts;
     return dequantized(parts.at("values"), parts.at("scale"), parts.at("zero_point"), scheme().channel_axis);
   }
-
-  /// The matrix is transposed before it is dequantized, so that nothing stands between that and the product.
   onnx::Value emit_linear(const onnx::EncodedLayer& layer) const override {
-    if (!step_of(layer.input) || layer.output_axis != scheme().channel_axis) return {};
-    const auto& parts = layer.weight.parts;
-    const auto values = layer.output_axis == 0 ? transpose(parts.at("values")) : parts.at("values");
-    const auto matrix = dequantized(values, parts.at("scale"), parts.at("zero_point"), 1);
-    const auto bias = emit_bias(layer);
-    // Runtimes fuse a bias only in Gemm, which takes only matrices.
-    if (layer.input.rank() == 2)
-      return onnx::emit("Gemm",
-                        bias.exists() ? onnx::Values{layer.input, matrix, bias} : onnx::Values{layer.input, matrix});
-    const auto product = onnx::emit("MatMul", {layer.input, matrix});
-    return bias.exists() ? product + bias : product;
+    const bool fits = is_on_levels(layer.input) && layer.output_axis == scheme().channel_axis;
+    return fits ? emit_static_linear(layer) : onnx::Value();
   }
-
-  /// The bias is added to the sums of integer products, so it is counted in their step.
-  onnx::Value emit_bias(const onnx::EncodedLayer& layer) const override {
-    const auto input_step = step_of(layer.input);
-    const auto bias = onnx::tensor_of(layer.bias);
-    if (!input_step || !bias.defined() || bias.dim() != 1) return layer.bias;
-    const auto steps = onnx::tensor_of(layer.weight.parts.at("scale")).mul(*input_step);
-    const auto counted = (bias.to(at::kDouble) / steps).round().clamp(-(1 << 30), 1 << 30).to(at::kInt);
-    const auto& name = layer.bias.facts().data->weight;
-    return dequantized(onnx::constant_of(counted, name), onnx::constant_of(steps, part_name(name, "scale")),
-                       onnx::constant_of(at::zeros_like(counted), part_name(name, "zero_point")), 0);
-  }
+  onnx::Value emit_bias(const onnx::EncodedLayer& layer) const override { return counted_bias(layer); }
 
  private:
-  /// Without VNNI, x86 kernels add the products of two neighbouring weights in 16 bits, which saturate with no error.
-  /// So the sum of any two neighbours must fit 8 bits too. They are neighbours with the input channels last.
-  at::Tensor scales_for(const at::Tensor& weight) const {
-    const auto rows = weight.transpose(0, scheme().channel_axis).movedim(1, -1).flatten(1);
-    auto reach = at::maximum(rows.abs(), (rows + rows.roll(1, 1)).abs()).amax(1);
-    if (scheme().kind == Scheme::Kind::StaticPerTensor) reach = reach.max().expand_as(reach);
-    // A channel that is all but zero would have a step too fine for its bias to fit 32 bits.
-    return (reach.clamp_min(reach.max() * 1e-4) / 127).clamp_min(least_scale);
-  }
-
   at::Tensor along_channels(const at::Tensor& scale, std::int64_t rank) const {
     std::vector<std::int64_t> shape(rank, 1);
     shape[scheme().channel_axis] = -1;
     return scale.reshape(shape);
-  }
-};
-
-class StaticLowerings final : public onnx::Lowerings {
- public:
-  void add_to(onnx::Table& table) const override {
-    table.add("kiln::requantize", [](const onnx::Call& call) {
-      const auto scale = as_tensor(cast(call.tensor("scale"), onnx::Type::Float));
-      const auto zero = as_tensor(cast(call.tensor("zero_point"), onnx::Type::UInt8));
-      return onnx::emit("DequantizeLinear",
-                        {onnx::emit("QuantizeLinear", {call.tensor("self"), scale, zero}), scale, zero});
-    });
   }
 };
 
@@ -120,6 +90,31 @@ std::shared_ptr<const Quantization> static_encoding(const Scheme& scheme) {
   return std::make_shared<StaticInt8>(scheme);
 }
 
-KILN_ONNX_LOWERINGS(StaticLowerings, "static int8")
+// Without VNNI, x86 kernels add the products of two neighbouring weights in 16 bits, which saturate with no error. So
+// the sum of any two neighbours must fit 8 bits too.
+at::Tensor scales_that_cannot_saturate(const at::Tensor& rows, bool is_one_for_all) {
+  auto reach = at::maximum(rows.abs(), (rows + rows.roll(1, 1)).abs()).amax(1);
+  if (is_one_for_all) reach = reach.max().expand_as(reach);
+  // A channel that is all but zero would have a step too fine for its bias to fit 32 bits.
+  return (reach.clamp_min(reach.max() * 1e-4) / 127).clamp_min(least_scale);
+}
+
+onnx::Value emit_requantized(const onnx::Value& activation, const Levels& levels) {
+  const auto scale = onnx::scalar(onnx::Type::Float, levels.scale);
+  const auto zero = levels.is_signed ? onnx::scalar(onnx::Type::Int8, levels.zero_point - 128)
+                                     : onnx::scalar(onnx::Type::UInt8, levels.zero_point);
+  return onnx::emit("DequantizeLinear", {onnx::emit("QuantizeLinear", {activation, scale, zero}), scale, zero});
+}
+
+// The matrix is transposed before it is dequantized, so that nothing stands between that and the product.
+onnx::Value emit_static_linear(const onnx::EncodedLayer& layer) {
+  const auto& parts = layer.weight.parts;
+  const auto values = layer.output_axis == 0 ? transpose(parts.at("values")) : parts.at("values");
+  const auto matrix = dequantized(values, parts.at("scale"), parts.at("zero_point"), 1);
+  if (!layer.bias.exists()) return onnx::emit(layer.input.rank() == 2 ? "Gemm" : "MatMul", {layer.input, matrix});
+  // Runtimes fuse an integer bias only in Gemm, which takes only matrices.
+  return layer.input.rank() == 2 ? onnx::emit("Gemm", {layer.input, matrix, counted_bias(layer)})
+                                 : onnx::emit("MatMul", {layer.input, matrix}) + layer.bias;
+}
 
 }  // namespace kiln::quantize

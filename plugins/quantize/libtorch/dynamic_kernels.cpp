@@ -103,16 +103,46 @@ class Lowering {
     return read_packed(index, [&] { return pack_matrix(index); });
   }
 
+  Value* read_part(const char* part) {
+    const auto name = part_name(weight().name, part);
+    packed_[name] = part_of(weight(), part);
+    return graph::insert_attribute(graph_, name);
+  }
+
   Value* linear() {
+    Value* input = full(call_.input);
+    if (scheme().input_scale.defined()) input = insert(graph_, "aten::mul", {input, read_part("input_scale")});
+    Value* product = scheme().input_levels ? product_on_fixed_levels(input) : product_with(input);
+    return call_.addend ? insert(graph_, "aten::add", {product, call_.addend}) : product;
+  }
+
+  Value* product_with(Value* input) {
     // The kernel needs two dimensions at least.
-    Value* rows = insert(graph_, "aten::unsqueeze", {full(call_.input), 0});
-    // Activations get 7 bits, so that sums of pairs cannot saturate on a CPU without VNNI.
-    constexpr bool reduces_range = true;
+    Value* rows = insert(graph_, "aten::unsqueeze", {input, 0});
+    // Sums of pairs must not saturate on a CPU without VNNI. Unless the weights see to that, activations get 7 bits.
+    const bool reduces_range = scheme().kind != Kind::Smoothed;
     Value* product = scheme().kind == Kind::Float16
                          ? insert(graph_, "quantized::linear_dynamic_fp16", {rows, read_matrix(0)})
                          : insert(graph_, "quantized::linear_dynamic", {rows, read_matrix(0), reduces_range});
-    product = insert(graph_, "aten::squeeze", {product, 0});
-    return call_.addend ? insert(graph_, "aten::add", {product, call_.addend}) : product;
+    return insert(graph_, "aten::squeeze", {product, 0});
+  }
+
+  /// Of the kernels that every engine has, only the dynamic one gives floats. It finds the fixed levels by itself, if
+  /// the input stays between their ends, and has two more rows that hold those.
+  Value* product_on_fixed_levels(Value* input) {
+    const auto axis = call_.matrices.front().output_axis;
+    const auto [outputs, inputs] = std::pair(weight().value.size(axis), weight().value.size(1 - axis));
+    const auto ends = part_of(weight(), "input_ends");
+    Value* within = insert(graph_, "aten::clamp", {input, ends[0].item<double>(), ends[1].item<double>()});
+    Value* rows = insert(graph_, "aten::reshape", {within, c10::IValue(std::vector<std::int64_t>{-1, inputs})});
+    Value* more =
+        insert(graph_, "aten::expand", {read_part("input_ends"), c10::IValue(std::vector<std::int64_t>{2, inputs})});
+    Value* all = insert(graph_, "aten::cat",
+                        {graph_.insertNode(graph_.createList(c10::TensorType::get(), {rows, more}))->output()});
+    Value* product = insert(graph_, "aten::slice", {product_with(all), 0, 0, -2});
+    Value* leading = insert(graph_, "aten::slice", {insert(graph_, "aten::size", {input}), 0, -1});
+    return insert(graph_, "aten::reshape",
+                  {product, insert(graph_, "aten::add", {leading, c10::IValue(std::vector{outputs})})});
   }
 
   Values recurrent() {
@@ -207,7 +237,8 @@ std::optional<KernelCall> quantized_call(graph::Node* node, const Model& model) 
   const auto fits = [&](const KernelCall::Matrix& matrix) {
     const Scheme* scheme = scheme_of(model.weight(matrix.weight));
     if (!scheme || scheme->is_static() || is_table != (scheme->kind == Kind::UInt8Rows)) return false;
-    return scheme->kind != Kind::Int8PerChannel || scheme->channel_axis == matrix.output_axis;
+    const bool has_channels = scheme->kind == Kind::Int8PerChannel || scheme->kind == Kind::Smoothed;
+    return !has_channels || scheme->channel_axis == matrix.output_axis;
   };
   return std::ranges::all_of(call->matrices, fits) ? call : std::nullopt;
 }

@@ -79,10 +79,10 @@ class StaticLowering {
         std::format("{}_packed{}", call.weight, uses_[call.weight]++ == 0 ? "" : std::to_string(uses_[call.weight]));
     const Weight& weight = model_.weight(call.weight);
     use_engine_of(*scheme_of(weight));
-    const auto scales = part_of(weight, "scale").to(at::kDouble);
     std::vector<c10::IValue> arguments{
         at::_make_per_channel_quantized_tensor(part_of(weight, "values").transpose(0, call.output_axis).contiguous(),
-                                               scales, at::zeros_like(scales, at::kLong), 0),
+                                               part_of(weight, "scale").to(at::kDouble),
+                                               part_of(weight, "zero_point").to(at::kLong), 0),
         call.bias.empty() ? c10::IValue() : model_.weight(call.bias).effective().contiguous()};
     if (!call.stride.empty())
       arguments.insert(arguments.end(), {call.stride, call.padding, call.dilation, call.groups});

@@ -44,7 +44,7 @@ def await_adapter(saved: Saved, origin: Origin, load_base: Callable[[], nn.Modul
             hint = "see that the base model and `--task` are those of the training"
             raise KilnError(f"PEFT cannot load the adapter {saved.name}: {summary(error)}", hint) from error
 
-    origin.load_adapted = load_adapted
+    origin.load_expected = load_adapted
     origin.base_name = (saved.adapter or {}).get("base_model_name_or_path") or origin.base_name
     origin.awaited_adapter = "adapter" if beside else str(saved.folder.resolve())
     if beside:

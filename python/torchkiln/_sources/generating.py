@@ -15,13 +15,13 @@ def generating(model: nn.Module, batches: Batches, origin: Origin) -> Source:
     def with_calls(plain: nn.Module) -> decoders.Decoder | EncoderDecoder:
         return EncoderDecoder(plain, source) if source else decoders.Decoder(plain)
 
-    if load_plain := origin.load_adapted:
+    if load_plain := origin.load_expected:
 
         def load_adapted() -> nn.Module:
             with_calls(adapted := load_plain().eval())
             return adapted
 
-        origin.load_adapted = load_adapted
+        origin.load_expected = load_adapted
     calls = with_calls(model)
     origin.check = calls.check
     if isinstance(calls, decoders.Decoder):

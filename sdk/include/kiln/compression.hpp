@@ -45,6 +45,7 @@ Names layers_selected(const Model& model, const std::string& entry, const std::s
 std::string without_package(const std::string& type);
 
 /// Makes `after` the model, and reports the bytes before and after, and the sparsity of `touched` and of the whole.
+/// For those of `touched` that are encoded, it reports the bits and the error too.
 void set_compressed(Context& context, const Model& after, const Names& touched);
 
 }  // namespace kiln

@@ -48,6 +48,7 @@ binding::LoadingRules parse_rules(const Json& json) {
   read_optional("base_name", rules.base_name);
   read_optional("awaited_adapter", rules.awaited_adapter);
   read_optional("has_merged_adapter", rules.has_merged_adapter);
+  if (json.contains("quantization")) rules.quantization = json["quantization"].dump();
   if (json.contains("labels")) rules.labels = json["labels"].get<std::size_t>();
   for (const auto& [key, saved] : json.at("extra_state").items())
     rules.extra_state[key] = read_data(from_hexadecimal(saved.get<std::string>()));

@@ -23,13 +23,24 @@ at::Tensor read_input(const InputSpec& spec, const std::filesystem::path& path, 
               "name a tensor with `key`, such as \"batch.0\", or give text with `value`");
 }
 
-/// Values of the same distribution as `data`, picked from it at random. Fractions move a little towards the mean, each
-/// by its own amount, since repeats would make ties, which `topk` may break either way.
-at::Tensor resampled(const at::Tensor& data, at::IntArrayRef sizes, const at::Generator& generator) {
-  const auto picked = data.flatten().index({at::randint(data.numel(), sizes, generator, at::kLong)});
+/// Fractions move a little towards the mean of `data`, each by its own amount, since repeats would make ties, which
+/// `topk` may break either way.
+at::Tensor without_ties(const at::Tensor& picked, const at::Tensor& data, const at::Generator& generator) {
   const auto mean = data.nan_to_num(0, 0, 0).mean(at::kDouble).to(data.scalar_type());
-  const auto steps = (0.02 * at::rand(sizes, generator)).to(data.scalar_type());
+  const auto steps = (0.02 * at::rand(picked.sizes(), generator)).to(data.scalar_type());
   return at::where(picked.frac().abs().gt(0), picked.lerp(mean, steps), picked);
+}
+
+/// Values of the same distribution as `data`, picked from it at random.
+at::Tensor resampled(const at::Tensor& data, at::IntArrayRef sizes, const at::Generator& generator) {
+  return without_ties(data.flatten().index({at::randint(data.numel(), sizes, generator, at::kLong)}), data, generator);
+}
+
+/// Further slices along an axis. Each feature keeps to its own values, on whose range a calibrated model relies.
+at::Tensor further_slices(const at::Tensor& data, std::int64_t axis, at::IntArrayRef sizes,
+                          const at::Generator& generator) {
+  if (data.size(axis) < 2) return resampled(data, sizes, generator);
+  return without_ties(data.gather(axis, at::randint(data.size(axis), sizes, generator, at::kLong)), data, generator);
 }
 
 at::Tensor resized(at::Tensor data, at::IntArrayRef sizes, const at::Generator& generator, bool adds_rows_first) {
@@ -38,8 +49,8 @@ at::Tensor resized(at::Tensor data, at::IntArrayRef sizes, const at::Generator& 
     added[axis] = sizes[axis] - data.size(axis);
     if (added[axis] > 0 && data.numel() > 0) {
       // Integers are ids, masks or lengths, for which a repeat is the safest new value.
-      const auto more =
-          data.is_floating_point() ? resampled(data, added, generator) : data.narrow(axis, -1, 1).expand(added);
+      const auto more = data.is_floating_point() ? further_slices(data, axis, added, generator)
+                                                 : data.narrow(axis, -1, 1).expand(added);
       data = adds_rows_first && axis == 0 ? at::cat({more, data}) : at::cat({data, more}, axis);
     }
     if (added[axis] < 0) data = data.narrow(axis, 0, sizes[axis]);

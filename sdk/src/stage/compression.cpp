@@ -13,11 +13,14 @@
 namespace kiln {
 namespace {
 
+/// Tied weights count once, unless they are stored in different ways.
 std::int64_t stored_bytes(const Model& model) {
   std::uint64_t total = 0;
-  std::set<std::string> counted_ties;
+  std::set<std::pair<std::string, const void*>> counted;
   for (const auto& weight : model.weights()) {
-    if (weight.encoded || counted_ties.insert(weight.tie).second) total += weight.stored_bytes();
+    const bool has_parts = weight.encoded && !weight.encoded->parts.empty();
+    const void* parts = has_parts ? weight.encoded->parts.begin()->second.unsafeGetTensorImpl() : nullptr;
+    if (counted.emplace(weight.tie, parts).second) total += weight.stored_bytes();
   }
   return static_cast<std::int64_t>(total);
 }
@@ -45,6 +48,23 @@ struct Tally {
 
   double sparsity() const { return elements > 0 ? zeros / elements : 0; }
 };
+
+void report_encodings(const Context& context, const Model& model, Names names) {
+  std::erase_if(names, [&](const std::string& name) { return !model.weight(name).encoded; });
+  Literal::Table bits(names.size());
+  Literal::Table errors(names.size());
+  for_each_in_parallel(names.size(), [&](std::size_t i) {
+    const Weight& weight = model.weight(names[i]);
+    const auto exact = weight.masked_value().to(at::kFloat);
+    const auto elements = std::max<double>(static_cast<double>(exact.numel()), 1);
+    bits[i] = {names[i], {8 * static_cast<double>(weight.stored_bytes()) / elements}};
+    errors[i] = {names[i], {(at::dist(weight.effective(), exact) / exact.norm().clamp_min(1e-30)).item<double>()}};
+    release_pages(weight.value);
+  });
+  if (names.empty()) return;
+  context.metric("layer_bits", {bits});
+  context.metric("layer_error", {errors});
+}
 
 }  // namespace
 
@@ -74,6 +94,7 @@ void set_compressed(Context& context, const Model& after, const Names& touched) 
   context.metric("sparsity", {part.sparsity()});
   context.metric("model_sparsity", {whole.sparsity()});
   context.metric("layer_sparsity", {each});
+  report_encodings(context, after, touched);
   context.metric("bytes_before", {bytes_before});
   context.metric("bytes_after", {bytes_after});
   context.info(std::format("sparsity {:.1f}% ({:.1f}% of all parameters); the weights go from {} to {}",

@@ -69,6 +69,8 @@ struct LoadingRules {
   /// Whether an adapter has been merged into them.
   bool has_merged_adapter = false;
   std::vector<SavedLayout> layouts;
+  /// As JSON, how the int8 weights and scales of a model that was trained for them follow from its checkpoint.
+  std::string quantization;
 };
 
 /// The rules in a model file. Throws if its record is damaged.

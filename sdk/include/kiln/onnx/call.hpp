@@ -15,6 +15,10 @@
 
 #include <kiln/onnx/value.hpp>
 
+namespace kiln {
+class Model;
+}
+
 namespace kiln::onnx {
 
 /// An argument or a result of an operator. None is a value that does not exist, and several results are a list.
@@ -134,6 +138,11 @@ class Lowerings {
   virtual ~Lowerings() = default;
   /// Is called for each export, after kiln's own lowerings have been added.
   virtual void add_to(Table& table) const = 0;
+  /// May first replace operators that no lowering could take, in the copy of the model that is translated.
+  virtual void prepare(Model& /*model*/) const {}
+  /// Serves operators whose ONNX form rounds activations otherwise than LibTorch does. It adds that rounding to a copy
+  /// of the model, or takes it away, and tells whether there was any. See `Artifact::with_other_rounding`.
+  virtual bool change_rounding(Model& /*model*/) const { return false; }
 };
 
 }  // namespace kiln::onnx

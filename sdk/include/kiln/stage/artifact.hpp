@@ -33,6 +33,9 @@ class Artifact {
   virtual const Examples* examples() const { return nullptr; }
   /// Whether its runtime rounds reduced types and draws random numbers as LibTorch does.
   virtual bool computes_as_libtorch() const { return true; }
+  /// The model with only the rounding of its activations changed, if the runtime rounds them in a way that no stage has
+  /// declared. The file may be twice as far from the model as this is.
+  virtual const Model* with_other_rounding() const { return nullptr; }
   /// Where its values first leave the model's by more than `tolerance`, if it can tell. Asked only after a failure.
   virtual std::string first_difference(const Example& /*example*/, double /*tolerance*/) const { return {}; }
 };

@@ -1,0 +1,140 @@
+#include "commands/init_quantizing.hpp"
+
+#include <algorithm>
+#include <format>
+#include <set>
+
+#include <kiln/graph/kernels.hpp>
+
+namespace kiln::commands {
+namespace {
+
+constexpr auto convolution_types = R"("Conv1d", "Conv2d", "Conv3d")";
+constexpr auto exclusion = "# exclude = [\"head\"]  # layers to leave in float\n";
+constexpr auto calibration = "calibration = \"${data}\"\n";
+
+/// The shares of a model's parameters, by what its graph does with them.
+struct Makeup {
+  double convolutions = 0;
+  double tables = 0;
+  double products = 0;
+  bool has_attention = false;
+};
+
+Makeup makeup_of(Model model, const std::string& method) {
+  using Kind = graph::KernelCall::Kind;
+  graph::expose_kernels(model);
+  std::set<std::string> convolutions;
+  std::set<std::string> tables;
+  std::set<std::string> products;
+  bool has_attention = false;
+  for (const auto& body : graph::methods_of(model, {.method = method})) {
+    for (graph::Node* node : graph::nodes(*body)) {
+      const auto name = graph::aten_name(node);
+      has_attention = has_attention || name.find("attention") != name.npos || name.ends_with("layer_norm");
+      graph::Value* filters = name.find("conv") != name.npos ? graph::argument(node, "weight") : nullptr;
+      if (const Weight* weight = filters ? model.find_weight(graph::attribute_name(filters).value_or("")) : nullptr)
+        convolutions.insert(weight->tie);
+      const auto call = graph::match_kernel(node, model);
+      if (!call) continue;
+      const bool is_table = call->kind == Kind::Embedding || call->kind == Kind::EmbeddingBag;
+      for (const auto& matrix : call->matrices) (is_table ? tables : products).insert(model.weight(matrix.weight).tie);
+    }
+  }
+
+  double all = 0;
+  for (const auto& weight : model.weights())
+    all += weight.is_parameter && weight.is_first_of_tie() ? static_cast<double>(weight.value.numel()) : 0;
+  const auto share_of = [&](const std::set<std::string>& ties) {
+    double count = 0;
+    for (const auto& tie : ties) count += static_cast<double>(model.weight(tie).value.numel());
+    return count / std::max(all, 1.0);
+  };
+  return {share_of(convolutions), share_of(tables), share_of(products), has_attention};
+}
+
+class Recipes {
+ public:
+  Recipes(const Makeup& makeup, const Recipe& recipe) : makeup_(makeup), recipe_(recipe) {}
+
+  Names for_decoder() const {
+    auto text = recipe_.int4 ? blocks("int4", 64) : blocks("int8", 64);
+    if (recipe_.int4) {
+      text += recipe_.max_error ? budget("get 8 bits")
+                                : "max_bits = 6  # on average, with the scales; the most sensitive layers get 8\n";
+    }
+    if (recipe_.data) return {text + calibration + exclusion};
+    if (recipe_.int4)
+      text += "# calibration = \"data.npz\"  # without it, a decoder calibrates on text that it generates\n";
+    return {text + exclusion};
+  }
+
+  Names in_4_bits() const {
+    auto text = blocks("int4", 32) + budget("get 8 bits");
+    if (makeup_.convolutions > worth_a_stage)
+      text += std::format("qconfig_spec = [\"Linear\", \"Embedding\", {}]\n", convolution_types);
+    return {text + (recipe_.data ? calibration : "# calibration = \"data.npz\"  # real inputs, for better rounding\n") +
+            exclusion};
+  }
+
+  Names for_convolutions() const {
+    if (recipe_.data) {
+      return {"dtype = \"qint8\"\nmode = \"static\"  # which reaches the convolutions too\n" + budget() + calibration +
+              exclusion};
+    }
+    const std::string gain =
+        "# With real inputs, as from `--data`, static mode computes the convolutions in int8 too: a quarter of the\n"
+        "# size, and up to three times the speed.\n";
+    if (!recipe_.will_lack_data) {
+      return {"dtype = \"qint8\"\n" + budget() + exclusion + gain +
+              "# mode = \"static\"\n# calibration = \"data.npz\"\n"};
+    }
+    return {std::format("dtype = \"int8\"  # only the weights, which makes the file smaller but no faster\n"
+                        "qconfig_spec = [\"Linear\", \"Embedding\", {}]\n",
+                        convolution_types) +
+            budget() + exclusion + gain};
+  }
+
+  Names for_encoder() const {
+    Names stages;
+    if (makeup_.convolutions > worth_a_stage) {
+      stages.push_back(std::format("dtype = \"int8\"  # only the weights of the convolutions\nqconfig_spec = [{}]\n",
+                                   convolution_types));
+    }
+    if (makeup_.tables > worth_a_stage)
+      stages.emplace_back("dtype = \"quint8\"  # the embeddings, with a scale for each row\n");
+    if (makeup_.products == 0 && !stages.empty()) return stages;
+    stages.push_back(
+        "dtype = \"qint8\"\nsmooth = true  # the activations get all 8 bits, once their outliers are in the weights\n" +
+        budget() + (recipe_.data ? calibration : "") + exclusion);
+    return stages;
+  }
+
+ private:
+  static constexpr double worth_a_stage = 0.02;
+
+  static std::string blocks(const char* dtype, int size) {
+    return std::format("dtype = \"{}\"\nblock_size = {}  # weights that share a scale\n", dtype, size);
+  }
+
+  /// A transformer's outputs move further for the same harm. Either budget is within the default bound of `save`.
+  std::string budget(const char* remedy = "stay in float") const {
+    return std::format("max_error = {}  # the most sensitive layers {}, until the drift is within this\n",
+                       recipe_.max_error.value_or(makeup_.has_attention ? 0.2 : 0.1), remedy);
+  }
+
+  Makeup makeup_;
+  const Recipe& recipe_;
+};
+
+}  // namespace
+
+Names quantizing_stages(const Model& model, const std::string& method, const Recipe& recipe, bool has_cache) {
+  const auto makeup = makeup_of(model, method);
+  const Recipes recipes(makeup, recipe);
+  if (has_cache) return recipes.for_decoder();
+  if (recipe.int4) return recipes.in_4_bits();
+  return makeup.convolutions > 0.5 ? recipes.for_convolutions() : recipes.for_encoder();
+}
+
+}  // namespace kiln::commands

@@ -1,0 +1,92 @@
+#include "blocks/harm.hpp"
+
+#include <set>
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
+
+#include <kiln/data/generation.hpp>
+#include <kiln/graph.hpp>
+#include <kiln/kiln.hpp>
+#include <kiln/model/values.hpp>
+
+#include "linear_inputs.hpp"
+
+namespace kiln::quantize {
+namespace {
+
+/// The likelihood of tokens that are drawn from the logits themselves.
+at::Tensor drawn_likelihood(const at::Tensor& logits, const at::Generator& generator) {
+  const auto logs = logits.flatten(0, -2).to(at::kFloat).log_softmax(1);
+  const auto drawn = at::searchsorted(logs.detach().exp().cumsum(1), at::rand({logs.size(0), 1}, generator));
+  return logs.gather(1, drawn.clamp_max(logs.size(1) - 1)).sum() / std::sqrt(logs.size(0));
+}
+
+/// The outputs in a random direction, each relative to its own size.
+at::Tensor random_projection(const c10::IValue& outputs, const at::Generator& generator) {
+  auto sum = at::zeros({});
+  for (const auto& [name, leaf] : flatten(outputs)) {
+    if (!leaf.isTensor() || !leaf.toTensor().requires_grad()) continue;
+    const auto values = leaf.toTensor().to(at::kFloat).nan_to_num(0, 0, 0);
+    sum = sum + (values * at::randn(values.sizes(), generator)).sum() / values.detach().norm().clamp_min(1e-30);
+  }
+  return sum;
+}
+
+/// A model of plain weights, which a run may write into, and of which those of these ties take gradients.
+Model differentiable(Model model, const std::set<std::string>& ties) {
+  auto weights = model.weights();
+  std::map<std::string, at::Tensor> values;
+  for (auto& weight : weights) {
+    auto& value = values[weight.tie];
+    if (!value.defined()) value = weight.is_parameter ? weight.effective().type_as(weight.value) : weight.value.clone();
+    weight = {weight.name, weight.tie, value, weight.is_parameter, weight.is_persistent, ties.contains(weight.tie)};
+  }
+  model.replace_weights(std::move(weights));
+  return model;
+}
+
+}  // namespace
+
+std::vector<double> harm_of_rounding(const Model& model, const Model& rounded, const std::vector<Usage>& weights,
+                                     const Samples& samples, const Context& context) {
+  std::set<std::string> ties;
+  for (const auto& usage : weights) ties.insert(model.weight(usage.weight).tie);
+  const auto entry = model.locate(context.entry_point());
+  const auto module = graph::to_module(differentiable(model, ties), entry);
+  const auto attribute = [&](const std::string& name) {
+    c10::IValue value = module._ivalue();
+    for (const auto& part : split(name, '.')) value = value.toModule().attr(part);
+    return value;
+  };
+  std::vector<at::Tensor> leaves;
+  leaves.reserve(weights.size());
+  for (const auto& usage : weights) leaves.push_back(attribute(usage.weight).toTensor());
+
+  const at::AutoGradMode with_gradients(true);
+  const torch::jit::GraphOptimizerEnabledGuard no_optimiser(false);
+  const auto generator = at::detail::createCPUGenerator(context.seed());
+  const bool is_decoder = role_of(context.examples()) == Role::Decoder;
+  std::vector<double> harms(weights.size());
+  for (std::int64_t index = 0; index < samples.count; ++index) {
+    context.progress("weighing the layers", index, samples.count);
+    auto arguments = model.arguments(samples.at(index));
+    for (auto& argument : arguments) argument = map_tensors(argument, [](const auto& each) { return each.clone(); });
+    const auto outputs = attribute(entry.layer).toModule().get_method(entry.method)(arguments);
+    const auto logits = is_decoder ? output_named(outputs, "logits") : at::Tensor();
+    const auto loss = logits.defined() ? drawn_likelihood(logits, generator) : random_projection(outputs, generator);
+    const auto gradients = torch::autograd::grad({loss}, leaves, {}, false, false, /*allow_unused=*/true);
+    for (std::size_t i = 0; i < weights.size(); ++i) {
+      if (!gradients[i].defined()) continue;
+      const Weight& weight = rounded.weight(weights[i].weight);
+      // The errors of different rows are independent, so their effects add up as squares.
+      const auto effects =
+          as_matrix(gradients[i] * (weight.effective() - weight.masked_value()), weights[i].output_axis);
+      harms[i] += effects.sum(1).nan_to_num().square().sum().item<double>() / static_cast<double>(samples.count);
+    }
+  }
+  return harms;
+}
+
+}  // namespace kiln::quantize
