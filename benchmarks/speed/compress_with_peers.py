@@ -51,7 +51,9 @@ def pruning(target: str, name: str) -> None:
     torch_pruning.pruner.BasePruner(
         model, x, importance, pruning_ratio=0.3, round_to=8, ignored_layers=[model.fc]
     ).step()
-    torch.onnx.export(model, (x,), target, input_names=["x"], dynamic_axes={"x": {0: "batch"}}, dynamo=False)
+    torch.onnx.export(
+        model, (x,), target, input_names=["pixel_values"], dynamic_axes={"pixel_values": {0: "batch"}}, dynamo=False
+    )
 
 
 if __name__ == "__main__":

@@ -98,7 +98,7 @@ def vit(_: Sequence[str], rounds: int) -> None:
     images = crops(48, seed=0, mean=[0.5], deviation=[0.5])
     np.savez(data := FOLDERS / "vit.npz", pixel_values=images[:16])
     in_float, static = by_kiln(VIT), f'use = "quantize", mode = "static", calibration = "{data}"'
-    capture = Path(f"{in_float}.kiln/model.pt")
+    capture = Path(f"{in_float}.kiln/architecture.pt")
     files = {
         "float": in_float / "model.onnx",
         "kiln": by_pipeline("vit-static", capture, f"{{ {static} }}"),
@@ -110,7 +110,7 @@ def vit(_: Sequence[str], rounds: int) -> None:
 
 def resnet(_: Sequence[str], rounds: int) -> None:
     images = crops(256, seed=0)
-    np.savez(data := FOLDERS / "resnet.npz", x=images[:128])
+    np.savez(data := FOLDERS / "resnet.npz", pixel_values=images[:128])
     in_float = by_kiln(f"timm:{RESNET}")
     pruning = '{ use = "prune", pruning_fn = "ln_structured", l_norm = 2, amount = 0.3, coupled = true, round_to = 8 }'
     files = {
@@ -119,11 +119,11 @@ def resnet(_: Sequence[str], rounds: int) -> None:
         "kiln `--int8 --data`": by_kiln(f"timm:{RESNET}", "--int8", f"--data={data.name}") / "model.onnx",
         "`quantize_static`": by_peer("static", FOLDERS / "resnet-static.onnx", in_float / "model.onnx", data),
         "`prune` and `shrink`": by_pipeline(
-            "shrunk", Path(f"{in_float}.kiln/model.pt"), pruning + ', { use = "shrink" }'
+            "shrunk", Path(f"{in_float}.kiln/architecture.pt"), pruning + ', { use = "shrink" }'
         ),
         "torch-pruning": by_peer("pruning", FOLDERS / "resnet-pruned.onnx", RESNET),
     }
-    print_files(RESNET, files, [{"x": each} for each in np.split(images[128:], 16)], 2 * rounds)
+    print_files(RESNET, files, [{"pixel_values": each} for each in np.split(images[128:], 16)], 2 * rounds)
 
 
 def main() -> None:

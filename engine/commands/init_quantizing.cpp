@@ -6,6 +6,8 @@
 
 #include <kiln/graph/kernels.hpp>
 
+#include "commands/toml_text.hpp"
+
 namespace kiln::commands {
 namespace {
 
@@ -19,6 +21,7 @@ struct Makeup {
   double tables = 0;
   double products = 0;
   bool has_attention = false;
+  Names heads_tables;  ///< Those that are also the weight of a linear layer. They count among the products.
 };
 
 Makeup makeup_of(Model model, const std::string& method) {
@@ -42,6 +45,13 @@ Makeup makeup_of(Model model, const std::string& method) {
     }
   }
 
+  Names heads_tables;
+  for (const auto& weight : model.weights()) {
+    const bool is_both = tables.contains(weight.tie) && products.contains(weight.tie);
+    if (is_both) heads_tables.push_back(quoted_text(weight.name));
+  }
+  std::erase_if(tables, [&](const std::string& tie) { return products.contains(tie); });
+
   double all = 0;
   for (const auto& weight : model.weights())
     all += weight.is_parameter && weight.is_first_of_tie() ? static_cast<double>(weight.value.numel()) : 0;
@@ -50,19 +60,16 @@ Makeup makeup_of(Model model, const std::string& method) {
     for (const auto& tie : ties) count += static_cast<double>(model.weight(tie).value.numel());
     return count / std::max(all, 1.0);
   };
-  return {share_of(convolutions), share_of(tables), share_of(products), has_attention};
+  return {share_of(convolutions), share_of(tables), share_of(products), has_attention, heads_tables};
 }
 
 class Recipes {
  public:
   Recipes(const Makeup& makeup, const Recipe& recipe) : makeup_(makeup), recipe_(recipe) {}
 
+  /// Each bit slows a decoder down, so it gets little more than it needs to pass the default bound of `save`.
   Names for_decoder() const {
-    auto text = recipe_.int4 ? blocks("int4", 64) : blocks("int8", 64);
-    if (recipe_.int4) {
-      text += recipe_.max_error ? budget("get 8 bits")
-                                : "max_bits = 6  # on average, with the scales; the most sensitive layers get 8\n";
-    }
+    auto text = recipe_.int4 ? blocks("int4", 64) + budget("get 8 bits", 0.22) : blocks("int8", 64);
     if (recipe_.data) return {text + calibration + exclusion};
     if (recipe_.int4)
       text += "# calibration = \"data.npz\"  # without it, a decoder calibrates on text that it generates\n";
@@ -101,8 +108,12 @@ class Recipes {
       stages.push_back(std::format("dtype = \"int8\"  # only the weights of the convolutions\nqconfig_spec = [{}]\n",
                                    convolution_types));
     }
-    if (makeup_.tables > worth_a_stage)
+    if (makeup_.tables > worth_a_stage / 10) {
       stages.emplace_back("dtype = \"quint8\"  # the embeddings, with a scale for each row\n");
+      if (!makeup_.heads_tables.empty())
+        stages.back() +=
+            std::format("exclude = [{}]  # the next stage stores these once\n", join(makeup_.heads_tables, ", "));
+    }
     if (makeup_.products == 0 && !stages.empty()) return stages;
     stages.push_back(
         "dtype = \"qint8\"\nsmooth = true  # the activations get all 8 bits, once their outliers are in the weights\n" +
@@ -118,9 +129,9 @@ class Recipes {
   }
 
   /// A transformer's outputs move further for the same harm. Either budget is within the default bound of `save`.
-  std::string budget(const char* remedy = "stay in float") const {
+  std::string budget(const char* remedy = "stay in float", double for_transformer = 0.2) const {
     return std::format("max_error = {}  # the most sensitive layers {}, until the drift is within this\n",
-                       recipe_.max_error.value_or(makeup_.has_attention ? 0.2 : 0.1), remedy);
+                       recipe_.max_error.value_or(makeup_.has_attention ? for_transformer : 0.1), remedy);
   }
 
   Makeup makeup_;
@@ -130,7 +141,8 @@ class Recipes {
 }  // namespace
 
 Names quantizing_stages(const Model& model, const std::string& method, const Recipe& recipe, bool has_cache) {
-  const auto makeup = makeup_of(model, method);
+  auto makeup = makeup_of(model, method);
+  makeup.has_attention = makeup.has_attention || has_cache;
   const Recipes recipes(makeup, recipe);
   if (has_cache) return recipes.for_decoder();
   if (recipe.int4) return recipes.in_4_bits();

@@ -80,18 +80,12 @@ class BlockRounder {
       context_.progress("rounding", index, groups.size());
       const auto own = std::exchange(moments[index], {});
       if (!own.defined() || !all_finite(own)) continue;
-      const Compensation compensation(
-          own, std::ranges::any_of(groups[index], [&](const Usage& usage) { return is_also_table(usage); }) ? 1 : 0.05);
+      // A lookup sees a row's own error, which compensation raises.
+      const Compensation compensation(own, is_table_and_head(groups[index].front(), usages_, model_) ? 1 : 0.05);
       for (const auto& usage : groups[index]) {
         if (!done_.contains(key_of(usage))) round(usage, &compensation);
       }
     }
-  }
-
-  /// A lookup sees a row's own error, which compensation raises.
-  bool is_also_table(const Usage& layer) const {
-    return std::ranges::any_of(
-        usages_, [&](const Usage& other) { return other.kind == "Embedding" && key_of(other) == key_of(layer); });
   }
 
   std::vector<at::Tensor> moments_of(const std::vector<Siblings>& groups) const {

@@ -14,7 +14,8 @@ std::shared_ptr<const Quantization> encoding_for(const Usage& usage, Scheme sche
   scheme.channel_axis = usage.output_axis;
   if (scheme.kind != Scheme::Kind::Smoothed) return dynamic_encoding(scheme);
   // The recurrent kernels round their own activations, to 7 bits.
-  if (usage.kind != "Linear") return dynamic_encoding({Scheme::Kind::Int8PerChannel, usage.output_axis, scheme.engine});
+  if (usage.kind != "Linear" && usage.kind != "Embedding")
+    return dynamic_encoding({Scheme::Kind::Int8PerChannel, usage.output_axis, scheme.engine});
   if (smoothing.contains(usage.weight)) scheme.input_scale = smoothing.at(usage.weight).input_scale;
   return smoothed_encoding(scheme);
 }
@@ -25,8 +26,10 @@ Quantizer dynamic_quantizer(const Context& context, const Scheme& scheme, const 
   auto model = context.model();
   graph::expose_kernels(model);
   const auto usages = survey(model, context.entry_point(), Form::Kernels);
-  const auto smoothing = scheme.kind == Scheme::Kind::Smoothed ? find_smoothing(model, usages, samples, context)
-                                                               : std::map<std::string, Smoothing>();
+  // A table that is also a head is stored once for both, and its lookups would suffer from smoothing.
+  auto smoothable = scheme.kind == Scheme::Kind::Smoothed ? usages : std::vector<Usage>();
+  std::erase_if(smoothable, [&](const Usage& usage) { return is_table_and_head(usage, usages, model); });
+  const auto smoothing = find_smoothing(model, smoothable, samples, context);
   // A search for a budget asks for most weights many times.
   const auto done = std::make_shared<std::map<std::string, std::optional<Encoded>>>();
   const auto apply = [model, usages, scheme, smoothing, done](const std::vector<Usage>& chosen) {

@@ -63,7 +63,7 @@ class Quantize final : public Stage {
     std::map<std::string, std::set<std::string>> left_in_float;
     for (const auto& usage : quantizer.usages) {
       if (model.weight(usage.weight).encoded) continue;
-      const auto reason = excluded.contains(usage) ? "`exclude` has them" : obstacle(usage, model, wanted);
+      const auto reason = excluded.contains(usage) ? "`exclude` has them" : obstacle(usage, quantizer, wanted);
       if (reason.empty()) chosen.push_back(usage);
       if (!reason.empty()) left_in_float[reason].insert(label_of(usage.weight));
     }
@@ -176,7 +176,8 @@ class Quantize final : public Stage {
     return {.kind = kind, .engine = options_.engine};
   }
 
-  std::string obstacle(const Usage& usage, const Model& model, const Selection& wanted) const {
+  std::string obstacle(const Usage& usage, const Quantizer& quantizer, const Selection& wanted) const {
+    const Model& model = quantizer.model;
     const auto layer = parent_name(usage.weight);
     const bool is_attention =
         model.layer(layer).type == "MultiheadAttention" || model.layer(parent_name(layer)).type == "MultiheadAttention";
@@ -184,7 +185,8 @@ class Quantize final : public Stage {
     if (is_attention && follows_pytorch && !wanted.names_type("MultiheadAttention"))
       return "quantize_dynamic leaves MultiheadAttention, unless `qconfig_spec` has that type";
     if (!usage.obstacle.empty()) return usage.obstacle;
-    if (!options_.takes(usage.kind)) return std::format("{} needs another `dtype`", usage.kind);
+    const bool goes_with_head = options_.smooths && is_table_and_head(usage, quantizer.usages, model);
+    if (!options_.takes(usage.kind) && !goes_with_head) return std::format("{} needs another `dtype`", usage.kind);
     if (options_.is_blockwise() && is_convolution(usage.kind) && !options_.spec)
       return "blocks take a convolution only if `qconfig_spec` has it";
     if (!wanted.contains(usage)) return "`qconfig_spec` does not have them";

@@ -5,8 +5,8 @@
 namespace kiln::quantize {
 namespace {
 
-/// The scaling is one more pass over the activation, so it must at least halve the squared error.
-constexpr double least_gain = 2;
+/// The scaling is one more pass over the activation, so it must at least halve the error, and so quarter its square.
+constexpr double least_gain = 4;
 
 /// What each channel of an input has been seen to hold.
 struct ChannelSpreads {
@@ -58,6 +58,7 @@ at::Tensor best_input_scale(const ChannelSpreads& input, const at::Tensor& magni
 std::map<std::string, Smoothing> find_smoothing(const Model& model, const std::vector<Usage>& usages,
                                                 const Samples& samples, const Context& context) {
   constexpr std::int64_t enough_batches = 16;
+  if (usages.empty()) return {};
   const auto groups = siblings_among(usages, model, context.entry_point());
   std::vector<ChannelSpreads> inputs(groups.size());
   const auto count = groups.empty() ? 0 : std::min(samples.count, enough_batches);

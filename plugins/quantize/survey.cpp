@@ -67,6 +67,16 @@ std::vector<Usage> survey(const Model& model, const EntryPoint& entry, Form form
   return in_order_of_weights(model, usages);
 }
 
+bool is_table_and_head(const Usage& usage, const std::vector<Usage>& all, const Model& model) {
+  const auto& tie = model.weight(usage.weight).tie;
+  const auto has_use = [&](const char* kind) {
+    return std::ranges::any_of(all, [&](const Usage& each) {
+      return each.kind == kind && each.output_axis == 0 && model.weight(each.weight).tie == tie;
+    });
+  };
+  return has_use("Embedding") && has_use("Linear");
+}
+
 std::string label_of(const std::string& weight) { return parent_name(weight).empty() ? weight : parent_name(weight); }
 
 std::vector<Usage> in_order_of_weights(const Model& model, std::map<std::string, Usage> usages) {

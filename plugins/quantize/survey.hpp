@@ -27,6 +27,9 @@ std::vector<Usage> survey(const Model& model, const EntryPoint& entry, Form form
 /// Also notes the obstacles that lie in the weights themselves.
 std::vector<Usage> in_order_of_weights(const Model& model, std::map<std::string, Usage> usages);
 
+/// Whether a table is also the weight of a linear layer, or the other way round, with the same rows.
+bool is_table_and_head(const Usage& usage, const std::vector<Usage>& all, const Model& model);
+
 /// What `exclude` calls a weight: its layer or, at the top of the model, its own name.
 std::string label_of(const std::string& weight);
 

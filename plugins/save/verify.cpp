@@ -207,13 +207,17 @@ class Comparison {
     }
     worst_.include(distance);
     if (rounding_ && is_comparable_ && is_usual && !context_.calibration_rows())
-      own_drift_.include(distance_at(example, actual, context_.reference().run(example)));
+      own_drift_.include(drift_at(example, actual));
     return actual;
+  }
+
+  Distance drift_at(const Example& example, const c10::IValue& actual) const {
+    return measure(without_padding(example, actual), without_padding(example, context_.reference().run(example)));
   }
 
   void add_own_drift(const Example& rows) {
     try {
-      own_drift_.include(measure(artifact_.run(context_.model().arguments(rows)), context_.reference().run(rows)));
+      own_drift_.include(drift_at(rows, artifact_.run(context_.model().arguments(rows))));
     } catch (const std::exception&) {
       own_drift_.include(context_.drift());  // The file's sizes were fixed at others than the data has.
     }

@@ -9,7 +9,7 @@ import tomllib
 import torch
 from harness import Function, Net, capture, distance, load, save, stage, target, tensor_input
 from onnx_harness import error_of, serve
-from saved_models import bert, encoded, kiln_capture, served
+from saved_models import WORDS, bert, encoded, kiln_capture, served
 from test_static_int8 import fused_operators, initializers
 from torch import nn
 
@@ -97,9 +97,11 @@ def test_the_recipes_of_an_encoder_take_its_embeddings(kiln, head):
     model = bert("saved", head, hidden_size=64, intermediate_size=64)
     kiln_capture("hf:saved")
     for flag, dtypes, bound in ("--int8", ["quint8", "qint8"], 0.1), ("--int4", ["int4"], 0.3):
-        stages, _ = recipe(kiln, "model.pt", flag, "--format", "onnx")
+        stages, text = recipe(kiln, "model.pt", flag, "--format", "onnx")
+        Path("kiln.toml").write_text(text + '[[stage]]\nuse = "save"\npath = "out.pt"\n')
         assert [each["dtype"] for each in stages] == dtypes
         assert (result := kiln.call("run", ".")).status == 0, result.stderr
         assert distance(served("out/model.onnx", encoded())["logits"], model(**encoded()).logits) < bound
         matrices = [each for each in initializers("out/model.onnx").values() if each.size > 1000]
         assert {each.itemsize for each in matrices} == {1}
+        assert len([each for each in matrices if len(WORDS) in each.shape]) == 1

@@ -63,6 +63,14 @@ class SmoothedInt8 final : public Quantization {
     return emit_static_linear(layer);
   }
 
+  onnx::Value emit_rows(const onnx::EncodedWeight& table, const onnx::Value& indices) const override {
+    if (scheme().channel_axis != 0 || scheme().input_scale.defined()) return {};
+    const auto rows_of = [&](const char* part) {
+      return cast(take(table.parts.at(part), 0, indices), onnx::Type::Float);
+    };
+    return rows_of("values") * unsqueeze(rows_of("scale"), {-1});
+  }
+
  private:
   /// ONNX Runtime fuses these nodes into one kernel.
   static onnx::Value emit_dynamic_linear(const onnx::EncodedLayer& layer) {

@@ -104,7 +104,7 @@ class Lowering {
   }
 
   Value* read_part(const char* part) {
-    const auto name = part_name(weight().name, part);
+    const auto name = std::format("{}_{}", weight().name, part);
     packed_[name] = part_of(weight(), part);
     return graph::insert_attribute(graph_, name);
   }
@@ -194,6 +194,12 @@ class Lowering {
   }
 
   Value* embedding() {
+    if (scheme().kind == Kind::Smoothed) {
+      Value* scales = insert(graph_, "aten::unsqueeze", {read_part("scale"), 1});
+      return insert(graph_, "aten::mul",
+                    {insert(graph_, "aten::embedding", {read_part("values"), call_.input}),
+                     insert(graph_, "aten::embedding", {scales, call_.input})});
+    }
     Value* width =
         graph_.insertNode(graph_.createList(c10::IntType::get(), {graph_.insertConstant(weight().value.size(1))}))
             ->output();
@@ -236,6 +242,8 @@ std::optional<KernelCall> quantized_call(graph::Node* node, const Model& model) 
   const bool is_table = call->kind == KernelCall::Kind::Embedding || call->kind == KernelCall::Kind::EmbeddingBag;
   const auto fits = [&](const KernelCall::Matrix& matrix) {
     const Scheme* scheme = scheme_of(model.weight(matrix.weight));
+    if (scheme && scheme->kind == Kind::Smoothed && call->kind == KernelCall::Kind::Embedding)
+      return scheme->channel_axis == 0 && !scheme->input_scale.defined();
     if (!scheme || scheme->is_static() || is_table != (scheme->kind == Kind::UInt8Rows)) return false;
     const bool has_channels = scheme->kind == Kind::Int8PerChannel || scheme->kind == Kind::Smoothed;
     return !has_channels || scheme->channel_axis == matrix.output_axis;

@@ -4,6 +4,7 @@
 #include <ATen/ATen.h>
 
 #include <kiln/data/drift.hpp>
+#include <kiln/data/generation.hpp>
 
 #include "data/magnitudes.hpp"
 
@@ -109,10 +110,9 @@ class Comparison {
 
  private:
   Distance add(const Example& example, std::map<std::string, Sums>& sums) {
-    const auto outputs = model_.run(example);
-    auto distance = measure(outputs, reference_.run(example));
-    const auto got = flatten(outputs);
-    const auto wanted = flatten(reference_.run(example));
+    const auto got = without_padding(example, model_.run(example));
+    const auto wanted = without_padding(example, reference_.run(example));
+    auto distance = measure(got, wanted);
     const auto is_decided = [](const auto& leaf) { return is_discrete(leaf.second); };
     // A threshold may also choose how many results there are.
     const bool has_other_sizes = !std::ranges::equal(got, wanted, [](const auto& a, const auto& b) {

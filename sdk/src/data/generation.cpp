@@ -84,11 +84,15 @@ at::Tensor output_named(const c10::IValue& outputs, const std::string& name) {
 Leaves without_padding(const Example& call, const c10::IValue& outputs) {
   auto leaves = flatten(outputs);
   const auto mask = argument_named(call, "attention_mask");
-  if (!mask.defined() || mask.all().item<bool>()) return leaves;
+  if (!mask.defined() || mask.dim() != 2 || mask.all().item<bool>()) return leaves;
+  // A decoder's mask also covers its past, for which there are no logits.
+  const bool has_past =
+      std::ranges::any_of(call.arguments, [](const auto& each) { return each.first.starts_with(cache_in); });
+  if (argument_named(call, "decoder_input_ids").defined()) return leaves;
   for (auto& [label, leaf] : leaves) {
     const auto values = leaf.isTensor() ? leaf.toTensor() : at::Tensor();
-    if (!values.defined() || values.dim() < 3 || values.size(0) != mask.size(0) || values.size(-2) > mask.size(1))
-      continue;
+    if (!values.defined() || values.dim() < 3 || values.size(0) != mask.size(0)) continue;
+    if (has_past ? values.size(-2) > mask.size(1) : values.dim() > 3 || values.size(1) != mask.size(1)) continue;
     const auto is_padding = mask.slice(1, mask.size(1) - values.size(-2)).eq(0).unsqueeze(-1);
     leaf = values.masked_fill(values.dim() == 4 ? is_padding.unsqueeze(1) : is_padding, 0);
   }

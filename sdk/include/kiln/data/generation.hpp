@@ -42,7 +42,7 @@ class Conversation {
 at::Tensor argument_named(const Example& call, const std::string& name);
 at::Tensor output_named(const c10::IValue& outputs, const std::string& name);
 
-/// A decoder's outputs with zeros at the padded positions, which no server reads.
+/// The outputs with zeros at the tokens that the call's `attention_mask` has for padding, which no server reads.
 Leaves without_padding(const Example& call, const c10::IValue& outputs);
 
 /// Rows of token ids that a model is sure to take, made by repeating those of its first example.
