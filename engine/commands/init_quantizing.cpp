@@ -67,9 +67,8 @@ class Recipes {
  public:
   Recipes(const Makeup& makeup, const Recipe& recipe) : makeup_(makeup), recipe_(recipe) {}
 
-  /// Each bit slows a decoder down, so it gets little more than it needs to pass the default bound of `save`.
   Names for_decoder() const {
-    auto text = recipe_.int4 ? blocks("int4", 64) + budget("get 8 bits", 0.22) : blocks("int8", 64);
+    auto text = recipe_.int4 ? blocks("int4", 64) + budget("get 8 bits", 0.15) : blocks("int8", 64);
     if (recipe_.data) return {text + calibration + exclusion};
     if (recipe_.int4)
       text += "# calibration = \"data.npz\"  # without it, a decoder calibrates on text that it generates\n";

@@ -61,7 +61,7 @@ double own_rounding(const Model& model, const Example& example) {
   auto unrounded = model.specialised(example.entry, arguments);
   bool rounds = false;
   for (const auto& name : registry::names("ONNX lowerings"))
-    rounds = registry::create<onnx::Lowerings>("ONNX lowerings", name)->change_rounding(unrounded) || rounds;
+    rounds = registry::create<onnx::Lowerings>("ONNX lowerings", name)->remove_rounding(unrounded) || rounds;
   const auto distance = rounds ? measure(unrounded.run(example), model.run(example)) : Distance();
   return distance.mismatch.empty() ? distance.error : 0;
 }

@@ -23,10 +23,10 @@ std::vector<std::shared_ptr<Lowerings>> lowerings_of_plugins() {
   return all;
 }
 
-std::optional<Model> with_other_rounding(const Context& context) {
+std::optional<Model> unrounded_model(const Context& context) {
   auto model = context.specialised(context.model());
   bool has_changed = false;
-  for (const auto& plugin : lowerings_of_plugins()) has_changed = plugin->change_rounding(model) || has_changed;
+  for (const auto& plugin : lowerings_of_plugins()) has_changed = plugin->remove_rounding(model) || has_changed;
   return has_changed ? std::optional(model) : std::nullopt;
 }
 
@@ -117,7 +117,7 @@ Table all_lowerings(std::set<std::string>& used) {
 Export::Export(const Context& context, ExportOptions how)
     : options(std::move(how)),
       model(inlined(context)),
-      other_rounding(with_other_rounding(context)),
+      unrounded(unrounded_model(context)),
       inputs(input_ports(model, context.examples())) {
   const auto translated = translate(context);
   rewrites = apply_rewrites(context, *translated, options.skipped_rewrites);

@@ -44,8 +44,8 @@ struct Export final : Exported {
                                          const std::function<void(Graph&)>& edit) const override;
 
   ExportOptions options;
-  Model model;                          ///< As it was exported: traced, and with its operators numbered.
-  std::optional<Model> other_rounding;  ///< For `Artifact::with_other_rounding`.
+  Model model;                     ///< As it was exported: traced, and with its operators numbered.
+  std::optional<Model> unrounded;  ///< For `Artifact::unrounded_model`.
   Ports inputs;
   Ports outputs;
   IValue output_structure;

@@ -81,21 +81,31 @@ Session::Packing packing_to_verify(const Model& model) {
   return bytes > very_large ? Session::Packing::EachRun : Session::Packing::Once;
 }
 
+bool rounds_in_blocks(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [](const Node* node) {
+    return node->op == "MatMulNBits" && node->attribute<std::int64_t>("accuracy_level") > 1;
+  });
+}
+
 class ReopenedOnnx final : public Artifact {
  public:
-  ReopenedOnnx(const Context& context, fs::path path)
+  ReopenedOnnx(const Context& context, fs::path path, Session::Packing packing)
       : export_(export_in(context)),
         signature_(context.model().signature(context.entry_point())),
         path_(std::move(path)),
-        packing_(packing_to_verify(export_->model)),
-        session_(open(path_, packing_)) {}
+        packing_(packing),
+        session_(open(path_, packing_)) {
+    // MatMulNBits multiplies in int8 only with weights that it has packed.
+    if (packing == Session::Packing::Once && rounds_in_blocks(export_->graph()))
+      in_float_ = std::make_unique<ReopenedOnnx>(context, path_, Session::Packing::EachRun);
+  }
 
   std::string runtime() const override { return "ONNX Runtime " + runtime_version() + " on cpu"; }
   const Examples* examples() const override { return export_->examples.get(); }
   bool computes_as_libtorch() const override { return false; }
-  const Model* with_other_rounding() const override {
-    return export_->other_rounding ? &*export_->other_rounding : nullptr;
-  }
+  const Model* unrounded_model() const override { return export_->unrounded ? &*export_->unrounded : nullptr; }
+
+  const Artifact* in_float() const override { return in_float_.get(); }
 
   IValue run(const IValues& arguments) const override {
     try {
@@ -201,6 +211,7 @@ class ReopenedOnnx final : public Artifact {
   fs::path path_;
   Session::Packing packing_;
   std::shared_ptr<const Session> session_;
+  std::unique_ptr<const Artifact> in_float_;
 };
 
 class OnnxFormat final : public Format {
@@ -226,7 +237,7 @@ class OnnxFormat final : public Format {
   std::unique_ptr<Artifact> reopen(Context& context, const SaveOptions& /*options*/,
                                    const fs::path& path) const override {
     try {
-      return std::make_unique<ReopenedOnnx>(context, path);
+      return std::make_unique<ReopenedOnnx>(context, path, packing_to_verify(export_in(context)->model));
     } catch (const std::exception& error) {
       // ONNX Runtime has no code of its own for a missing kernel.
       const bool lacks_kernel = std::string_view(error.what()).find("is not a registered") != std::string_view::npos;

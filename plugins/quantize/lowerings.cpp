@@ -2,7 +2,6 @@
 #include <kiln/kiln.hpp>
 #include <kiln/onnx.hpp>
 
-#include "encodings/blockwise.hpp"
 #include "encodings/quantization.hpp"
 #include "libtorch/converted.hpp"
 
@@ -20,10 +19,7 @@ class QuantizedLowerings final : public onnx::Lowerings {
 
   void prepare(Model& model) const override { unconvert(model, Activations::Rounded); }
 
-  bool change_rounding(Model& model) const override {
-    const bool was_converted = unconvert(model, Activations::Exact);
-    return round_inputs_in_blocks(model) || was_converted;
-  }
+  bool remove_rounding(Model& model) const override { return unconvert(model, Activations::Exact); }
 };
 
 }  // namespace

@@ -115,7 +115,7 @@ class Quantize final : public Stage {
     if (!options_.is_blockwise()) return dynamic_quantizer(context, scheme(), {});
 
     const bool is_int4 = options_.dtype == "int4";
-    const bool generates = is_int4 && options_.generated_tokens > 0 && is_decoder(context);
+    const bool generates = options_.generated_tokens > 0 && is_decoder(context);
     return blockwise_quantizer(context, {is_int4 ? 4 : 8, options_.block_size, options_.accuracy_level == 4},
                                is_int4 ? WidthBudget{options_.max_bits, options_.max_error} : WidthBudget(),
                                options_.calibration ? data_to_fit(context)
@@ -150,12 +150,12 @@ class Quantize final : public Stage {
     return samples_of(data);
   }
 
-  /// The last prompt is held out, for the drift.
+  /// The last prompt is held out, for the drift. 8 bits gain too little from calibration to wait for any more.
   Samples text_to_fit(Context& context) const {
-    auto prompts = generated_text(context, options_.generated_tokens);
-    context.info("calibrated on text that the model has generated");
+    auto prompts = generated_text(context, options_.dtype == "int4" ? options_.generated_tokens : 0);
     context.put(calibrated_on, CalibratedOn{context.examples().all().front().id, prompts.back()});
     prompts.pop_back();
+    if (!prompts.empty()) context.info("calibrated on text that the model has generated");
     return samples_of(prompts);
   }
 

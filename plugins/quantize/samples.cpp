@@ -82,7 +82,8 @@ std::vector<Example> generated_text(const Context& context, std::int64_t tokens)
   const auto generator = at::detail::createCPUGenerator(context.seed());
   const auto length = length_of_texts(context);
   std::vector<Example> prompts;
-  for (auto left = std::max(tokens / length, 2 * texts_in_a_prompt); left > 0; left -= texts_written_together) {
+  for (auto left = tokens > 0 ? std::max(tokens / length, 2 * texts_in_a_prompt) : texts_in_a_prompt; left > 0;
+       left -= texts_written_together) {
     const auto texts = written_texts(context, std::min(left, texts_written_together), length, generator);
     for (const auto& ids : texts.split(texts_in_a_prompt)) prompts.push_back(prompt_of(ids, context.examples()));
   }

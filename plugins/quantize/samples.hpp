@@ -24,7 +24,8 @@ Samples samples_of(const Dataset& data);
 /// What stands in for data: the pipeline's examples, and variations of them.
 Samples varied_examples(const Context& context);
 
-/// Prompts for a decoder, with about so many tokens in all, which it has drawn from its own predictions.
+/// Prompts for a decoder, with about so many tokens in all, which it has drawn from its own predictions. For 0 it
+/// gives one, and otherwise two at least.
 std::vector<Example> generated_text(const Context& context, std::int64_t tokens);
 
 }  // namespace kiln::quantize

@@ -22,7 +22,19 @@ constexpr std::uint64_t rounding_draws = 4;
 constexpr double last_bit = 0x1p-23;
 constexpr double last_bits = 0x1p-18;
 
-Model with_weights(Model model, const TensorMap& change) {
+/// An encoding that no kernel takes stands for plain floats.
+Model decoded(Model model) {
+  auto weights = model.weights();
+  for (auto& weight : weights) {
+    if (weight.encoded)
+      weight = {.name = weight.name, .value = weight.effective(), .is_parameter = weight.is_parameter};
+  }
+  model.replace_weights(std::move(weights));
+  return model;
+}
+
+Model with_weights(const Model& original, const TensorMap& change) {
+  auto model = decoded(original);
   for (const auto& weight : std::vector(model.weights())) {
     if (!weight.is_first_of_tie()) continue;
     model.edit(weight.name, [changed = change(weight.value)](Weight& tied) { tied.set_value(changed); });
@@ -134,7 +146,8 @@ class Judge {
 bool differs_only_by_rounding(const c10::IValue& outputs, const Model& model, const Example& example,
                               const Example& typical, double tolerance) {
   const auto is_reduced = [](const Weight& weight) {
-    return weight.encoded || at::isReducedFloatingType(weight.value.scalar_type());
+    return (weight.encoded && weight.encoded->as<graph::Kernels>()) ||
+           at::isReducedFloatingType(weight.value.scalar_type());
   };
   if (!measure(outputs, model.run(example)).mismatch.empty() || model.is_random(example) ||
       std::ranges::any_of(model.weights(), is_reduced))

@@ -88,7 +88,7 @@ bool has_only_encoded(const Model& after, const Model& before) {
 }
 
 /// The error that rounding adds: that of each stage which reduces precision, measured from the state before it, and
-/// that of the artifact's own runtime.
+/// that of the model's own operators.
 std::optional<double> rounding_error(const Context& context, const Artifact& artifact,
                                      std::span<const Example> examples) {
   std::optional<double> total;
@@ -102,7 +102,7 @@ std::optional<double> rounding_error(const Context& context, const Artifact& art
     if (history[i].reduces_precision && !has_only_encoded(history[i].model, history[i - 1].model))
       add(history[i].model, history[i - 1].model);
   }
-  if (const Model* other = artifact.with_other_rounding()) add(*other, intended_model(context));
+  if (const Model* other = artifact.unrounded_model()) add(*other, intended_model(context));
   return total;
 }
 
@@ -134,7 +134,8 @@ class Comparison {
  public:
   Comparison(const Context& context, const Artifact& artifact, const Examples& examples, double tolerance)
       : context_(context),
-        artifact_(artifact),
+        served_(artifact),
+        artifact_(artifact.in_float() ? *artifact.in_float() : artifact),
         model_(intended_model(context)),
         examples_(examples),
         tolerance_(tolerance),
@@ -153,8 +154,7 @@ class Comparison {
     }
     generating.go_through(examples_, [&](const Example& step) { return compare_step(step); });
     if (!is_comparable_) return {std::nullopt, context_.drift()};
-    if (const Example* rows = context_.calibration_rows(); rows && rounding_) add_own_drift(*rows);
-    return {worst_, rounding_ ? own_drift_ : context_.drift()};
+    return {worst_, rounding_ || served_.in_float() ? own_drift() : context_.drift()};
   }
 
  private:
@@ -206,21 +206,24 @@ class Comparison {
       if (how) refuse(example, *how, allowed);
     }
     worst_.include(distance);
-    if (rounding_ && is_comparable_ && is_usual && !context_.calibration_rows())
-      own_drift_.include(drift_at(example, actual));
     return actual;
   }
 
-  Distance drift_at(const Example& example, const c10::IValue& actual) const {
-    return measure(without_padding(example, actual), without_padding(example, context_.reference().run(example)));
-  }
-
-  void add_own_drift(const Example& rows) {
-    try {
-      own_drift_.include(drift_at(rows, artifact_.run(context_.model().arguments(rows))));
-    } catch (const std::exception&) {
-      own_drift_.include(context_.drift());  // The file's sizes were fixed at others than the data has.
+  Distance own_drift() const {
+    const auto drift_at = [&](const Example& call) {
+      return measure(what_a_server_reads(call, served_.run(context_.model().arguments(call))),
+                     what_a_server_reads(call, context_.reference().run(call)));
+    };
+    if (const Example* rows = context_.calibration_rows()) {
+      try {
+        return drift_at(*rows);
+      } catch (const std::exception&) {
+        return context_.drift();  // The file's sizes were fixed at others than the data has.
+      }
     }
+    Distance worst;
+    for (const auto& example : examples_.all()) worst.include(drift_at(example));
+    return worst;
   }
 
   c10::IValue expected_at(const Example& example) const {
@@ -247,7 +250,8 @@ class Comparison {
   }
 
   const Context& context_;
-  const Artifact& artifact_;
+  const Artifact& served_;
+  const Artifact& artifact_;  ///< The one whose error is measured.
   const Model& model_;
   const Examples& examples_;
   double tolerance_;
@@ -255,7 +259,6 @@ class Comparison {
   bool is_comparable_;
   bool is_decoder_ = role_of(examples_) == Role::Decoder;
   Distance worst_;
-  Distance own_drift_;
 };
 
 }  // namespace

@@ -49,7 +49,8 @@ def test_both_formats_hold_a_tied_table_once(kiln, kind, width):
     targets = [in_both(dtype, blocks(dtype)) for dtype in ("int4", "int8")] + [
         in_both("exact", blocks(accuracy_level=1))
     ]
-    kiln.run(load(), target=targets, input=[tensor_input("ids", "batch", "n", dtype="int64", range=[0, 301])])
+    result = kiln.run(load(), target=targets, input=[tensor_input("ids", "batch", "n", dtype="int64", range=[0, 301])])
+    assert max(each["error"] for each in result.report["artifacts"]) < 1e-5
     padded = (301 + 2 * width) * -(-width // 32) * 32
     for name, bits, bound in ("int4", 4, 0.17), ("int8", 8, 0.02):
         served = serve(f"{name}.onnx")

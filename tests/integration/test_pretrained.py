@@ -170,9 +170,8 @@ def test_a_published_classifier_becomes_int8_onnx_in_three_commands(record_prope
     [logits], expected = served(*(batch[name] for name in served.inputs)), model(**batch).logits
     record_property("error", error_of(logits, expected))
     assert torch.equal(logits.argmax(1), expected.argmax(1))
-    assert error_of(logits, expected) < 0.25
-    # The sensitive layers stay in float.
-    assert Path("out/model.onnx").stat().st_size < 0.7 * Path("sst2/model.safetensors").stat().st_size
+    assert error_of(logits, expected) < 0.1
+    assert Path("out/model.onnx").stat().st_size < 0.27 * Path("sst2/model.safetensors").stat().st_size
 
 
 @pytest.mark.parametrize("name", ["timm:resnet18.a1_in1k", "hf:google/vit-base-patch16-224"])

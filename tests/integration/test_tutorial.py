@@ -147,6 +147,7 @@ PAGES_OF_PIPELINES = [
     "checkpoints",
     "verification",
     "compression",
+    "quantization",
     "gates",
     "scheduling",
     "security",

@@ -103,7 +103,9 @@ std::size_t fewest_within(const WidthBudget& budget, WidthSearch& search, const 
   const auto max_error = budget.max_error.value();
   const auto drift_with = [&](std::size_t count) {
     context.progress(std::format("trying {} in 8 bits", count_of(count, "weight")));
-    return drift_between(search.with_first(count), context.reference(), context.drift_samples(), max_error).error;
+    const auto drift = drift_between(search.with_first(count), context.reference(), context.drift_samples(), max_error);
+    context.debug(std::format("{:.2f} bits drift by {:.3g}", search.bits_with_first(count), drift.error));
+    return drift.error;
   };
   if (drift_with(0) <= max_error) return 0;
   if (const auto least = drift_with(search.most()); least > max_error) {

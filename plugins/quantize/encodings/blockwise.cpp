@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <format>
 
-#include <torch/csrc/jit/runtime/custom_operator.h>
+#include <ATen/ATen.h>
 
-#include <kiln/graph/kernels.hpp>
 #include <kiln/onnx.hpp>
 
 #include "linear_inputs.hpp"
@@ -39,28 +38,6 @@ onnx::Value emit_from_half_bytes(const onnx::Value& bytes) {
 onnx::Value::Facts floats_after(onnx::Shape leading, std::int64_t last) {
   leading.push_back({last});
   return {.type = onnx::Type::Float, .shape = leading};
-}
-
-c10::Symbol round_blocks_symbol() {
-  static const torch::jit::RegisterOperators registered({torch::jit::Operator(
-      "kiln::round_blocks(Tensor self, int size) -> Tensor",
-      [](torch::jit::Stack& stack) {
-        const auto size = torch::jit::pop(stack).toInt();
-        auto blocks = stack.back().toTensor().split(size, -1);
-        for (auto& block : blocks) {
-          const auto step = (block.abs().amax(-1, /*keepdim=*/true).to(at::kFloat) / 127).clamp_min(1e-30);
-          block = ((block / step).round() * step).type_as(block);
-        }
-        stack.back() = at::cat(blocks, -1);
-      },
-      c10::AliasAnalysisKind::FROM_SCHEMA)});
-  static const auto symbol = c10::Symbol::fromQualString("kiln::round_blocks");
-  return symbol;
-}
-
-const Blocks* input_rounding_of(const Weight& weight) {
-  const auto* encoding = weight.encoded ? weight.encoded->as<Blockwise>() : nullptr;
-  return encoding && encoding->blocks().rounds_inputs ? &encoding->blocks() : nullptr;
 }
 
 }  // namespace
@@ -181,21 +158,6 @@ onnx::Value Blockwise::emit_rows(const onnx::EncodedWeight& table, const onnx::V
     rows = flatten(unflatten(rows, -1, {count, blocks_.size}) + unsqueeze(shifts, {-1}), -2);
   }
   return count * blocks_.size == table.shape.back() ? rows : slice(rows, -1, 0, table.shape.back());
-}
-
-bool round_inputs_in_blocks(Model& model) {
-  const auto is_rounding = [](const Weight& weight) { return weight.value.dim() == 2 && input_rounding_of(weight); };
-  if (std::ranges::none_of(model.weights(), is_rounding)) return false;
-  model.rewrite([source = model](graph::Graph& graph) {
-    for (graph::Node* node : graph::nodes(graph)) {
-      const auto call = graph::match_kernel(node, source);
-      if (!call || call->kind != graph::KernelCall::Kind::Linear) continue;
-      const Blocks* blocks = input_rounding_of(source.weight(call->matrices.front().weight));
-      const graph::Beside beside(node);
-      if (blocks) node->replaceInputWith(call->input, graph.insert(round_blocks_symbol(), {call->input, blocks->size}));
-    }
-  });
-  return true;
 }
 
 }  // namespace kiln::quantize

@@ -47,7 +47,4 @@ class Blockwise final : public kiln::Encoding, public graph::Encoding, public on
   Blocks blocks_;
 };
 
-/// Has the layers that ONNX Runtime multiplies in int8 round their inputs as it does. Returns whether there are any.
-bool round_inputs_in_blocks(Model& model);
-
 }  // namespace kiln::quantize

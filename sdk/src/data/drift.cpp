@@ -110,8 +110,8 @@ class Comparison {
 
  private:
   Distance add(const Example& example, std::map<std::string, Sums>& sums) {
-    const auto got = without_padding(example, model_.run(example));
-    const auto wanted = without_padding(example, reference_.run(example));
+    const auto got = what_a_server_reads(example, model_.run(example));
+    const auto wanted = what_a_server_reads(example, reference_.run(example));
     auto distance = measure(got, wanted);
     const auto is_decided = [](const auto& leaf) { return is_discrete(leaf.second); };
     // A threshold may also choose how many results there are.

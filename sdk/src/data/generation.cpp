@@ -16,6 +16,10 @@ bool is_cache_entry(const InputShape& input) {
   return name.starts_with(cache_in) && shape.size() == 4 && shape[1].axis.empty() && shape[3].axis.empty();
 }
 
+bool takes_cache(const Example& call) {
+  return std::ranges::any_of(call.arguments, [](const auto& each) { return each.first.starts_with(cache_in); });
+}
+
 }  // namespace
 
 Role role_of(const Examples& examples) {
@@ -86,8 +90,7 @@ Leaves without_padding(const Example& call, const c10::IValue& outputs) {
   const auto mask = argument_named(call, "attention_mask");
   if (!mask.defined() || mask.dim() != 2 || mask.all().item<bool>()) return leaves;
   // A decoder's mask also covers its past, for which there are no logits.
-  const bool has_past =
-      std::ranges::any_of(call.arguments, [](const auto& each) { return each.first.starts_with(cache_in); });
+  const bool has_past = takes_cache(call);
   if (argument_named(call, "decoder_input_ids").defined()) return leaves;
   for (auto& [label, leaf] : leaves) {
     const auto values = leaf.isTensor() ? leaf.toTensor() : at::Tensor();
@@ -95,6 +98,20 @@ Leaves without_padding(const Example& call, const c10::IValue& outputs) {
     if (has_past ? values.size(-2) > mask.size(1) : values.dim() > 3 || values.size(1) != mask.size(1)) continue;
     const auto is_padding = mask.slice(1, mask.size(1) - values.size(-2)).eq(0).unsqueeze(-1);
     leaf = values.masked_fill(values.dim() == 4 ? is_padding.unsqueeze(1) : is_padding, 0);
+  }
+  return leaves;
+}
+
+Leaves what_a_server_reads(const Example& call, const c10::IValue& outputs) {
+  auto leaves = without_padding(call, outputs);
+  if (!takes_cache(call) || !output_named(outputs, "logits").defined()) return leaves;
+  std::erase_if(leaves, [](const auto& leaf) { return output_name(leaf.first).starts_with(cache_out); });
+  for (auto& [label, leaf] : leaves) {
+    if (output_name(label) != "logits") continue;
+    const auto logits = leaf.toTensor().to(at::kFloat);
+    // A token that is ruled out has a huge logit, which is no part of the others' offset.
+    constexpr double ruled_out = -1e4;
+    leaf = logits - at::nanmean(logits.masked_fill(logits <= ruled_out, NAN), -1, /*keepdim=*/true).nan_to_num();
   }
   return leaves;
 }

@@ -45,6 +45,10 @@ at::Tensor output_named(const c10::IValue& outputs, const std::string& name);
 /// The outputs with zeros at the tokens that the call's `attention_mask` has for padding, which no server reads.
 Leaves without_padding(const Example& call, const c10::IValue& outputs);
 
+/// The same, on which drift is measured. Of a model with a cache that is only the logits, less the mean of each row,
+/// which changes no probability.
+Leaves what_a_server_reads(const Example& call, const c10::IValue& outputs);
+
 /// Rows of token ids that a model is sure to take, made by repeating those of its first example.
 at::Tensor some_tokens(const Examples& examples, std::int64_t rows, std::int64_t length);
 

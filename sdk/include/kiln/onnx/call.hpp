@@ -140,9 +140,9 @@ class Lowerings {
   virtual void add_to(Table& table) const = 0;
   /// May first replace operators that no lowering could take, in the copy of the model that is translated.
   virtual void prepare(Model& /*model*/) const {}
-  /// Serves operators whose ONNX form rounds activations otherwise than LibTorch does. It adds that rounding to a copy
-  /// of the model, or takes it away, and tells whether there was any. See `Artifact::with_other_rounding`.
-  virtual bool change_rounding(Model& /*model*/) const { return false; }
+  /// Serves operators that round activations in the model itself, where runtimes tip some values the other way. It
+  /// takes that rounding out of a copy of the model, and tells whether there was any. See `Artifact::unrounded_model`.
+  virtual bool remove_rounding(Model& /*model*/) const { return false; }
 };
 
 }  // namespace kiln::onnx

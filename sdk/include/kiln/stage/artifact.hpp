@@ -33,9 +33,12 @@ class Artifact {
   virtual const Examples* examples() const { return nullptr; }
   /// Whether its runtime rounds reduced types and draws random numbers as LibTorch does.
   virtual bool computes_as_libtorch() const { return true; }
-  /// The model with only the rounding of its activations changed, if the runtime rounds them in a way that no stage has
-  /// declared. The file may be twice as far from the model as this is.
-  virtual const Model* with_other_rounding() const { return nullptr; }
+  /// The model without its own rounding of activations, if it has any that no stage has declared. The file may be twice
+  /// as far from the model as this is.
+  virtual const Model* unrounded_model() const { return nullptr; }
+  /// The same bytes, opened so that they compute in float where the runtime would round activations that the model does
+  /// not. If there are such, the error is measured on these, and the drift on the artifact itself.
+  virtual const Artifact* in_float() const { return nullptr; }
   /// Where its values first leave the model's by more than `tolerance`, if it can tell. Asked only after a failure.
   virtual std::string first_difference(const Example& /*example*/, double /*tolerance*/) const { return {}; }
 };
