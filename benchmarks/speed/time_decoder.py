@@ -1,6 +1,5 @@
 """Loads a decoder's folder, and times its steps in a session of ONNX Runtime and in onnxruntime-genai."""
 
-import resource
 import statistics
 import sys
 import time
@@ -64,7 +63,9 @@ def main(folder: Path) -> None:
     start = time.perf_counter()
     session = onnxruntime.InferenceSession(folder / "model.onnx", options)
     print(f"Seconds to load a session: {time.perf_counter() - start}")
-    print(f"MiB at the peak of that: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}")
+    # `getrusage` would count the parent's peak too.
+    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    print(f"MiB at the peak of that: {int(peak) / 1024}")
     for context in CONTEXTS:
         print(f"Tokens a second after {context}, in that session: {rate_of(steps_of_session(session, context))}")
     del session

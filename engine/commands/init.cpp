@@ -4,6 +4,7 @@
 #include <format>
 
 #include <kiln/checkpoint/loading_rules.hpp>
+#include <kiln/graph.hpp>
 #include <kiln/kiln.hpp>
 #include <kiln/model/mode.hpp>
 
@@ -32,6 +33,8 @@ class PipelineText {
           std::format("the model was captured in train mode ({}), and has lost the branches of eval mode", *evidence),
           "capture it again after `model.eval()`");
     }
+    if ((recipe_.int8 || recipe_.int4 || recipe_.fp16) && is_converted())
+      throw Error("PyTorch has made this model int8 already", "leave `--int8`, `--int4` and `--fp16` out");
     const bool refuses_int8 =
         std::ranges::count(format_.declaration->refused(), "quantized weights", &Refusal::what) > 0;
     if ((recipe_.int8 || recipe_.int4) && (!format_->runs() || refuses_int8))
@@ -65,6 +68,12 @@ class PipelineText {
     if (!recorded.empty() && (model_.capture() == Capture::Exported || !format_->runs())) return {recorded.front()};
     if (!recorded.empty()) return recorded;
     return {all.empty() || std::ranges::count(all, "forward") > 0 ? "forward" : all.front()};
+  }
+
+  bool is_converted() const {
+    const auto method = graph::of(model_, {.method = methods_.front()});
+    return std::ranges::any_of(graph::nodes(*method),
+                               [](const auto* node) { return graph::aten_name(node) == "quantize_per_tensor"; });
   }
 
   bool has_cache() const {

@@ -20,6 +20,7 @@ struct Makeup {
   double convolutions = 0;
   double tables = 0;
   double products = 0;
+  double recurrent = 0;  ///< These are among the products too.
   bool has_attention = false;
   Names heads_tables;  ///< Those that are also the weight of a linear layer. They count among the products.
 };
@@ -30,6 +31,7 @@ Makeup makeup_of(Model model, const std::string& method) {
   std::set<std::string> convolutions;
   std::set<std::string> tables;
   std::set<std::string> products;
+  std::set<std::string> recurrent;
   bool has_attention = false;
   for (const auto& body : graph::methods_of(model, {.method = method})) {
     for (graph::Node* node : graph::nodes(*body)) {
@@ -41,7 +43,10 @@ Makeup makeup_of(Model model, const std::string& method) {
       const auto call = graph::match_kernel(node, model);
       if (!call) continue;
       const bool is_table = call->kind == Kind::Embedding || call->kind == Kind::EmbeddingBag;
-      for (const auto& matrix : call->matrices) (is_table ? tables : products).insert(model.weight(matrix.weight).tie);
+      for (const auto& matrix : call->matrices) {
+        (is_table ? tables : products).insert(model.weight(matrix.weight).tie);
+        if (!is_table && call->kind != Kind::Linear) recurrent.insert(model.weight(matrix.weight).tie);
+      }
     }
   }
 
@@ -60,7 +65,8 @@ Makeup makeup_of(Model model, const std::string& method) {
     for (const auto& tie : ties) count += static_cast<double>(model.weight(tie).value.numel());
     return count / std::max(all, 1.0);
   };
-  return {share_of(convolutions), share_of(tables), share_of(products), has_attention, heads_tables};
+  return {share_of(convolutions), share_of(tables), share_of(products),
+          share_of(recurrent),    has_attention,    heads_tables};
 }
 
 class Recipes {
@@ -68,7 +74,9 @@ class Recipes {
   Recipes(const Makeup& makeup, const Recipe& recipe) : makeup_(makeup), recipe_(recipe) {}
 
   Names for_decoder() const {
-    auto text = recipe_.int4 ? blocks("int4", 64) + budget("get 8 bits", 0.15) : blocks("int8", 64);
+    auto text = blocks(recipe_.int4 ? "int4" : "int8", 64);
+    if (recipe_.int4)
+      text += "min_bits = 5  # on average, with the scales; more would be slower\n" + budget("get 8 bits");
     if (recipe_.data) return {text + calibration + exclusion};
     if (recipe_.int4)
       text += "# calibration = \"data.npz\"  # without it, a decoder calibrates on text that it generates\n";
@@ -76,11 +84,21 @@ class Recipes {
   }
 
   Names in_4_bits() const {
+    Names stages;
+    if (makeup_.recurrent > 0) {
+      stages.emplace_back(R"(dtype = "qint8"  # recurrent layers have no form in 4 bits
+per_channel = true
+qconfig_spec = ["LSTM", "GRU", "LSTMCell", "GRUCell", "RNNCell"]
+)");
+    }
+    if (!stages.empty() && makeup_.products == makeup_.recurrent && makeup_.tables + makeup_.convolutions == 0)
+      return stages;
     auto text = blocks("int4", 32) + budget("get 8 bits");
     if (makeup_.convolutions > worth_a_stage)
       text += std::format("qconfig_spec = [\"Linear\", \"Embedding\", {}]\n", convolution_types);
-    return {text + (recipe_.data ? calibration : "# calibration = \"data.npz\"  # real inputs, for better rounding\n") +
-            exclusion};
+    text += recipe_.data ? calibration : "# calibration = \"data.npz\"  # real inputs, for better rounding\n";
+    stages.push_back(text + exclusion);
+    return stages;
   }
 
   Names for_convolutions() const {
@@ -91,7 +109,7 @@ class Recipes {
     const std::string gain =
         "# With real inputs, as from `--data`, static mode computes the convolutions in int8 too: a quarter of the\n"
         "# size, and up to three times the speed.\n";
-    if (!recipe_.will_lack_data) {
+    if (!recipe_.will_lack_data && makeup_.products > 0) {
       return {"dtype = \"qint8\"\n" + budget() + exclusion + gain +
               "# mode = \"static\"\n# calibration = \"data.npz\"\n"};
     }
@@ -128,9 +146,9 @@ class Recipes {
   }
 
   /// A transformer's outputs move further for the same harm. Either budget is within the default bound of `save`.
-  std::string budget(const char* remedy = "stay in float", double for_transformer = 0.2) const {
+  std::string budget(const char* remedy = "stay in float") const {
     return std::format("max_error = {}  # the most sensitive layers {}, until the drift is within this\n",
-                       recipe_.max_error.value_or(makeup_.has_attention ? for_transformer : 0.1), remedy);
+                       recipe_.max_error.value_or(makeup_.has_attention ? 0.2 : 0.1), remedy);
   }
 
   Makeup makeup_;

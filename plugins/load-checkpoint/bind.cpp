@@ -34,6 +34,11 @@ std::string hint_for(const Reading& reading, const Names& attached, const std::o
                           [](const auto& key) { return key.find("parametrizations.") != std::string::npos; })) {
     return "a parametrization is Python code: remove it before saving the checkpoint, or capture the model with it";
   }
+  if (std::ranges::any_of(reading.unexpected, [](const auto& key) { return leaf_name(key) == "zero_point"; }) &&
+      std::ranges::any_of(reading.unexpected,
+                          [](const auto& key) { return key.find("_packed_params") != std::string::npos; }))
+    return "this is the state of a converted int8 model: give the checkpoint from before `convert`, or export that "
+           "model itself";
   if (!attached.empty()) {
     return std::format(
         "a layer that is loaded would lose {}: merge any adapter or scale into the weights before saving them, or "

@@ -101,7 +101,29 @@ std::map<std::size_t, double> marks_at(const graph::Node* node, const std::map<d
   return marks;
 }
 
+/// The number of levels is in no checkpoint, but the scales that training has stored give it away.
+void require_same_levels(const Model& model, const Json& activations) {
+  std::size_t compared = 0;
+  Names unlike;
+  for (const auto& rule : activations) {
+    const auto observer = rule.at("observer").get<std::string>();
+    const auto& stored = model.weight(child_name(parent_name(observer), "scale")).value;
+    const auto& most = model.weight(child_name(observer, "max_val")).value;
+    // It is 1 until training has rounded with it, and has a floor of its own.
+    if (stored.numel() != 1 || stored.item<double>() == 1 || stored.item<double>() < 1e-4 || !all_finite(most))
+      continue;
+    const auto ratio = (stored / observed_levels(model, rule).scales).item<double>();
+    ++compared;
+    if (ratio < 0.6 || ratio > 1 / 0.6) unlike.push_back(parent_name(observer));
+  }
+  if (2 * unlike.size() <= compared) return;
+  throw Error(
+      "the checkpoint was trained with other levels than the model was prepared for, as in " + list_names(unlike, 3),
+      "capture the model with the `qconfig` of that training");
+}
+
 void convert(Model& model, const Json& rules) {
+  require_same_levels(model, rules.at("activations"));
   std::map<double, Json> activations;
   for (const auto& rule : rules.at("activations")) activations[rule.at("marker").get<double>()] = rule;
   std::map<double, LearntLevels> levels;

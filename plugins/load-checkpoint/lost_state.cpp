@@ -271,6 +271,9 @@ void refuse_untrained(const Model& model, const Model& original, const binding::
     if (is_copy || identity_of(weight->value) == identity_of(captured)) random.push_back(name);
   }
   if (random.empty()) return;
+  if (random.front().ends_with("activation_post_process.max_val"))
+    throw Error("the observers of the model file have seen no data of training",
+                "give a `checkpoint` that was trained");
   throw Error("these weights were left random when the model was loaded for its capture: " + list_names(random),
               "give a `checkpoint` in which they are trained");
 }

@@ -98,7 +98,7 @@ class CoupledChoice {
           "give a smaller one, or choose larger layers with `layers_to_prune`");
     }
     const auto multiple = std::lcm(request_.round_to / std::gcd(request_.round_to, width), parts);
-    return dropped == 0 ? count : std::min(count, std::max<std::int64_t>((count - dropped) / multiple, 1) * multiple);
+    return std::min(count, std::max<std::int64_t>((count - dropped) / multiple, 1) * multiple);
   }
 
   const ChannelMap& map_;
@@ -144,7 +144,9 @@ std::map<std::string, at::Tensor> coupled_masks(const Model& model, const Couple
     if (!layer.bias.empty()) restrict(layer.bias, outputs);
   }
   if (masks.empty())
-    throw Error("no channel of these layers can be pruned by itself", "raise `amount`, or prune without `coupled`");
+    throw Error("no channel is pruned",
+                "name convolutions or linear layers whose channels can go, with more of them than `round_to`, and an "
+                "`amount` of one channel at least");
   return masks;
 }
 

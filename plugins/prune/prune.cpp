@@ -105,9 +105,9 @@ class Prune final : public Stage {
       review.error("dim", "coupled channels are the outputs of one layer and the inputs of the next", "remove `dim`");
     if (keys_ != Names{"weight"})
       review.error("keys_to_prune", "coupled channels are pruned in each weight and bias", "remove `keys_to_prune`");
-    if (review.has("quantized weights"))
-      review.error("coupled", "the channels of quantized weights cannot be removed",
-                   "prune before the stage that quantizes");
+    if (review.has("quantized weights") || review.has("mixed precision"))
+      review.error("coupled", "channels cannot be followed once the precision is reduced",
+                   "prune before `quantize` and `amp-init`");
   }
 
   Names prune_each(Model& model, const Context& context) const {
@@ -124,6 +124,10 @@ class Prune final : public Stage {
   }
 
   Names prune_coupled(Model& model, const Context& context) const {
+    if (const auto computed = captured_reparametrizations(model); !computed.empty() && !layers_) {
+      context.info(std::format("a weight that is computed, as `{}` is, stays whole; put `remove-reparam` first",
+                               computed.front().name));
+    }
     const auto chosen = choose_weights(model, context);
     const auto importance = [&](const Weight& weight, std::int64_t axis) {
       return scores_of(weight, axis, context.seed());

@@ -18,6 +18,18 @@ Blocks blocks_for(const Usage& usage, const Weight& weight, Blocks blocks) {
   return blocks;
 }
 
+/// The sum of the outer products of a layer's inputs.
+struct Moments {
+  void add(const at::Tensor& inputs) {
+    if (!sums.defined()) sums = at::zeros({inputs.size(1), inputs.size(1)});
+    sums.addmm_(inputs.t(), inputs);
+    rows += static_cast<double>(inputs.size(0));
+  }
+
+  at::Tensor sums;
+  double rows = 0;
+};
+
 /// Rounds each tensor once, however many layers have it, and however often it is asked for.
 class BlockRounder {
  public:
@@ -79,25 +91,26 @@ class BlockRounder {
     for (std::size_t index = 0; index < groups.size(); ++index) {
       context_.progress("rounding", index, groups.size());
       const auto own = std::exchange(moments[index], {});
-      if (!own.defined() || !all_finite(own)) continue;
-      // A lookup sees a row's own error, which compensation raises.
-      const Compensation compensation(own, is_table_and_head(groups[index].front(), usages_, model_) ? 1 : 0.05);
+      if (own.rows == 0 || !all_finite(own.sums)) continue;
+      // With few rows for its width, most correlations are chance. A lookup sees a row's own error, which this raises.
+      const auto scarcity = std::pow(2 * static_cast<double>(own.sums.size(0)) / own.rows, 2);
+      const auto least_damping = is_table_and_head(groups[index].front(), usages_, model_) ? 1 : 0.05;
+      const Compensation compensation(own.sums, std::max(scarcity, least_damping));
       for (const auto& usage : groups[index]) {
         if (!done_.contains(key_of(usage))) round(usage, &compensation);
       }
     }
   }
 
-  std::vector<at::Tensor> moments_of(const std::vector<Siblings>& groups) const {
-    std::vector<at::Tensor> moments(groups.size());
+  std::vector<Moments> moments_of(const std::vector<Siblings>& groups) const {
+    std::vector<Moments> moments(groups.size());
     for (std::int64_t index = 0; index < samples_.count; ++index) {
       context_.progress("calibrating", index, samples_.count);
       const auto call = samples_.at(index);
       const auto mask = argument_named(call, "attention_mask");
       watch_inputs(model_, call, groups, [&](std::size_t group, at::Tensor rows) {
         if (mask.defined() && mask.numel() == rows.size(0)) rows = rows.index({mask.flatten().ne(0)});
-        if (!moments[group].defined()) moments[group] = at::zeros({rows.size(1), rows.size(1)});
-        moments[group].addmm_(rows.t(), rows);
+        moments[group].add(rows);
       });
     }
     return moments;

@@ -69,6 +69,7 @@ void Options::declare(Declaration& stage) {
       .range(0, 1e7);
   stage.option("max_bits", max_bits, "int4: give the most sensitive layers 8 bits, up to this average with the scales.")
       .range(4, 32);
+  stage.option("min_bits", min_bits, "int4: spend this average even where `max_error` would need less.").range(4, 32);
   stage
       .option("max_error", max_error,
               "Leave the most sensitive layers in float, or for int4 give them 8 bits, until the drift is within this.")
@@ -120,10 +121,13 @@ void Options::check_blocks(Review& review) const {
     if (review.is_set(option) && !is_blockwise())
       review.error(option, std::format("{} has no blocks", dtype), R"(set dtype = "int8" or "int4", or remove this)");
   }
-  for (const auto* option : {"max_bits", "generated_tokens"}) {
+  for (const auto* option : {"min_bits", "max_bits", "generated_tokens"}) {
     if (review.is_set(option) && dtype != "int4")
       review.error(option, std::format("`{}` is only for int4", option), R"(set dtype = "int4", or remove this)");
   }
+  if (min_bits && (!max_error || min_bits > max_bits.value_or(*min_bits)))
+    review.error("min_bits", "`min_bits` needs a `max_error`, and cannot exceed `max_bits`",
+                 "for a size alone, use `max_bits`");
   if (review.is_set("per_channel") && is_blockwise())
     review.error("per_channel", "blocks have scales of their own", "remove `per_channel`");
   if (!std::has_single_bit(static_cast<std::uint64_t>(block_size)))

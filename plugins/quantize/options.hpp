@@ -38,6 +38,7 @@ struct Options {
   std::int64_t block_size = 32;
   std::int64_t accuracy_level = 4;
   std::int64_t generated_tokens = 16384;
+  std::optional<double> min_bits;
   std::optional<double> max_bits;
   std::optional<double> max_error;
 

@@ -14,6 +14,12 @@ namespace {
 
 using Kind = Scheme::Kind;
 
+bool gives_nan(const Model& model, const Example& call) {
+  return std::ranges::any_of(flatten(model.run(call)) | std::views::values, [](const c10::IValue& leaf) {
+    return leaf.isTensor() && !all_finite(leaf.toTensor()) && leaf.toTensor().isnan().any().item<bool>();
+  });
+}
+
 /// A list of layer types, names and globs.
 class Selection {
  public:
@@ -116,11 +122,12 @@ class Quantize final : public Stage {
 
     const bool is_int4 = options_.dtype == "int4";
     const bool generates = options_.generated_tokens > 0 && is_decoder(context);
-    return blockwise_quantizer(context, {is_int4 ? 4 : 8, options_.block_size, options_.accuracy_level == 4},
-                               is_int4 ? WidthBudget{options_.max_bits, options_.max_error} : WidthBudget(),
-                               options_.calibration ? data_to_fit(context)
-                               : generates          ? text_to_fit(context)
-                                                    : Samples());
+    return blockwise_quantizer(
+        context, {is_int4 ? 4 : 8, options_.block_size, options_.accuracy_level == 4},
+        is_int4 ? WidthBudget{options_.min_bits, options_.max_bits, options_.max_error} : WidthBudget(),
+        options_.calibration ? data_to_fit(context)
+        : generates          ? text_to_fit(context)
+                             : Samples());
   }
 
   static bool is_decoder(const Context& context) {
@@ -141,13 +148,23 @@ class Quantize final : public Stage {
 
   Example first_rows(const Context& context) const { return data_in_batches_of(32, context).batch(0).example; }
 
-  /// The model is then fit for inputs like these, so its drift is measured on them.
+  /// The model is then fit for inputs like these, so its drift is measured on them. Blocks fit the very rows that they
+  /// see, so there the first batch is held out for that.
   Samples data_to_fit(Context& context) const {
-    const auto data = data_in_batches_of(16, context);
-    context.info(
-        std::format("calibrated on the {} of {}", count_of(data.rows(), "row"), display(options_.calibration.value())));
-    context.put(calibrated_on, CalibratedOn{context.examples().all().front().id, first_rows(context)});
-    return samples_of(data);
+    constexpr std::int64_t batch_size = 16;
+    const auto rows = data_in_batches_of(1, context).rows();
+    const bool holds_out = options_.is_blockwise();
+    const auto data =
+        data_in_batches_of(holds_out ? std::clamp<std::int64_t>(rows / 4, 1, batch_size) : batch_size, context);
+    const auto held_out = holds_out ? data.batch(0).rows : 0;
+    const auto judged = holds_out ? data.batch(0).example : first_rows(context);
+    const auto path = display(options_.calibration.value());
+    if (gives_nan(context.reference(), judged) && !gives_nan(context.reference(), context.examples().all().front()))
+      throw Error(std::format("the model gives NaN on the first rows of {}", path),
+                  "give it inputs that the model takes");
+    context.info(std::format("calibrated on {} of {}", count_of(rows - held_out, "row"), path));
+    context.put(calibrated_on, CalibratedOn{context.examples().all().front().id, judged});
+    return samples_of(data).without_first(holds_out ? 1 : 0);
   }
 
   /// The last prompt is held out, for the drift. 8 bits gain too little from calibration to wait for any more.

@@ -28,8 +28,9 @@ struct StaticOptions {
 /// Narrows the model to its entry point, folds its batch norms, and calibrates it.
 Quantizer static_quantizer(const Context& context, const StaticOptions& options, const Samples& data);
 
-/// What 4-bit weights may spend on giving some layers 8 bits. With neither, all have 4.
+/// What 4-bit weights may spend on giving some layers 8 bits. With none of these, all have 4.
 struct WidthBudget {
+  std::optional<double> min_bits;
   std::optional<double> max_bits;
   std::optional<double> max_error;
 };

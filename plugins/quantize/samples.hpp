@@ -16,6 +16,9 @@ struct Samples {
   std::function<Example(std::int64_t)> at;
 
   Samples first(std::int64_t most) const { return {std::min(count, most), at}; }
+  Samples without_first(std::int64_t skipped) const {
+    return {count - skipped, [whole = at, skipped](std::int64_t index) { return whole(index + skipped); }};
+  }
 };
 
 Samples samples_of(std::vector<Example> examples);

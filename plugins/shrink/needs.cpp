@@ -61,10 +61,10 @@ class Needs {
     for (std::int64_t i = 0; i < is_read.size(0); ++i) {
       if (!is_read[i] || constants[i] == 0 || is_needed(layer.inputs[i])) continue;
       if (std::isnan(constants[i])) {
-        add(layer.inputs[i], std::format("`{}` reads them, and they vary", name));
+        add(layer.inputs[i], std::format("`{}` reads them, and nothing proves them constant", name));
       } else if (layer.is_padded || !layer.can_take_bias) {
         add(layer.inputs[i], std::format("a bias or a norm makes them constants other than 0, which `{}` {}", name,
-                                         layer.is_padded ? "pads with zeros" : "has no bias of its own for"));
+                                         layer.is_padded ? "pads or spaces with zeros" : "has no bias of its own for"));
       }
     }
   }

@@ -69,8 +69,9 @@ class Shrink final : public Stage {
     stage.summary("Remove the channels that are dead or unread, which makes a pruned model smaller and faster.")
         .needs("model")
         .provides("smaller layers")
-        .refuses("quantized weights", "`shrink` cannot cut quantized weights",
-                 "put it before the stage that quantizes");
+        .refuses("quantized weights", "`shrink` cannot cut quantized weights", "put it before the stage that quantizes")
+        .refuses("mixed precision", "`shrink` cannot follow channels through the casts of `amp-init`",
+                 "put it before that stage");
   }
 
   void run(Context& context) override {

@@ -132,6 +132,7 @@ def _in_int8(request: Request, model: nn.Module, batch: Any, path: Path) -> tupl
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They say that torch.ao is deprecated.
+        torch.quantize_per_tensor(torch.zeros(1), 1, 0, torch.quint8)  # It says so once, and elsewhere past the filter.
         if not is_prepared(model):
             return replace(request, takes_checkpoints=False), with_fixed_scales(model)
         if not request.takes_checkpoints:

@@ -71,7 +71,7 @@ def correlated(rows, width=64):
 def test_calibration_makes_up_for_rounding_and_keeps_zeros(kiln):
     model, unseen = nn.Sequential(nn.Linear(64, 48)).eval(), correlated(100)
     capture(model, unseen, "scripted")
-    numpy.savez("data.npz", x=correlated(300))
+    numpy.savez("data.npz", x=correlated(600))
     pruning = stage("prune", pruning_fn="l1_unstructured", amount=0.25)
     targets = [
         in_both("plain", blocks()),
@@ -88,11 +88,24 @@ def test_calibration_makes_up_for_rounding_and_keeps_zeros(kiln):
 
 
 @torch.no_grad()
+def test_drift_is_measured_on_rows_that_were_held_out(kiln):
+    model, unseen = nn.Linear(256, 64), torch.randn(200, 256)
+    capture(model, unseen, "pt2")
+    numpy.savez("few.npz", x=torch.randn(60, 256))
+    numpy.savez("nan.npz", x=torch.full((8, 256), torch.nan))
+    result = kiln.run(load(), target=[in_both("plain", blocks()), in_both("few", blocks(calibration="few.npz"))])
+    plain, few = (error_of(serve(f"{name}.onnx")(unseen), model(unseen)) for name in ("plain", "few"))
+    assert few < 1.05 * plain and result.report["artifacts"][-1]["drift"] == pytest.approx(few, rel=0.1)
+    kiln.refuse(load(), blocks(calibration="nan.npz"), save(), saying="gives NaN on the first rows of nan.npz")
+
+
+@torch.no_grad()
 def test_a_budget_gives_8_bits_to_the_layer_that_matters(kiln):
     layers = {name: nn.Linear(64, 64) for name in "abcd"}
     model, x = Function(lambda m, x: m.a(x) + m.b(x) + 30 * m.c(x) + m.d(x), **layers), torch.randn(50, 64)
     capture(model, x, "traced")
     targets = [in_both("size", blocks(max_bits=6.2)), in_both("error", blocks(max_error=0.02))]
+    targets.append(in_both("floor", blocks(min_bits=6.2, max_error=0.5)))
     top = {"input": [tensor_input("x", "batch", 64)]}
     result = kiln.run(load(), target=targets, **top, flags=["--report", "page.html"])
     for entry in (each["metrics"] for each in result.report["stages"] if each["use"] == "quantize"):

@@ -92,6 +92,18 @@ def test_one_capture_serves_each_checkpoint(kiln, way, backend):
     assert_int8("out.onnx", model, 4)
     assert not [name for name in torch.jit.load("out.pt").state_dict() if "head" not in name and "norm" not in name]
     kiln.refuse(load("model.pt", "qat.pth"), save("out.safetensors"), saying="cannot hold that")
+    assert "int8 already" in kiln.call("init", "model.pt", "--int8").stderr
+
+
+def test_a_checkpoint_with_other_levels_is_refused(kiln):
+    torchkiln.capture(prepared("eager"), images(), "model.pt")
+    model = Trainable().train()
+    weights = quantization.get_default_qat_qconfig("x86").weight
+    model.qconfig = quantization.get_default_qat_qconfig("qnnpack")._replace(weight=weights)
+    model.head.qconfig = None
+    model = quantization.prepare_qat(quantization.fuse_modules_qat(model, [["conv", "norm", "relu"]]))
+    torch.save(trained(model).state_dict(), "qat.pth")
+    kiln.refuse(load("model.pt", "qat.pth"), save(), saying="the `qconfig` of that training")
 
 
 def test_live_weights_and_their_own_capture(kiln):

@@ -104,7 +104,7 @@ def test_constants_go_into_the_next_bias_where_that_is_exact(kiln, kind):
     sizes = shrunk(kiln, model, kind)
     assert [sizes[name][:2] for name in "01357"] == [(4, 3), (5, 4), (4, 5), (5, 256), (3, 5)]
     (left,) = kiln.last.metrics("shrink")["left_channels"]
-    assert (left["weight"], left["channels"], "`3` pads with zeros" in left["reason"]) == ("1.weight", 2, True)
+    assert (left["weight"], left["channels"], "`3` pads or" in left["reason"]) == ("1.weight", 2, True)
 
 
 def test_groups_stay_of_one_size_or_go_whole(kiln):
@@ -114,6 +114,12 @@ def test_groups_stay_of_one_size_or_go_whole(kiln):
     sizes = shrunk(kiln, model)
     assert (sizes["0"][0], sizes["1"][:2], sizes["2"]) == (4, (8, 2), (8,))
     assert "must stay of one size" in kiln.last.stderr
+
+
+def test_a_script_may_have_branches(kiln):
+    model = nn.Sequential(nn.Conv2d(3, 6, 1), nn.Conv2d(6, 6, 1), nn.Upsample(scale_factor=2.0), nn.Conv2d(6, 2, 1))
+    silence(model[0], [1, 2])
+    assert shrunk(kiln, model, "scripted")["0"][0] == 4
 
 
 def overwritten(m, x):
@@ -129,7 +135,7 @@ def overwritten(m, x):
         (lambda m, x: m.b(functional.layer_norm(m.a(x).movedim(1, -1), [6]).movedim(-1, 1)), "needs all"),
         (lambda m, x: (y := m.a(x), m.b(y)), "the model returns them"),
         (lambda m, x: m.b(m.a(x)) * m.a.weight.std(), "another use"),
-        (lambda m, x: m.b(m.a(x) + x.mean(1, keepdim=True)), "they vary"),
+        (lambda m, x: m.b(m.a(x) + x.mean(1, keepdim=True)), "nothing proves"),
         (overwritten, "left 2 pruned channels"),
     ],
 )

@@ -50,19 +50,27 @@ class WidthSearch {
     std::ranges::stable_sort(ranked_, std::greater(), [](const auto& each) { return each.harm / each.added_bits; });
   }
 
-  /// Passes over each weight that there is no more room for.
-  void keep_within(double max_bits) {
-    auto room = max_bits * elements_ - narrow_bits_;
-    if (room < 0) {
-      throw Error(std::format("`max_bits` is {:g}, but 4 bits with their scales come to {:.2f}", max_bits,
-                              narrow_bits_ / elements_),
-                  "raise `max_bits` or `block_size`");
-    }
+  /// Moves to the front as many as fit this average, passing over each that there is no more room for, and counts them.
+  std::size_t fill_up_to(double bits) {
+    auto room = bits * elements_ - narrow_bits_;
+    std::vector<Widening> passed_over;
     for (const auto& each : std::exchange(ranked_, {})) {
-      if (each.added_bits > room) continue;
-      room -= each.added_bits;
-      ranked_.push_back(each);
+      const bool fits = each.added_bits <= room;
+      room -= fits ? each.added_bits : 0;
+      (fits ? ranked_ : passed_over).push_back(each);
     }
+    const auto count = ranked_.size();
+    std::ranges::move(passed_over, std::back_inserter(ranked_));
+    return count;
+  }
+
+  void keep_within(double max_bits) {
+    if (max_bits < bits_with_first(0)) {
+      throw Error(
+          std::format("`max_bits` is {:g}, but 4 bits with their scales come to {:.2f}", max_bits, bits_with_first(0)),
+          "raise `max_bits` or `block_size`");
+    }
+    ranked_.resize(fill_up_to(max_bits));
   }
 
   std::size_t most() const { return ranked_.size(); }
@@ -107,7 +115,8 @@ std::size_t fewest_within(const WidthBudget& budget, WidthSearch& search, const 
     context.debug(std::format("{:.2f} bits drift by {:.3g}", search.bits_with_first(count), drift.error));
     return drift.error;
   };
-  if (drift_with(0) <= max_error) return 0;
+  auto too_few = search.fill_up_to(budget.min_bits.value_or(0));
+  if (drift_with(too_few) <= max_error) return too_few;
   if (const auto least = drift_with(search.most()); least > max_error) {
     throw VerificationError(
         std::format("`max_error` is {:g}, but the drift is {:.3g} even with {:.2f} bits for each weight", max_error,
@@ -115,7 +124,6 @@ std::size_t fewest_within(const WidthBudget& budget, WidthSearch& search, const 
         budget.max_bits ? "raise `max_error` or `max_bits`"
                         : "raise `max_error`, or leave some layers in float with `exclude`");
   }
-  std::size_t too_few = 0;
   auto enough = search.most();
   while (enough - too_few > 1) {
     const auto middle = (too_few + enough) / 2;
@@ -139,7 +147,7 @@ Model widened_within(const WidthBudget& budget, const Model& in_float, const Mod
   const auto count = budget.max_error ? fewest_within(budget, search, context) : search.most();
   context.metric("bits", {search.bits_with_first(count)});
   context.info(std::format("{} of {} have 8 bits, which makes {:.2f} on average with their scales", count,
-                           count_of(weights.size(), "weight"), search.bits_with_first(count)));
+                           count_of(weights.size(), "tensor"), search.bits_with_first(count)));
   return search.with_first(count);
 }
 

@@ -107,7 +107,9 @@ class Mapper {
   void pin_at(const graph::Value* value, const graph::Node* user) {
     if (!ledger_.track(value) && !is_list_to_join(value->node())) return;
     const bool packs = user->kind() == c10::prim::TupleConstruct || user->kind() == c10::prim::DictConstruct;
-    pin(value, packs ? "the model returns them" : graph::describe(user) + " needs all of them");
+    const bool is_nested = user->owningBlock() != graph_->block() || !user->blocks().empty();
+    const auto* cause = is_nested ? " takes them in a branch or a loop" : " needs all of them";
+    pin(value, packs ? "the model returns them" : graph::describe(user) + cause);
   }
 
   static bool is_list_to_join(const graph::Node* node) {

@@ -14,7 +14,8 @@ void register_probe_operator() {
       "kiln::probe(Tensor value, int index) -> ()",
       [](jit::Stack& stack) {
         const auto index = jit::pop(stack).toInt();
-        probes.at(index)(jit::pop(stack).toTensor());
+        // A branch that raises leaves its results without a value.
+        if (const auto value = jit::pop(stack); value.isTensor()) probes.at(index)(value.toTensor());
       },
       c10::AliasAnalysisKind::CONSERVATIVE)});
 }
