@@ -1,4 +1,4 @@
-"""Measures kiln's compressed models beside those of the peers: their size, their error on held-out data, and their speed."""
+"""Measures the size, the error on held-out data and the speed of compressed models, beside those of the peers."""
 
 import argparse
 import statistics

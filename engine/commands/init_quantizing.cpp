@@ -25,37 +25,44 @@ struct Makeup {
   Names heads_tables;  ///< Those that are also the weight of a linear layer. They count among the products.
 };
 
-Makeup makeup_of(Model model, const std::string& method) {
-  using Kind = graph::KernelCall::Kind;
-  graph::expose_kernels(model);
+/// The ties of the weights that a model's graphs use in each way.
+struct Uses {
+  void add(graph::Node* node, const Model& model) {
+    using Kind = graph::KernelCall::Kind;
+    const std::string name(graph::aten_name(node));
+    has_attention = has_attention || matches_glob("*attention*", name) || name.ends_with("layer_norm");
+    graph::Value* filters = matches_glob("*conv*", name) ? graph::argument(node, "weight") : nullptr;
+    if (const Weight* weight = filters ? model.find_weight(graph::attribute_name(filters).value_or("")) : nullptr)
+      convolutions.insert(weight->tie);
+    const auto call = graph::match_kernel(node, model);
+    if (!call) return;
+    const bool is_table = call->kind == Kind::Embedding || call->kind == Kind::EmbeddingBag;
+    for (const auto& matrix : call->matrices) {
+      (is_table ? tables : products).insert(model.weight(matrix.weight).tie);
+      if (!is_table && call->kind != Kind::Linear) recurrent.insert(model.weight(matrix.weight).tie);
+    }
+  }
+
   std::set<std::string> convolutions;
   std::set<std::string> tables;
   std::set<std::string> products;
   std::set<std::string> recurrent;
   bool has_attention = false;
-  for (const auto& body : graph::methods_of(model, {.method = method})) {
-    for (graph::Node* node : graph::nodes(*body)) {
-      const auto name = graph::aten_name(node);
-      has_attention = has_attention || name.find("attention") != name.npos || name.ends_with("layer_norm");
-      graph::Value* filters = name.find("conv") != name.npos ? graph::argument(node, "weight") : nullptr;
-      if (const Weight* weight = filters ? model.find_weight(graph::attribute_name(filters).value_or("")) : nullptr)
-        convolutions.insert(weight->tie);
-      const auto call = graph::match_kernel(node, model);
-      if (!call) continue;
-      const bool is_table = call->kind == Kind::Embedding || call->kind == Kind::EmbeddingBag;
-      for (const auto& matrix : call->matrices) {
-        (is_table ? tables : products).insert(model.weight(matrix.weight).tie);
-        if (!is_table && call->kind != Kind::Linear) recurrent.insert(model.weight(matrix.weight).tie);
-      }
-    }
-  }
+};
 
+Makeup makeup_of(Model model, const std::string& method) {
+  graph::expose_kernels(model);
+  Uses uses;
+  for (const auto& body : graph::methods_of(model, {.method = method})) {
+    for (graph::Node* node : graph::nodes(*body)) uses.add(node, model);
+  }
+  auto& [convolutions, tables, products, recurrent, has_attention] = uses;
   Names heads_tables;
   for (const auto& weight : model.weights()) {
     const bool is_both = tables.contains(weight.tie) && products.contains(weight.tie);
     if (is_both) heads_tables.push_back(quoted_text(weight.name));
   }
-  std::erase_if(tables, [&](const std::string& tie) { return products.contains(tie); });
+  std::erase_if(tables, [&](const std::string& tie) { return uses.products.contains(tie); });
 
   double all = 0;
   for (const auto& weight : model.weights())

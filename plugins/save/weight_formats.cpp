@@ -3,6 +3,7 @@
 #include <format>
 
 #include <kiln/files/state_dict.hpp>
+#include <kiln/graph.hpp>
 #include <kiln/kiln.hpp>
 
 namespace kiln::save {
@@ -27,6 +28,18 @@ class StoredWeights final : public Artifact {
   NamedTensors weights_;
 };
 
+/// The layers of a model that PyTorch has converted are no weights, and would be left out.
+NamedTensors whole_state_dict(const Model& model) {
+  const auto module = graph::as_loaded(model);
+  for (const auto& [name, value] : module.named_attributes()) {
+    if (!value.isCustomClass() || !matches_glob("*.quantized.*", value.type()->annotation_str())) continue;
+    throw Error(
+        std::format("PyTorch has packed `{}` for its int8 kernels, and a file of weights cannot hold that", name),
+        R"(save "torchscript" or "onnx")");
+  }
+  return state_dict(model);
+}
+
 void refuse_quantized_weights(Declaration& format, const std::string& name) {
   format.refuses("quantized weights", std::format("the format `{}` has no form for quantized weights", name),
                  R"(save it before that stage, or save "torchscript")");
@@ -43,7 +56,7 @@ class Safetensors final : public Format {
   bool runs() const override { return false; }
 
   void write(Context& context, const SaveOptions& /*options*/, const fs::path& path) const override {
-    write_safetensors(path, state_dict(context.model()), metadata_);
+    write_safetensors(path, whole_state_dict(context.model()), metadata_);
   }
 
   std::unique_ptr<Artifact> reopen(Context& /*context*/, const SaveOptions& /*options*/,
@@ -77,7 +90,7 @@ class Checkpoint final : public Format {
 
   void write(Context& context, const SaveOptions& /*options*/, const fs::path& path) const override {
     Datum::Mapping weights;
-    for (const auto& [name, tensor] : state_dict(context.model()))
+    for (const auto& [name, tensor] : whole_state_dict(context.model()))
       weights.entries.emplace_back(Datum{name}, Datum{tensor});
     add_layer_state(context, weights);
     if (key_.empty()) {

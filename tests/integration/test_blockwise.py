@@ -41,7 +41,7 @@ class Tied(nn.Module):
 
 
 # An odd number of blocks leaves half a byte of zero points, and the last block of 70 is padded.
-@pytest.mark.parametrize("width", [128, 96, 70])
+@pytest.mark.parametrize("width", [128, pytest.param(96, marks=pytest.mark.slow), 70])
 @torch.no_grad()
 def test_both_formats_hold_a_tied_table_once(kiln, kind, width):
     model, ids = Tied(width), torch.randint(301, (3, 9))

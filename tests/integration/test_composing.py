@@ -76,7 +76,7 @@ def test_a_data_source_serves_a_gate_and_calibration(kiln, rows):
 
     Path("data.csv").rename("data.txt")
     static = stage("quantize", mode="static", calibration="data.txt", data_source="number lines", separator=";")
-    assert "calibrated on the 30 rows of data.txt" in kiln.run(load(), static, save(), **rows).stderr
+    assert "calibrated on 30 rows of data.txt" in kiln.run(load(), static, save(), **rows).stderr
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,12 @@ def assert_int8(path, model, layers):
 
 
 @pytest.mark.parametrize(
-    ("way", "backend"), [("eager", "x86"), ("fx", "x86"), pytest.param("eager", "qnnpack", marks=pytest.mark.slow)]
+    ("way", "backend"),
+    [
+        ("eager", "x86"),
+        pytest.param("fx", "x86", marks=pytest.mark.slow),
+        pytest.param("eager", "qnnpack", marks=pytest.mark.slow),
+    ],
 )
 def test_one_capture_serves_each_checkpoint(kiln, way, backend):
     fresh = prepared(way, backend)
@@ -106,6 +111,7 @@ def test_a_checkpoint_with_other_levels_is_refused(kiln):
     kiln.refuse(load("model.pt", "qat.pth"), save(), saying="the `qconfig` of that training")
 
 
+@pytest.mark.slow
 def test_live_weights_and_their_own_capture(kiln):
     model = trained(prepared("eager"))
     torchkiln.export(model, images(), "live.onnx")
@@ -114,7 +120,7 @@ def test_live_weights_and_their_own_capture(kiln):
         assert_int8(path, model, 4)
 
 
-@pytest.mark.parametrize("way", ["eager", "fx"])
+@pytest.mark.parametrize("way", [pytest.param("eager", marks=pytest.mark.slow), "fx"])
 def test_a_converted_model_exports_to_onnx(kiln, way):
     source = trained(prepared(way))
     model = converted(source)

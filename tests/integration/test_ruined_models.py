@@ -245,10 +245,12 @@ def test_drift_rests_on_more_than_a_batch_of_two(kiln):
     kiln.refuse(load(), pruning, save(), status=3, saying="the drift from the reference is")
 
 
-def test_the_int8_pipeline_of_init_leaves_sensitive_layers_in_float(kiln):
+def test_the_int8_pipeline_of_init_copes_with_an_outlier(kiln):
     model = classifier(has_outlier=True)
     torchkiln.capture(model, ROWS, "model.pt2")
-    Path("kiln.toml").write_text(kiln.call("init", "model.pt2", "--format", "onnx", "--int8").stdout)
-    result = kiln.call("run", "kiln.toml", "--report", "report.json")
-    assert (result.status, result.metrics("quantize")["exclude"]) == (0, ["last"])
-    assert distance(Served("out/model.onnx")(ROWS)[0], model(ROWS)) < 0.1
+    pipeline = kiln.call("init", "model.pt2", "--format", "onnx", "--int8").stdout
+    for smooth, in_float in ("true", []), ("false", ["last"]):
+        Path("kiln.toml").write_text(pipeline.replace("smooth = true", f"smooth = {smooth}"))
+        result = kiln.call("run", "kiln.toml", "--report", "report.json")
+        assert (result.status, result.metrics("quantize")["exclude"]) == (0, in_float)
+        assert distance(Served("out/model.onnx")(ROWS)[0], model(ROWS)) < 0.1

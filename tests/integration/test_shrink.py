@@ -80,7 +80,7 @@ def test_coupled_channels_all_go(kiln, kind):
     assert_serves(serve("out.onnx"), eager, x)
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(each, marks=pytest.mark.slow) for each in range(2, 20))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(each, marks=pytest.mark.slow) for each in range(1, 20))])
 def test_any_zeros_preserve_the_outputs(kiln, seed):
     chance = random.Random(seed)
     model = enliven(Mixed(), (torch.randn(6, 3, 8, 8),))

@@ -1,9 +1,7 @@
 #include <format>
 
 #include <kiln/format/format.hpp>
-#include <kiln/graph.hpp>
 
-#include "format/packed_weights.hpp"
 #include "model/records.hpp"
 
 namespace kiln {
@@ -19,11 +17,6 @@ NamedTensors state_dict(const Model& model) {
 }
 
 NamedTensors decoded_state_dict(const Model& model) {
-  if (const auto packed = packed_weights(graph::as_loaded(model)); !packed.empty()) {
-    throw Error(std::format("PyTorch has packed `{}` for its int8 kernels, and a file of weights cannot hold that",
-                            packed.front().first),
-                "save \"torchscript\" or \"onnx\"");
-  }
   NamedTensors tensors;
   for (const auto& weight : plain_weights(model)) {
     if (weight.is_persistent) tensors.emplace_back(weight.name, weight.value);

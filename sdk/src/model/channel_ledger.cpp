@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include <ATen/ATen.h>
 #include <torch/csrc/jit/ir/alias_analysis.h>
 
 namespace kiln::channels {

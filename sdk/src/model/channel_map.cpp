@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <format>
 
+#include <ATen/ATen.h>
 #include <torch/csrc/jit/passes/remove_mutation.h>
 
 #include <kiln/graph/kernels.hpp>

@@ -3,6 +3,8 @@
 #include <map>
 #include <span>
 
+#include <ATen/ATen.h>
+
 #include <kiln/graph.hpp>
 #include <kiln/model/channels.hpp>
 

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <limits>
 
+#include <ATen/ATen.h>
+
 #include <kiln/model/values.hpp>
 
 #include "model/channel_ledger.hpp"
