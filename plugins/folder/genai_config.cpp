@@ -89,12 +89,12 @@ void write_genai_config(const Context& context, const std::string& file, const s
        {{"logits", "logits"}, {"present_key_names", "present.%d.key"}, {"present_value_names", "present.%d.value"}}}};
   const auto length = configs.first_of({"max_position_embeddings", "n_positions", "max_seq_len", "seq_length"}, 2048);
   const auto vocabulary = logits.size(-1);
-  auto stops = configs.tokens("eos_token_id", vocabulary);
+  const auto stops = configs.tokens("eos_token_id", vocabulary);
   if (stops.empty()) {
-    stops = {vocabulary - 1};
     context.warn(
-        std::format("the model has no stop token and onnxruntime-genai needs one, so there it stops at the token {}",
-                    stops.front()));
+        "no config names a stop token, which onnxruntime-genai needs, so the folder gets no config for it; if the "
+        "model has one, name the folder of its configs in `side_files`");
+    return;
   }
   const auto token = [&](const char* key) {
     const auto own = configs.tokens(key, vocabulary);

@@ -86,8 +86,11 @@ def test_an_adapter_and_an_older_opset(kiln, captured):
     model.save_pretrained("adapter")
     result = kiln.run(load(captured / "model.pt2", "adapter"), stage("onnx"), save("out", format="folder"))
     assert generation_error("out/model.onnx", model.get_base_model()) < 1e-5
-    assert "no stop token" in result.stderr  # An adapter's folder has no config.
-    assert json.loads(Path("out/genai_config.json").read_text())["model"]["eos_token_id"] == [63]
+    assert "no config names a stop token" in result.stderr  # An adapter's folder has no config.
+    assert not Path("out/genai_config.json").exists()
+    saving = save("out", format="folder", side_files=captured)
+    kiln.run(load(captured / "model.pt2", "adapter"), stage("onnx"), saving)
+    assert json.loads(Path("out/genai_config.json").read_text())["model"]["eos_token_id"] == [2]
 
 
 @pytest.mark.xdist_group("llama")
