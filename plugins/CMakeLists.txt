@@ -3,8 +3,8 @@ function(kiln_add_built_in name)
   kiln_install(kiln_plugin_${name} lib/kiln/plugins)
 endfunction()
 
-foreach(name IN ITEMS load-checkpoint set-mode amp-init trace quantize prune shrink remove-reparam wrap evaluate
-    benchmark save folder tensor-files)
+foreach(name IN ITEMS load-checkpoint set-mode amp-init trace quantize prune shrink remove-reparam wrap images
+    evaluate benchmark save folder tensor-files torchvision)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
   kiln_add_built_in(${name} ${sources})
 endforeach()

@@ -36,7 +36,7 @@ target_include_directories(list_lowerings PRIVATE ${PROJECT_SOURCE_DIR}/plugins/
 target_link_libraries(list_lowerings PRIVATE kiln_onnx_ops kiln_lowering kiln_core)
 kiln_test_only(list_lowerings)
 
-foreach(name IN ITEMS mischief extensions foreign_stamp operators lowerings rewrites late_fault)
+foreach(name IN ITEMS mischief extensions foreign_stamp operators lowerings rewrites late_fault detector_faults own_nms)
   kiln_add_own_plugin(${name} ${CMAKE_CURRENT_BINARY_DIR}/plugins plugins/${name}.cpp)
   kiln_test_only(kiln_plugin_${name})
 endforeach()

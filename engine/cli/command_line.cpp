@@ -90,7 +90,16 @@ void add_run_flags(CLI::App& run, CommandLine& line) {
       ->type_name("DURATION");
 }
 
+void add_operator_flag(CLI::App& command, Recipe& recipe) {
+  command.add_option("--op-library", recipe.op_libraries, "A library of custom operators that the model needs")
+      ->check(CLI::ExistingFile)
+      ->allow_extra_args(false);
+}
+
 void add_recipe_flags(CLI::App& command, Recipe& recipe) {
+  add_operator_flag(command, recipe);
+  command.add_flag("--raw-images", recipe.takes_raw_images,
+                   "Take uint8 images of any size, and give probabilities or boxes");
   command.add_option("--opset", recipe.opset, "The version of ONNX's operators (default: 18; with a cache, 23)")
       ->check(CLI::Range(9, 25));
   auto* fp16 = command.add_flag("--fp16", recipe.fp16, "Store the weights, and compute, in half precision");
@@ -155,6 +164,8 @@ void complete_recipe(Recipe& recipe, const char* usual_format) {
   const bool has_only_weights = recipe.format == "safetensors" || recipe.format == "checkpoint";
   if (recipe.opset && (has_only_weights || recipe.format == "torchscript" || recipe.format == "pt2"))
     refuse("--opset", "onnx");
+  if (recipe.takes_raw_images && (has_only_weights || recipe.format == "pt2"))
+    refuse("--raw-images", "onnx or torchscript");
   if ((recipe.int8 || recipe.int4) && (has_only_weights || recipe.format == "pt2"))
     refuse(recipe.int8 ? "--int8" : "--int4", "onnx or torchscript");
 }
@@ -190,6 +201,7 @@ std::variant<CommandLine, Status> parse_command_line(int count, const char* cons
   inspect->add_option("file", line.model, "The file")->required()->check(CLI::ExistingPath);
   inspect->add_option("checkpoint", line.checkpoint, "Show how this binds to the model")->check(CLI::ExistingPath);
   inspect->add_flag("--json", line.json, "Print JSON");
+  add_operator_flag(*inspect, line.recipe);
   add_plugin_flags(*inspect, line);
 
   add_export_flags(*add_command(Export, "export", "Capture a model, and publish it as a folder that serves"), line);

@@ -27,12 +27,14 @@ struct Recipe {
   bool fp16 = false;
   bool int8 = false;
   bool int4 = false;
+  bool takes_raw_images = false;
   bool will_lack_data =
       false;  ///< If not, a pipeline that data would improve says so, and stays plain until it has some.
   std::optional<double> max_error;
   std::optional<std::filesystem::path> data;
   std::optional<std::filesystem::path> folder;  ///< Where to publish the model with its side files.
   std::optional<std::filesystem::path> side_files;
+  std::vector<std::filesystem::path> op_libraries;
 };
 
 struct CommandLine {

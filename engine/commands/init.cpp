@@ -9,6 +9,7 @@
 #include <kiln/model/mode.hpp>
 
 #include "commands/init_data.hpp"
+#include "commands/init_images.hpp"
 #include "commands/init_inputs.hpp"
 #include "commands/init_quantizing.hpp"
 #include "commands/toml_text.hpp"
@@ -26,6 +27,7 @@ class PipelineText {
         observer_(observer),
         format_(choose<Format>(recipe_.format)),
         model_(Model::load(request.model)),
+        conventions_(read_conventions(map_file(request.model))),
         methods_(exported_methods()) {
     if (request.checkpoint && !fs::exists(*request.checkpoint / "adapter_config.json")) read_data(*request.checkpoint);
     if (const auto evidence = format_->runs() ? training_evidence() : std::nullopt) {
@@ -45,8 +47,8 @@ class PipelineText {
   std::string whole() const {
     auto text = std::format(
         "# Check it with `kiln check`, and run it with `kiln run`. `kiln stages NAME` lists a "
-        "stage's options.\nname = {}\n\n{}",
-        quoted_text(recipe_.folder.value_or(request_.model.stem()).filename()), variables());
+        "stage's options.\nname = {}\n{}\n{}",
+        quoted_text(recipe_.folder.value_or(request_.model.stem()).filename()), op_libraries(), variables());
     if (methods_.size() == 1 && !has_cache()) text += inputs(methods_.front());
     text += loading();
     if (is_one_folder()) return text + exporting(methods_.front());
@@ -97,6 +99,12 @@ class PipelineText {
     return adapter.empty() ? "\"${model}\"" : quoted_path(request_.model.parent_path() / adapter);
   }
 
+  std::string op_libraries() const {
+    Names paths;
+    std::ranges::transform(recipe_.op_libraries, std::back_inserter(paths), quoted_path);
+    return paths.empty() ? "" : std::format("op_libraries = [{}]\n", join(paths, ", "));
+  }
+
   std::string variables() const {
     auto text = std::format("[vars]  # `--set name=value` overrides one\nmodel = {}\n", quoted_path(request_.model));
     text += request_.checkpoint
@@ -139,17 +147,22 @@ class PipelineText {
     std::string text;
     if (format_->runs() && !is_one_folder())
       text += stage("trace") + (method == "forward" ? "" : "method_name = " + quoted_text(method) + "\n");
-    if (recipe_.int8 || recipe_.int4) {
-      for (const auto& options : quantizing_stages(model_, method, recipe_, has_cache()))
-        text += stage("quantize") + options;
-    }
     if (recipe_.fp16) {
       text += stage("amp-init") +
               "opt_level = \"O2\"  # half weights; the inputs and outputs keep their types\n"
               "# keep_fp32 = [\"head\"]  # layers to leave in float32\n";
     }
-    if (recipe_.data && method == methods_.front())
-      text += stage("evaluate") + evaluation_options(model_, method, *recipe_.data);
+    if (recipe_.takes_raw_images) text += stage("preprocess") + preprocessing_options(conventions_);
+    if (recipe_.int8 || recipe_.int4) {
+      for (const auto& options : quantizing_stages(model_, method, recipe_, has_cache()))
+        text += stage("quantize") + options;
+    }
+    const bool is_postprocessed = recipe_.takes_raw_images && !conventions_.activation.empty();
+    if (is_postprocessed) text += stage("postprocess") + postprocessing_options(conventions_);
+    if (recipe_.data && method == methods_.front()) {
+      const auto options = evaluation_options(model_, method, recipe_, is_postprocessed);
+      if (!options.empty()) text += stage("evaluate") + options;
+    }
     if (is_onnx()) text += translating();
     return text + saving(has_targets() ? method : "");
   }
@@ -210,6 +223,7 @@ class PipelineText {
   Observer& observer_;
   Chosen<Format> format_;
   Model model_;
+  Conventions conventions_;
   Names methods_;
 };
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <format>
 
-#include <kiln/data/dataset.hpp>
 #include <kiln/data/generation.hpp>
+#include <kiln/data/selection.hpp>
+#include <kiln/data/source.hpp>
+#include <kiln/stage/declaration.hpp>
 
 #include "commands/toml_text.hpp"
 
@@ -28,27 +30,47 @@ ScoredOutput scored_output(const c10::IValue& outputs) {
   return {leaves.size() > 1 ? output_name(chosen->first) : "", chosen->second.toTensor()};
 }
 
+/// Undefined if the data has none.
+at::Tensor first_labels(const std::filesystem::path& data) {
+  const auto columns = choose<DataSource>("tensors")->open(data, map_file);
+  const auto labels = std::ranges::find(columns, "labels", &Column::name);
+  if (labels == columns.end() || labels->rows == 0) return {};
+  const auto rows = labels->read(0, 1);
+  return std::holds_alternative<at::Tensor>(rows) ? std::get<at::Tensor>(rows) : at::Tensor();
+}
+
+bool detects(const Model& model, const Examples& examples) {
+  const auto& example = examples.all().front();
+  return selection_in(model, example.entry) == Selection::Rows ||
+         std::ranges::count(flatten(model.run(example)), "output[pred_boxes]", &Leaves::value_type::first) > 0;
+}
+
 }  // namespace
 
-std::string evaluation_options(const Model& model, const std::string& method, const std::filesystem::path& data) {
+std::string evaluation_options(const Model& model, const std::string& method, const Recipe& recipe,
+                               bool is_postprocessed) {
   const Examples examples(model, {.method = method}, Inputs(), 0, map_file);
-  const Dataset dataset(*choose<DataSource>("tensors"), data, map_file, examples, "labels", 1);
-  const auto first = dataset.batch(0);
-  const auto [name, value] = scored_output(model.run(first.example));
-
+  const auto labels = first_labels(recipe.data.value());
+  const std::string largest_drop = "max_drop = 0.01  # how much worse than the model the file may be\n";
   std::string text = "data = \"${data}\"\n";
+  if (labels.defined() && labels.is_floating_point() && labels.dim() == 3 && detects(model, examples))
+    return text + "metric = \"map\"\n" + largest_drop;
+  if (detects(model, examples)) return "";  // Its rows have no counterparts to be compared with.
+
+  auto [name, value] = scored_output(model.run(examples.all().front()));
+  if (is_postprocessed) name.clear();
   if (role_of(examples) == Role::Decoder)
     return text +
            "metric = \"kl\"  # from the model's own predictions; or \"perplexity\"\n# max = 0.1  # the most that may "
            "be published\n";
   if (!name.empty()) text += std::format("output = {}\n", quoted_text(name));
-  if (!first.labels.defined() || name == "sentence_embedding") {
+  if (!labels.defined() || name == "sentence_embedding") {
     return text + (value.is_floating_point() ? "metric = \"cosine\"" : "metric = \"agreement\"") +
            "  # with the model's own outputs, which needs no labels\n# min = 0.99  # the least that may be published\n";
   }
-  if (first.labels.is_floating_point())
+  if (labels.is_floating_point())
     return text + "metric = \"mse\"\n# max_drop = 0.01  # how much worse than the model the file may be\n";
-  return text + "metric = \"accuracy\"\nmax_drop = 0.01  # how much worse than the model the file may be\n";
+  return text + "metric = \"accuracy\"\n" + largest_drop;
 }
 
 }  // namespace kiln::commands

@@ -4,6 +4,7 @@
 #include <format>
 #include <set>
 
+#include <kiln/data/selection.hpp>
 #include <kiln/graph/kernels.hpp>
 
 #include "commands/toml_text.hpp"
@@ -126,6 +127,13 @@ qconfig_spec = ["LSTM", "GRU", "LSTMCell", "GRUCell", "RNNCell"]
             budget() + exclusion + gain};
   }
 
+  /// Boxes need more than 256 levels, and a budget would run the whole detector for each layer.
+  Names for_backbone() const {
+    const auto bound = recipe_.max_error ? budget() : "";
+    return {"dtype = \"qint8\"\nmode = \"static\"\nqconfig_spec = [\"*backbone.*\"]  # the heads stay in float\n" +
+            bound + calibration + exclusion};
+  }
+
   Names for_encoder() const {
     Names stages;
     if (makeup_.convolutions > worth_a_stage) {
@@ -170,6 +178,11 @@ Names quantizing_stages(const Model& model, const std::string& method, const Rec
   const Recipes recipes(makeup, recipe);
   if (has_cache) return recipes.for_decoder();
   if (recipe.int4) return recipes.in_4_bits();
+  const bool has_backbone =
+      std::ranges::any_of(model.layers(), [](const Layer& layer) { return leaf_name(layer.name) == "backbone"; });
+  if (recipe.data && has_backbone && makeup.convolutions > 0 &&
+      selection_in(model, {.method = method}) == Selection::Rows)
+    return recipes.for_backbone();
   return makeup.convolutions > 0.5 ? recipes.for_convolutions() : recipes.for_encoder();
 }
 

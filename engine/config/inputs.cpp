@@ -142,27 +142,44 @@ Inputs read_stage_inputs(const Setting& stage, const std::string& key, OptionRea
 }
 
 Inputs read_inputs(const Setting& document, OptionReader& reader) {
-  auto& diagnostics = reader.diagnostics();
   Inputs inputs{read_specs(reader.tables(document, "input", "input"), reader)};
-  Names used_axes;
-  for (const auto& spec : inputs.specs) {
-    for (const auto& size : spec.shape.value_or(std::vector<Dimension>())) {
-      std::ranges::copy_if(axes_of(size), std::back_inserter(used_axes),
-                           [&](const auto& axis) { return std::ranges::count(used_axes, axis) == 0; });
-    }
-  }
-
   const Setting* axes = document.find("axes");
   if (!axes || axes->kind != Kind::Table) return inputs;
   for (const auto& axis : axes->members) {
-    // If the pipeline leaves the axes to the model file, that has not been opened yet.
-    if ((states_all_shapes(inputs) || !used_axes.empty()) && std::ranges::count(used_axes, axis.key) == 0) {
-      diagnostics.add(axis.key_span, std::format("no input has an axis `{}`", axis.key),
-                      used_axes.empty() ? "name it in the `shape` of an input" : suggest(axis.key, used_axes));
-    }
-    if (const auto spec = read_axis(axis, diagnostics)) inputs.axes[axis.key] = *spec;
+    if (const auto spec = read_axis(axis, reader.diagnostics())) inputs.axes[axis.key] = *spec;
   }
   return inputs;
+}
+
+Names axes_named_in(const std::vector<InputSpec>& specs) {
+  Names names;
+  for (const auto& spec : specs) {
+    for (const auto& size : spec.shape.value_or(std::vector<Dimension>())) {
+      std::ranges::copy_if(axes_of(size), std::back_inserter(names),
+                           [&](const auto& axis) { return std::ranges::count(names, axis) == 0; });
+    }
+  }
+  return names;
+}
+
+void review_axes(const Setting& document, const std::vector<Inputs>& of_wrappers, Inputs& inputs,
+                 Diagnostics& diagnostics) {
+  const Setting* axes = document.find("axes");
+  if (!axes || axes->kind != Kind::Table) return;
+  // If the pipeline leaves axes to a file, that has not been opened yet.
+  const auto names_its_axes = [](const Inputs& each) {
+    return states_all_shapes(each) || !axes_named_in(each.specs).empty();
+  };
+  const bool are_all_named = names_its_axes(inputs) && std::ranges::all_of(of_wrappers, names_its_axes);
+  auto specs = inputs.specs;
+  for (const auto& each : of_wrappers) specs.insert(specs.end(), each.specs.begin(), each.specs.end());
+  const auto named = axes_named_in(specs);
+  for (const auto& axis : axes->members) {
+    if (!are_all_named || std::ranges::count(named, axis.key) > 0) continue;
+    diagnostics.add(axis.key_span, std::format("no input has an axis `{}`", axis.key),
+                    named.empty() ? "name it in the `shape` of an input" : suggest(axis.key, named));
+  }
+  for (auto& [name, spec] : inputs.axes) spec.may_be_absent = !of_wrappers.empty();
 }
 
 }  // namespace kiln

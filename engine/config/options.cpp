@@ -23,6 +23,7 @@ std::optional<double> number_in(const Setting& setting) {
 bool is_text(const Setting& setting) { return setting.as<std::string>() != nullptr; }
 bool is_path(const Setting& setting) { return is_text(setting) && !to_text(setting.scalar).empty(); }
 bool is_integer(const Setting& setting) { return setting.as<std::int64_t>() != nullptr; }
+bool is_number(const Setting& setting) { return number_in(setting).has_value(); }
 bool is_table(const Setting& setting) { return setting.kind == Kind::Table; }
 
 bool is_list_of(const Setting& setting, bool (*is_item)(const Setting&)) {
@@ -44,6 +45,7 @@ std::optional<Literal> converted(const Setting& setting, OptionType type) {
       return as_it_is(is_path(setting) || (is_list_of(setting, is_path) && !setting.members.empty()));
     case OptionType::Table: return as_it_is(is_table(setting));
     case OptionType::IntegerList: return as_it_is(is_list_of(setting, is_integer));
+    case OptionType::NumberList: return as_it_is(number || is_list_of(setting, is_number));
     case OptionType::Inputs: return as_it_is(setting.kind == Kind::Table || is_list_of(setting, is_table));
     case OptionType::NameOrIndex: return as_it_is(is_text(setting) || is_integer(setting));
     case OptionType::TextList: break;
@@ -101,6 +103,7 @@ std::string describe_type(OptionType type) {
     case OptionType::PathList: return "a path or a list of paths";
     case OptionType::TextList: return "a list of strings";
     case OptionType::IntegerList: return "a list of integers";
+    case OptionType::NumberList: return "a number, or a list of numbers";
     case OptionType::Inputs: return "a table of values, or a list of tables like [[input]]";
     case OptionType::NameOrIndex: return "a name or an index";
     case OptionType::Table: break;

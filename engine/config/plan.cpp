@@ -100,6 +100,8 @@ void read_plan(Job& job, Plan& plan) {
   StageChecker checker(reader, plan.inputs);
   plan.shared = checker.read(reader.tables(document, "stage", "stage"), true);
   read_targets(document, job.targets, reader, checker, plan);
+  review_axes(document, checker.inputs_of_wrappers(), plan.inputs, diagnostics);
+  plan.wrappers = checker.inputs_of_wrappers();
   if (diagnostics.count() == 0 && !document.find("stage") && !document.find("target")) {
     diagnostics.add({1, 1, 1}, "the pipeline has no stage", "add a [[stage]]; `kiln stages` lists them");
   }

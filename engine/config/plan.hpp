@@ -49,6 +49,7 @@ struct Plan {
   std::string name;
   std::uint64_t seed = 0;
   Inputs inputs;
+  std::vector<Inputs> wrappers;  ///< The inputs of each enclosing stage in the file, whether or not it runs.
   std::vector<std::filesystem::path> op_libraries;
   std::vector<Step> shared;
   std::vector<Target> targets;

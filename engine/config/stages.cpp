@@ -150,12 +150,13 @@ std::vector<Step> StageChecker::read(const std::vector<const Setting*>& tables, 
     auto other_keys = extensions.foreign_keys;
     other_keys.insert(other_keys.end(), {"use", "enabled"});
     const auto options = reader_.read(*table, *step->declaration, std::format("stage `{}`", step->use), other_keys);
-    if (!runs) continue;
     step->options = options.value_or(Literal::Table());
     for (const auto& option : step->declaration->options()) {
       if (option.type == OptionType::Inputs && find(step->options, option.name))
         step->placement.inputs = read_stage_inputs(*table, option.name, reader_);
     }
+    if (step->declaration->is_enclosing()) inputs_of_wrappers_->push_back(step->placement.inputs.value_or(Inputs()));
+    if (!runs) continue;
     review(*table, *step, extensions, options && extensions.is_complete);
     steps.push_back(std::move(*step));
   }

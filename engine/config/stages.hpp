@@ -19,6 +19,9 @@ class StageChecker {
   /// The enabled stages of a list. Those that are disabled are checked only for their options.
   std::vector<Step> read(const std::vector<const Setting*>& tables, bool is_list_enabled);
 
+  /// The inputs of each enclosing stage that it or any of its copies has read, even if that is disabled.
+  const std::vector<Inputs>& inputs_of_wrappers() const { return *inputs_of_wrappers_; }
+
  private:
   class StageReview;
 
@@ -28,6 +31,7 @@ class StageChecker {
   OptionReader& reader_;
   const Inputs& pipeline_inputs_;
   Inputs inputs_;
+  std::shared_ptr<std::vector<Inputs>> inputs_of_wrappers_ = std::make_shared<std::vector<Inputs>>();
   std::set<std::string, std::less<>> provided_;
   /// What was made from the model, each with the stage that has changed the model since, if one has.
   std::map<std::string, std::string> derived_;

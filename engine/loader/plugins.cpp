@@ -7,6 +7,7 @@
 #include <boost/dll/runtime_symbol_info.hpp>
 #include <boost/dll/shared_library.hpp>
 
+#include <kiln/model/operators.hpp>
 #include <kiln/support/error.hpp>
 #include <kiln/support/plugin.hpp>
 
@@ -87,6 +88,11 @@ void load_library(const fs::path& path) {
   }
   loading_watcher()({});
   if (failure) throw Error(*failure);
+}
+
+void load_operator_libraries(const std::vector<fs::path>& libraries) {
+  if (!libraries.empty()) withdraw_installed_operators();
+  for (const auto& library : libraries) load_library(fs::absolute(library));
 }
 
 }  // namespace kiln

@@ -19,4 +19,7 @@ void watch_loading(std::function<void(const std::filesystem::path&)> announce);
 /// Loads a library for the rest of the process: a tensor's deleter or an exception may point into it at any time.
 void load_library(const std::filesystem::path& path);
 
+/// Loads the user's own operators, which take precedence over those of the installed plugins.
+void load_operator_libraries(const std::vector<std::filesystem::path>& libraries);
+
 }  // namespace kiln

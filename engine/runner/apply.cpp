@@ -6,21 +6,25 @@
 
 #include <kiln/stage/slots.hpp>
 
+#include "config/inputs.hpp"
 #include "runner/run_context.hpp"
 #include "runner/weight_watch.hpp"
 
 namespace kiln {
 namespace {
 
+bool takes_same_arguments(const Context& larger, const Context& within) {
+  return larger.model().has_entry_point(larger.entry_point()) && within.model().has_entry_point(within.entry_point()) &&
+         std::ranges::equal(larger.model().signature(larger.entry_point()),
+                            within.model().signature(within.entry_point()),
+                            [](const auto& a, const auto& b) { return a.name() == b.name(); });
+}
+
 /// Whether a larger model brings inputs of its own, so that those of the model within no longer fit. It does not if it
 /// only has a part's, for the same arguments.
 bool records_new_inputs(const Context& larger, const Context& within) {
   const auto recorded = larger.model().recorded_inputs(larger.entry_point());
-  if (recorded.empty()) return false;
-  if (!recorded.front().is_inherited || !within.model().has_entry_point(within.entry_point())) return true;
-  return !std::ranges::equal(larger.model().signature(larger.entry_point()),
-                             within.model().signature(within.entry_point()), {}, &c10::Argument::name,
-                             &c10::Argument::name);
+  return !recorded.empty() && !(recorded.front().is_inherited && takes_same_arguments(larger, within));
 }
 
 }  // namespace
@@ -89,7 +93,36 @@ void RunContext::enclose(const Step& step) {
 
   auto inputs = step.placement.inputs;
   if (!inputs) inputs = records_new_inputs(*this, before) ? Inputs() : calls_->inputs;
+  inputs->axes = job_->inputs.axes;
   calls_ = std::make_shared<Calls>(Calls{*inputs});
+  note_axes(before);
+
+  // A stage that only adds to the outputs leaves the model calibrated for the same inputs.
+  const bool keeps_inputs = !step.placement.inputs && has_examples() && !records_new_inputs(*this, before) &&
+                            !model().recorded_inputs(entry_point()).empty();
+  if (const Example* rows = keeps_inputs ? before.calibration_rows() : nullptr) {
+    auto moved = *rows;
+    moved.entry = entry_point();
+    put(calibrated_on, CalibratedOn{examples().all().front().id, moved});
+  }
+}
+
+void RunContext::note_axes(const RunContext& within) {
+  auto specs = job_->inputs.specs;
+  for (const RunContext* each : {&within, static_cast<const RunContext*>(this)}) {
+    const Model& source = each->history_.front().model;
+    if (!source.has_entry_point(each->entry_point())) continue;
+    for (const auto& input : source.recorded_inputs(each->entry_point())) specs.push_back(input.spec);
+  }
+  auto& known = job_->known_axes;
+  std::ranges::copy_if(axes_named_in(specs), std::back_inserter(known),
+                       [&](const std::string& axis) { return std::ranges::count(known, axis) == 0; });
+  if (--job_->wrappers_left > 0) return;
+  for (const auto& [axis, spec] : job_->inputs.axes) {
+    if (std::ranges::count(known, axis) > 0) continue;
+    throw Error(std::format("[axes] sets `{}`, which neither the model nor its wrapper has", axis),
+                known.empty() ? "name it in the `shape` of an input" : suggest(axis, known));
+  }
 }
 
 /// After an approximation, the reference is another model, and is redefined too.

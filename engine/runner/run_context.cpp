@@ -5,6 +5,8 @@
 
 #include <kiln/stage/slots.hpp>
 
+#include "config/inputs.hpp"
+
 namespace kiln {
 
 bool RunContext::Calls::has_real_data() const {
@@ -12,8 +14,12 @@ bool RunContext::Calls::has_real_data() const {
 }
 
 RunContext::RunContext(const Plan& plan, const std::shared_ptr<Observer>& observer)
-    : job_(std::make_shared<Job>(Job{observer, SourceLog(*observer), plan.inputs, plan.seed, plan.printed})),
-      audience_(observer.get()) {}
+    : job_(std::make_shared<Job>(
+          Job{observer, SourceLog(*observer), plan.inputs, plan.seed, plan.printed, plan.wrappers.size()})),
+      audience_(observer.get()) {
+  for (const auto& wrapper : plan.wrappers)
+    std::ranges::copy(axes_named_in(wrapper.specs), std::back_inserter(job_->known_axes));
+}
 
 const Model& RunContext::model() const {
   if (!model_) throw Error("no model has been loaded", "declare that the stage needs \"model\"");

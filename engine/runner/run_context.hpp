@@ -53,8 +53,10 @@ class RunContext final : public Context {
     Inputs inputs;
     std::uint64_t seed = 0;
     Names printed;
-    std::set<std::string> shown;  ///< Those of `printed` that the running stage has shown.
-    std::string damage;           ///< Which stage has written into which weight, if any has.
+    std::size_t wrappers_left = 0;  ///< The enclosing stages that are yet to run.
+    Names known_axes;               ///< Those that any of the inputs so far has.
+    std::set<std::string> shown;    ///< Those of `printed` that the running stage has shown.
+    std::string damage;             ///< Which stage has written into which weight, if any has.
   };
 
   /// The example inputs of one loaded or enclosed model, and the calls that have been made from them. Copies of the
@@ -86,6 +88,8 @@ class RunContext final : public Context {
 
   void run_watched(const Step& step);
   void require_sound_weights() const;
+  /// Once every model and wrapper has been opened, each entry of `[axes]` must have been met.
+  void note_axes(const RunContext& within);
   void begin(const Step& step);
   void require_entry_point(const EntryPoint& entry) const;
   /// What a stage makes of another state of the model. Nobody hears of that run.

@@ -105,10 +105,8 @@ std::optional<event::Failed> run_plan(const Plan& plan, Observer& observer, cons
 
   RunContext shared(plan, own_observer);
   shared.put(job_sources, own_observer->sources());
-  for (const auto& library : plan.op_libraries) {
-    shared.files()(library);
-    load_library(library);
-  }
+  for (const auto& library : plan.op_libraries) shared.files()(library);
+  load_operator_libraries(plan.op_libraries);
   auto first_failure = run_steps(plan.shared, "", shared);
   if (first_failure) return first_failure;
   if (plan.targets.empty() && on_done) on_done("", shared);

@@ -83,6 +83,7 @@ class Export {
     Names arguments{"export", "--output=" + (folder / architecture()).string()};
     arguments.insert(arguments.end(), line_.capture_flags.begin(), line_.capture_flags.end());
     if (line_.recipe.data) arguments.push_back("--data=" + line_.recipe.data->string());
+    if (line_.recipe.takes_raw_images) arguments.emplace_back("--raw-images");
     if (line_.least_level == Level::Warning) arguments.emplace_back("--quiet");
     arguments.insert(arguments.end(), {"--", line_.source});
     become_python(arguments);
@@ -91,14 +92,17 @@ class Export {
   /// It runs in the folder and prints to a file there, so that the pipeline's paths are relative.
   void become_init(const fs::path& folder) const {
     const auto& recipe = line_.recipe;
-    fs::current_path(folder);
     Names arguments{"init", architecture(), "--format=" + recipe.format, "--folder=../" + output_.filename().string()};
+    for (const auto& library : recipe.op_libraries)
+      arguments.push_back("--op-library=" + fs::absolute(library).string());
+    fs::current_path(folder);
     for (const fs::path& file : fs::directory_iterator(".")) {
       if (file.stem() == "data") arguments.push_back("--data=" + file.filename().string());
       if (file.filename() == "side-files") arguments.emplace_back("--side-files=side-files");
     }
     if (recipe.opset) arguments.push_back(std::format("--opset={}", *recipe.opset));
     if (recipe.max_error) arguments.push_back(std::format("--max-error={}", *recipe.max_error));
+    if (recipe.takes_raw_images) arguments.emplace_back("--raw-images");
     if (recipe.fp16) arguments.emplace_back("--fp16");
     if (recipe.int8) arguments.emplace_back("--int8");
     if (recipe.int4) arguments.emplace_back("--int4");

@@ -66,6 +66,7 @@ class Worker final : public Observer {
   }
 
   std::string command_output() {
+    load_operator_libraries(line_.recipe.op_libraries);
     switch (line_.command) {
       using enum CommandLine::Command;
       case Schema: return pipeline_schema();

@@ -68,6 +68,8 @@ Json type_schema(OptionType type) {
     case OptionType::PathList:
     case OptionType::TextList: return {{"type", {"array", "string"}}, {"items", {{"type", "string"}}}};
     case OptionType::IntegerList: return {{"type", "array"}, {"items", {{"type", {"integer", "string"}}}}};
+    case OptionType::NumberList:
+      return {{"type", {"array", "number", "string"}}, {"items", {{"type", {"number", "string"}}}}};
     case OptionType::Inputs: return {{"type", {"object", "array"}}, {"items", {{"$ref", "#/definitions/input"}}}};
     case OptionType::NameOrIndex: return {{"type", {"string", "integer"}}};
     case OptionType::Table: break;

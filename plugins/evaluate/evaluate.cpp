@@ -5,6 +5,7 @@
 #include <kiln/kiln.hpp>
 
 #include "bounded.hpp"
+#include "detections.hpp"
 #include "tokens.hpp"
 
 namespace kiln::evaluate {
@@ -25,7 +26,7 @@ class Evaluate final : public Stage {
     stage.option("output", output_, "The output to score, if there are several.");
     stage
         .option("batch_size", batch_size_,
-                "Rows for each run, unless the model's are fixed. For a metric of tokens, 1.")
+                "Rows for each run, unless the model's are fixed. For a metric of tokens or boxes, 1.")
         .range(1);
     stage.option("min", least_, "The lowest score that may be published.");
     stage.option("max", most_, "The highest, for a metric such as `mse`.");
@@ -35,6 +36,7 @@ class Evaluate final : public Stage {
   void check(Review& review) override {
     source_->check_path(review, "data", data_);
     if (scores_tokens() && !review.is_set("batch_size")) batch_size_ = 1;  // Logits for every token are large.
+    if (scores_boxes()) batch_size_ = 1;
     const bool is_higher_better = new_metric()->is_higher_better();
     if (const auto* wrong = is_higher_better ? "max" : "min"; review.is_set(wrong)) {
       review.error(wrong,
@@ -62,6 +64,8 @@ class Evaluate final : public Stage {
   std::shared_ptr<Metric> new_metric() const { return registry::create<Metric>("metric", metric_); }
 
   bool scores_tokens() const { return std::dynamic_pointer_cast<TokenMetric>(new_metric()) != nullptr; }
+
+  bool scores_boxes() const { return std::dynamic_pointer_cast<DetectionMetric>(new_metric()) != nullptr; }
 
   /// A percentage in place of a share is the usual cause.
   void check_range(Review& review) const {
@@ -107,6 +111,10 @@ class Evaluate final : public Stage {
     };
     require("min", least_, [](double value, double limit) { return value - limit; });
     require("max", most_, [](double value, double limit) { return limit - value; });
+    if (scores_boxes() && largest_drop_ && !least_ && reference <= *largest_drop_)
+      throw VerificationError(
+          verdict + ", which is too low for `max_drop` to stop anything",
+          "check that the data's classes are numbered as the model's, with `--classes` of `kiln data`");
     require("max_drop", largest_drop_, [&](double value, double limit) {
       return limit - (new_metric()->is_higher_better() ? reference - value : value - reference);
     });
@@ -130,7 +138,12 @@ class Evaluate final : public Stage {
     for (std::int64_t index = 0; index < data.batches(); ++index) {
       context.progress("scoring " + subject, index, data.batches());
       const auto batch = data.batch(index);
-      const auto outputs = chosen_output((run ? run : of_reference)(batch.example), batch.rows);
+      const auto all_outputs = (run ? run : of_reference)(batch.example);
+      if (scores_boxes()) {
+        add_image(*metric, all_outputs, batch, context);
+        continue;
+      }
+      const auto outputs = chosen_output(all_outputs, batch.rows);
       const auto targets = metric->needs_labels() ? batch.labels
                            : run                  ? chosen_output(of_reference(batch.example), batch.rows)
                                                   : outputs;
@@ -143,6 +156,14 @@ class Evaluate final : public Stage {
       }
     }
     return metric->value();
+  }
+
+  void add_image(Metric& metric, const c10::IValue& outputs, const Dataset::Batch& batch,
+                 const Context& context) const {
+    if (batch.rows > 1)
+      throw Error(std::format("\"{}\" scores one image at a time, and the model takes {}", metric_, batch.rows),
+                  "capture it with one image, or with a dynamic batch");
+    add_detections(metric, outputs, batch.labels, output_ ? std::optional(output_->text) : std::nullopt, context);
   }
 
   /// A metric would then take the tokens for the classes. Only the tokens' dimension varies among the examples.

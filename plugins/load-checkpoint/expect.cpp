@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <format>
 
+#include <ATen/CPUGeneratorImpl.h>
+
 #include <kiln/model/mode.hpp>
+#include <kiln/model/values.hpp>
 #include <kiln/onnx/call.hpp>
 
 namespace kiln::load_checkpoint {
@@ -66,15 +69,44 @@ double own_rounding(const Model& model, const Example& example) {
   return distance.mismatch.empty() ? distance.error : 0;
 }
 
-Distance distance_at(const Model& model, const Example& example, Leaves expected) {
-  const auto actual = flatten(model.run(example));
+Leaves in_types_of(const Leaves& actual, Leaves expected) {
   for (std::size_t i = 0; i < std::min(actual.size(), expected.size()); ++i) {
     auto& wanted = expected[i].second;
     if (!wanted.isTensor() || !actual[i].second.isTensor() || !actual[i].second.toTensor().is_floating_point())
       continue;
     wanted = wanted.toTensor().to(actual[i].second.toTensor().scalar_type());
   }
-  return measure(actual, expected);
+  return expected;
+}
+
+/// The example with the last bits of each float32 moved at random.
+Example nudged(Example example, std::uint64_t seed) {
+  constexpr double last_bits = 0x1p-20;
+  const auto generator = at::detail::createCPUGenerator(seed);
+  example.id = next_example_id();
+  for (auto& [name, value] : example.arguments) {
+    value = map_tensors(value, [&](const at::Tensor& x) {
+      return x.scalar_type() == at::kFloat ? x + x * last_bits * at::randn(x.sizes(), generator) : x;
+    });
+  }
+  return example;
+}
+
+/// Another release or machine may break a detector's near ties the other way. The record has only its outputs, so
+/// those may differ by twice as much as the model's own do when the last bits of its input change.
+std::optional<double> error_beyond_ties(const Model& model, const Example& example, const Leaves& expected) {
+  constexpr std::uint64_t draws = 4;
+  if (selection_in(model, example.entry) == Selection::None) return std::nullopt;
+  const auto own = flatten(model.run(example));
+  const auto distance = measure_matching_rows(own, expected);
+  Distance unsteady;
+  for (std::uint64_t seed = 0; distance.mismatch.empty() && seed <= draws; ++seed) {
+    if (distance.error <= std::max(default_tolerance, 2 * unsteady.error) &&
+        1 - distance.agreement.value_or(1) <= std::min(0.5, 2 * (1 - unsteady.agreement.value_or(1))))
+      return distance.error;
+    unsteady.include(measure_matching_rows(own, flatten(model.run(nudged(example, seed)))));
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -95,8 +127,11 @@ double check_expectation(const Datum& record, const std::string& record_name, Mo
   for (const auto& call : {entry, EntryPoint{}}) {
     try {
       const auto example = bind_inputs(model, call, picked(inputs, call));
-      const auto distance = distance_at(model, example, expected);
+      const auto actual = flatten(model.run(example));
+      const auto wanted = in_types_of(actual, expected);
+      const auto distance = measure(actual, wanted);
       if (distance.within(default_tolerance)) return distance.error;
+      if (const auto error = error_beyond_ties(model, example, wanted)) return *error;
       if (complaint.empty()) complaint = distance.describe(default_tolerance);
       if (distance.within(2 * own_rounding(model, example))) return distance.error;
     } catch (const std::exception& error) {

@@ -8,6 +8,7 @@
 #include "baked_copies.hpp"
 #include "bind.hpp"
 #include "checkpoint.hpp"
+#include "conventions.hpp"
 #include "expect.hpp"
 #include "learnt_scales.hpp"
 #include "lost_state.hpp"
@@ -112,6 +113,9 @@ class LoadCheckpoint final : public Stage {
                  "in eval mode.");
     stage.option("expect_for", expect_for_,
                  "The one `checkpoint` that `expect` was recorded for. Any other goes without.");
+    stage.option("labels", labels_,
+                 "The name of each class, if not those of the checkpoint's config or the model file.");
+    stage.option("labels_file", labels_file_, "The same as a text file, with one name on each line.").reads();
     stage.option("max_age", max_age_, "Fail if the weights were written longer ago than this, such as \"36h\".");
     stage.option("device", device_, "Where the export computes.");
     stage.option("method_name", method_,
@@ -127,12 +131,7 @@ class LoadCheckpoint final : public Stage {
     if (!model_)
       review.error("model", "stage `load-checkpoint` needs the option `model`",
                    "name the architecture, which `kiln capture` writes");
-    if (review.is_set("checkpoint") && checkpoints_.empty())
-      review.error("checkpoint", "`checkpoint` lists no file", "name one, or remove the option");
-    if (!checkpoints_.empty() && logdir_)
-      review.error("logdir", "`checkpoint` and `logdir` both say where the weights are", "remove one of them");
-    if (review.is_set("checkpoint_name") && !logdir_)
-      review.error("checkpoint_name", "`checkpoint_name` needs a `logdir`", "add it, or name the file in `checkpoint`");
+    refuse_contradictions(review);
     if (logdir_ && checkpoints_.empty() && fs::exists(*logdir_)) {
       const auto found = find_in_logdir(*logdir_, checkpoint_name_, review);
       if (found.checkpoint) checkpoints_ = {*found.checkpoint};
@@ -199,6 +198,9 @@ class LoadCheckpoint final : public Stage {
     };
     if (sources.checkpoints.empty()) require_own_weights_to_suit(adapter, !adapter_, rules, has_weights_of);
     review_folders(sources.folders(open), adapter && !directions.supplied.empty(), rules, context);
+    auto conventions = conventions_for(model_file, *context.find(source_folders), rules, open);
+    conventions.labels = labels_file_ ? read_labels(*labels_file_, open) : labels_.value_or(conventions.labels);
+    context.put(model_conventions, conventions);
     std::deque<Checkpoint> checkpoints;
     for (const auto& path : sources.checkpoints) {
       context.progress("reading " + display(path));
@@ -227,6 +229,17 @@ class LoadCheckpoint final : public Stage {
   }
 
  private:
+  void refuse_contradictions(Review& review) const {
+    if (review.is_set("checkpoint") && checkpoints_.empty())
+      review.error("checkpoint", "`checkpoint` lists no file", "name one, or remove the option");
+    if (!checkpoints_.empty() && logdir_)
+      review.error("logdir", "`checkpoint` and `logdir` both say where the weights are", "remove one of them");
+    if (review.is_set("checkpoint_name") && !logdir_)
+      review.error("checkpoint_name", "`checkpoint_name` needs a `logdir`", "add it, or name the file in `checkpoint`");
+    if (labels_ && labels_file_)
+      review.error("labels_file", "`labels` and `labels_file` both name the classes", "remove one of them");
+  }
+
   bool is_only_checkpoint(const fs::path& path) const {
     return checkpoints_.size() == 1 && is_same_file(checkpoints_.front(), path);
   }
@@ -298,6 +311,8 @@ class LoadCheckpoint final : public Stage {
   std::optional<fs::path> expect_for_;
   std::optional<std::string> expect_;
   std::optional<std::string> method_;
+  std::optional<Names> labels_;
+  std::optional<fs::path> labels_file_;
   std::optional<fs::path> expect_file_;
   std::optional<std::string> max_age_;
   std::string device_ = "cpu";

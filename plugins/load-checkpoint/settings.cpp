@@ -14,8 +14,9 @@ constexpr auto capture_again = "capture the model from this folder, as `kiln exp
 
 enum class Absent : std::uint8_t { IsUnknown, IsNull };
 
-void require_values(const fs::path& path, const Json& config, const binding::Settings& settings, Absent absent,
-                    const Names& unwanted) {
+/// Says which setting differs from the captured one, or nothing.
+std::string other_value(const fs::path& path, const Json& config, const binding::Settings& settings, Absent absent,
+                        const Names& unwanted) {
   for (const auto& [place, texts] : settings) {
     const Json::json_pointer pointer(place);
     const Json value = config.contains(pointer) ? config[pointer] : Json();
@@ -23,10 +24,15 @@ void require_values(const fs::path& path, const Json& config, const binding::Set
     const auto is_same = [&](const std::string& text) { return parse_json(text) == value; };
     const auto is_named = [&](const std::string& glob) { return matches_glob(glob, pointer.back()); };
     if (std::ranges::any_of(texts, is_same) || std::ranges::any_of(unwanted, is_named)) continue;
-    throw Error(std::format("{} sets `{}` to {}, and the model was captured with {}", display(path), pointer.back(),
-                            value.dump(), texts.at(0)),
-                std::format("{}; if the outputs do not depend on it, list it in `ignore`", capture_again));
+    return std::format("{} sets `{}` to {}, and the model was captured with {}", display(path), pointer.back(),
+                       value.dump(), texts.at(0));
   }
+  return {};
+}
+
+void require_no(const std::string& difference) {
+  if (!difference.empty())
+    throw Error(difference, std::format("{}; if the outputs do not depend on it, list it in `ignore`", capture_again));
 }
 
 void require_label_count(const fs::path& path, const Json& config, std::size_t labels) {
@@ -57,18 +63,25 @@ std::optional<fs::path> library_folder(const fs::path& checkpoint, const FileOpe
   return std::nullopt;
 }
 
+std::string first_other_setting(const fs::path& folder, const std::map<std::string, binding::Settings>& by_file,
+                                const FileOpener& open, const Names& unwanted) {
+  for (const auto& [name, settings] : by_file) {
+    const auto path = file_within(folder, name);
+    if (!open.exists(path)) continue;
+    auto found = other_value(path, parse_config(open(path).view, display(path)), settings, Absent::IsNull, unwanted);
+    if (!found.empty()) return found;
+  }
+  return {};
+}
+
 void require_same_settings(const fs::path& folder, const binding::LoadingRules& rules, const Names& unwanted,
                            const FileOpener& open) {
-  const auto read = [&](const fs::path& path) { return parse_config(open(path).view, display(path)); };
   if (const auto path = folder / "config.json"; !rules.settings.empty() && open.exists(path)) {
-    const auto config = read(path);
-    require_values(path, config, rules.settings, Absent::IsUnknown, unwanted);
+    const auto config = parse_config(open(path).view, display(path));
+    require_no(other_value(path, config, rules.settings, Absent::IsUnknown, unwanted));
     if (rules.labels) require_label_count(path, config, *rules.labels);
   }
-  for (const auto& [name, settings] : rules.other_settings) {
-    if (const auto path = file_within(folder, name); open.exists(path))
-      require_values(path, read(path), settings, Absent::IsNull, unwanted);
-  }
+  require_no(first_other_setting(folder, rules.other_settings, open, unwanted));
 }
 
 }  // namespace kiln::load_checkpoint

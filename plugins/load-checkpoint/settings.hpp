@@ -18,4 +18,9 @@ std::optional<std::filesystem::path> library_folder(const std::filesystem::path&
 void require_same_settings(const std::filesystem::path& folder, const binding::LoadingRules& rules,
                            const Names& unwanted, const FileOpener& open);
 
+/// Says which setting in a folder's files differs from the captured one. It is empty if none does.
+std::string first_other_setting(const std::filesystem::path& folder,
+                                const std::map<std::string, binding::Settings>& by_file, const FileOpener& open,
+                                const Names& unwanted = {});
+
 }  // namespace kiln::load_checkpoint

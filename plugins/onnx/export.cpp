@@ -4,6 +4,8 @@
 #include <format>
 #include <set>
 
+#include <kiln/graph/decisions.hpp>
+
 #include "emit/write.hpp"
 #include "ops/families.hpp"
 
@@ -53,6 +55,14 @@ IValues declare_inputs(const IValues& arguments, const Ports& inputs, const std:
   std::size_t next = 0;
   return members_of(
       map_leaves(tuple_of(arguments), [&](const IValue& leaf) { return leaf.isNone() ? leaf : terms.at(next++); }));
+}
+
+std::set<const graph::Node*> deciding_nodes(graph::Graph& graph) {
+  std::set<const graph::Node*> found;
+  for (const auto& [name, decisions] : graph::decisions_in(graph)) {
+    for (const auto& decision : decisions) found.insert(decision.node);
+  }
+  return found;
 }
 
 /// One line for each operator and cause, at its first use.
@@ -135,10 +145,9 @@ std::shared_ptr<ModelGraph> Export::translate(const Context& context) {
   const auto arguments = declare_inputs(model.arguments(example), inputs, declared.shapes, *builder);
   const auto table = all_lowerings(lowerings);
   std::set<std::string> warnings;
-  Evaluator evaluator(
-      {model, example, table, options.folds_constants, [&](const std::string& text) { warnings.insert(text); }},
-      *builder);
   source = graph::of(model, {});
+  const auto warn = [&](const std::string& text) { warnings.insert(text); };
+  Evaluator evaluator({model, example, table, options.folds_constants, warn, deciding_nodes(*source)}, *builder);
   output_structure = evaluator.run(*source, arguments);
   if (!evaluator.problems().empty()) throw unexportable(evaluator.problems(), options.opset);
   if (const auto state = evaluator.kept_between_calls(); !state.empty()) {
@@ -148,6 +157,7 @@ std::shared_ptr<ModelGraph> Export::translate(const Context& context) {
   }
   for (const auto& warning : warnings) context.warn(warning);
   matched_tensors = evaluator.matched_tensors();
+  translations = evaluator.translations();
 
   outputs = output_ports(output_structure, source->outputs().front()->type(), inputs);
   rename(outputs, options.output_names, "output_names");

@@ -52,6 +52,7 @@ struct Export final : Exported {
   std::shared_ptr<const Examples> examples;  ///< Null if the pipeline's examples fit the file.
   std::shared_ptr<graph::Graph> source;      ///< The matched tensors and the origins of nodes point into it.
   std::vector<MatchedTensor> matched_tensors;
+  Translations translations;             ///< Of the nodes that take decisions.
   std::set<std::string> lowerings;       ///< The keys of those that were used.
   std::vector<AppliedRewrite> rewrites;  ///< With the edits of later stages.
   std::shared_ptr<const ModelGraph> model_graph;

@@ -10,6 +10,7 @@
 #include "emit/session.hpp"
 #include "emit/write.hpp"
 #include "export.hpp"
+#include "taps.hpp"
 
 namespace kiln::onnx {
 namespace {
@@ -139,6 +140,12 @@ class ReopenedOnnx final : public Artifact {
     return weights;
   }
 
+  std::optional<Transcript> transcript(const Example& example) const override {
+    if (!tapped_) tapped_.emplace(*export_, [&](const fs::path& file) { return open(file, packing_); });
+    auto outputs = run_exported(tapped_->session(), export_->model.arguments(example));
+    return Transcript{std::move(outputs), tapped_->take_decisions()};
+  }
+
   std::string first_difference(const Example& example, double tolerance) const override {
     const auto place = first_differing_operator(example, tolerance);
     const auto suspects = suspects_among(export_->rewrites);
@@ -157,7 +164,8 @@ class ReopenedOnnx final : public Artifact {
     Names names;
     for (const auto& matched : export_->matched_tensors) {
       const auto value = export_->model_graph->successor_of(matched.value);
-      if (!value || !compared.try_emplace(matched.place, Compared{matched.node, *value}).second) continue;
+      if (!value || !value->is_in_main || !compared.try_emplace(matched.place, Compared{matched.node, *value}).second)
+        continue;
       if (positions.try_emplace(value->name, names.size()).second) names.push_back(value->name);
     }
     if (names.empty()) return {};
@@ -188,7 +196,11 @@ class ReopenedOnnx final : public Artifact {
     for (const auto& argument : export_->model.signature({}))
       taken.push_back(
           arguments.at(std::ranges::find(signature_, argument.name(), &c10::Argument::name) - signature_.begin()));
-    const auto results = session.run(feeds(taken), export_->output_names());
+    return run_exported(session, taken);
+  }
+
+  IValue run_exported(const Session& session, const IValues& arguments) const {
+    const auto results = session.run(feeds(arguments), export_->output_names());
     std::size_t position = 0;
     return map_leaves(export_->output_structure, [&](const IValue& place) {
       if (place.isNone()) return place;
@@ -212,6 +224,7 @@ class ReopenedOnnx final : public Artifact {
   Session::Packing packing_;
   std::shared_ptr<const Session> session_;
   std::unique_ptr<const Artifact> in_float_;
+  mutable std::optional<TappedCopy> tapped_;
 };
 
 class OnnxFormat final : public Format {
@@ -229,6 +242,7 @@ class OnnxFormat final : public Format {
     const auto accepts = accepted_sizes(context.model(), context.entry_point(), shapes);
     const auto has_dimensions = [](const InputShape& input) { return !input.shape.empty(); };
     auto metadata = metadata_;
+    metadata.merge(labels_as_metadata(context));
     if (std::ssize(accepts) > std::ranges::count_if(shapes, has_dimensions))
       metadata.emplace(accepts_property, join(accepts, "\n"));
     exported->write(path, metadata);

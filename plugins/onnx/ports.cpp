@@ -67,7 +67,10 @@ Ports input_ports(const Model& model, const Examples& examples) {
 
 Ports output_ports(const IValue& output, const c10::TypePtr& type, const Ports& inputs) {
   Ports ports;
-  add_ports(output, type, "", "", ports);
+  // A detector gives a dictionary for each image. For one image, the keys alone name its outputs.
+  const bool is_one_result = output.isList() && output.toListRef().size() == 1 && output.toListRef()[0].isGenericDict();
+  add_ports(is_one_result ? output.toListRef()[0] : output, is_one_result ? type->containedType(0) : type, "", "",
+            ports);
   if (ports.empty()) throw Error("the model returns nothing that ONNX could give");
   for (auto& port : ports) {
     const bool is_positional = port.path.empty() || std::isdigit(static_cast<unsigned char>(port.path.front())) != 0;

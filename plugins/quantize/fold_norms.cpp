@@ -40,23 +40,64 @@ std::optional<at::Tensor> norm_part(const graph::Node* norm, const char* name, s
   return is_none && absent ? std::optional(at::full({1}, *absent, at::kDouble)) : std::nullopt;
 }
 
-struct Fold {
-  std::string bias;
-  std::string norm;
+/// What a norm does to each channel, and the nodes that do it.
+struct Affine {
+  at::Tensor factors;
+  at::Tensor shifts;
+  std::string layer;
+  int steps = 1;
 };
 
-/// Gives the convolution the weights that do the norm's work too.
-std::optional<Fold> fold_weights(const StaticCall& call, const graph::Node* norm, Model& model) {
+std::optional<Affine> as_affine(const graph::Node* norm, const Model& model) {
   const auto gain = norm_part(norm, "weight", 1, model);
   const auto shift = norm_part(norm, "bias", 0, model);
   const auto mean = norm_part(norm, "running_mean", std::nullopt, model);
   const auto variance = norm_part(norm, "running_var", std::nullopt, model);
   if (!gain || !shift || !mean || !variance) return std::nullopt;
   const auto factors = *gain / (*variance + graph::constant_argument(norm, "eps")->toDouble()).sqrt();
+  return Affine{factors, *shift - *mean * factors, graph::layer_of(norm)};
+}
 
+/// The sum with which a detector's frozen norm ends, if the node is the product with which one starts.
+graph::Node* end_of_frozen_norm(const graph::Node* product, const Model& model) {
+  if (!product || graph::aten_name(product) != "mul" ||
+      !matches_glob("*FrozenBatchNorm*", model.layer(graph::layer_of(product)).type))
+    return nullptr;
+  graph::Node* sum = sole_user(product->output());
+  return sum && graph::aten_name(sum) == "add" && sum->input(0) == product->output() ? sum : nullptr;
+}
+
+/// By their layers. Each library computes their terms in its own way, so a run shows them.
+std::map<std::string, Affine> frozen_norms(const Model& model, const Example& example) {
+  std::map<std::string, Affine> found;
+  const auto is_frozen = [](const Layer& layer) { return matches_glob("*FrozenBatchNorm*", layer.type); };
+  if (std::ranges::none_of(model.layers(), is_frozen)) return found;
+  graph::observe(model, example, [&](graph::Graph& graph, const graph::PlaceProbe& place) {
+    for (graph::Node* product : graph::nodes(graph)) {
+      graph::Node* sum = end_of_frozen_norm(product, model);
+      if (!sum) continue;
+      auto& norm = found[graph::layer_of(sum)] = {.layer = graph::layer_of(sum), .steps = 2};
+      place(product, product->input(1),
+            [&norm](const at::Tensor& seen) { norm.factors = seen.flatten().to(at::kDouble); });
+      place(sum, sum->input(1), [&norm](const at::Tensor& seen) { norm.shifts = seen.flatten().to(at::kDouble); });
+    }
+  });
+  std::erase_if(found, [](const auto& norm) { return !norm.second.shifts.defined(); });
+  return found;
+}
+
+struct Fold {
+  std::string bias;
+  std::string norm;
+  int steps = 1;
+};
+
+/// Gives the convolution the weights that do the norm's work too.
+Fold fold_weights(const StaticCall& call, const Affine& norm, Model& model) {
+  const auto& factors = norm.factors;
   const auto& weight = model.weight(call.weight).value;
   const auto old_bias = call.bias.empty() ? at::zeros_like(factors) : model.weight(call.bias).effective();
-  const auto bias = ((old_bias - *mean) * factors + *shift).to(at::kFloat);
+  const auto bias = (old_bias * factors + norm.shifts).to(at::kFloat);
   model.set(call.weight, (weight.transpose(0, -1) * factors).transpose(0, -1));
 
   auto name = call.bias.empty() ? child_name(parent_name(call.weight), "bias") : call.bias;
@@ -66,12 +107,13 @@ std::optional<Fold> fold_weights(const StaticCall& call, const graph::Node* norm
   std::erase_if(weights, [&](const Weight& each) { return each.name == name; });
   weights.insert(std::ranges::find(weights, call.weight, &Weight::name) + 1, {.name = name, .value = bias});
   model.replace_weights(std::move(weights));
-  return Fold{name, graph::layer_of(norm)};
+  return {name, norm.layer, norm.steps};
 }
 
 }  // namespace
 
-Model with_norms_folded(Model model) {
+Model with_norms_folded(Model model, const Example& example) {
+  const auto frozen = frozen_norms(model, example);
   const auto before = graph::of(model, {});
   auto reads = count_reads(*before, model);
   const auto is_private = [&](const std::string& name) { return name.empty() || reads[model.weight(name).tie] == 1; };
@@ -82,8 +124,10 @@ Model with_norms_folded(Model model) {
         !is_private(call->bias))
       continue;
     const graph::Node* norm = sole_user(node->output());
-    if (const auto fold = is_inference_norm(norm) ? fold_weights(*call, norm, model) : std::nullopt)
-      folds[call->weight] = *fold;
+    auto affine = is_inference_norm(norm) ? as_affine(norm, model) : std::nullopt;
+    if (end_of_frozen_norm(norm, model) && frozen.contains(graph::layer_of(norm)))
+      affine = frozen.at(graph::layer_of(norm));
+    if (affine) folds[call->weight] = fold_weights(*call, *affine, model);
   }
 
   model.rewrite([folds](graph::Graph& graph) {
@@ -93,7 +137,9 @@ Model with_norms_folded(Model model) {
       if (fold == folds.end()) continue;
       const graph::Beside beside(node);
       graph::set_argument(node, "bias", graph::insert_attribute(graph, fold->second.bias));
-      sole_user(node->output())->output(0)->replaceAllUsesWith(node->output());
+      graph::Value* normalised = node->output();
+      for (int step = 0; step < fold->second.steps; ++step) normalised = sole_user(normalised)->output(0);
+      normalised->replaceAllUsesWith(node->output());
     }
     torch::jit::EliminateDeadCode(graph.shared_from_this());
   });

@@ -24,11 +24,14 @@ Model prepared(const Context& context) {
       return name == "relu_" || name == "relu6_" || name == "hardtanh_" || name == "add_";
     });
   });
-  model = with_norms_folded(model);
+  model = with_norms_folded(model, example);
 
   // The rounding that follows is meant to move the outputs, and would hide a fault of these steps.
   constexpr double tolerance = 1e-3;
-  const auto moved = measure(model.run(example), context.model().run(example));
+  const auto moved =
+      selection_in(model, {}) == kiln::Selection::None
+          ? measure(model.run(example), context.model().run(example))
+          : measure_following(transcript_of(model, example), context.model(), example, Closeness::Overall);
   if (!context.is_approximate() && moved.error > tolerance)
     throw VerificationError("folding the batch norms changed the outputs: " + moved.describe(tolerance));
   return model;

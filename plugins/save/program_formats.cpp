@@ -26,6 +26,11 @@ class ReopenedModel final : public Artifact {
     return model_.prepare(entry_, arguments);
   }
   NamedTensors weights() const override { return state_dict(model_); }
+  std::optional<Transcript> transcript(const Example& example) const override {
+    auto call = example;
+    call.entry = entry_;
+    return transcript_of(model_, call);
+  }
 
  private:
   Model model_;
@@ -55,6 +60,7 @@ class ProgramFormat : public Format {
   Metadata extra_files(const Context& context, const SaveOptions& options) const {
     auto files = metadata_;
     if (const auto* own = context.find(source_extra_files)) files.insert(own->begin(), own->end());
+    files.merge(labels_as_metadata(context));
     if (!options.will_verify) return files;
     const auto entry = context.model().locate(context.entry_point());
     files[signature_file] =

@@ -68,13 +68,19 @@ void compute_in_double(graph::Graph& graph) {
   }
 }
 
-/// The outputs that the model would give without float32's rounding, in their own types.
-Leaves exact_outputs(const Model& model, const Example& example) {
+/// Hands `use` the model as it would be without float32's rounding.
+template <class Use>
+auto in_float64(const Model& model, const Use& use) {
   auto wide = with_weights(model, in_double);
   wide.rewrite(compute_in_double);
   const auto restore = c10::make_scope_exit([old = c10::get_default_dtype()] { c10::set_default_dtype(old); });
   c10::set_default_dtype(caffe2::TypeMeta::Make<double>());
-  auto exact = run_on(wide, example, in_double);
+  return use(wide);
+}
+
+/// The outputs of that model, in their own types.
+Leaves exact_outputs(const Model& model, const Example& example) {
+  auto exact = in_float64(model, [&](const Model& wide) { return run_on(wide, example, in_double); });
   const auto own = flatten(model.run(example));
   for (std::size_t i = 0; i < own.size(); ++i) {
     if (own[i].second.isTensor())
@@ -83,13 +89,29 @@ Leaves exact_outputs(const Model& model, const Example& example) {
   return exact;
 }
 
-/// The outputs when each weight and input moves at random, by about this share of itself.
-Leaves nudged_outputs(const Model& model, const Example& example, double amount, std::uint64_t seed = 0) {
-  const auto generator = at::detail::createCPUGenerator(seed);
-  const auto nudge = [&](const at::Tensor& tensor) {
+/// Nothing if the model does not run in float64.
+std::optional<Transcript> exact_transcript(const Model& model, Example example) {
+  for (auto& [name, value] : example.arguments) value = map_tensors(value, in_double);
+  try {
+    auto exact = in_float64(model, [&](const Model& wide) { return transcript_of(wide, example); });
+    exact.outputs =
+        map_tensors(exact.outputs, [](const at::Tensor& x) { return x.is_floating_point() ? x.to(at::kFloat) : x; });
+    return exact;
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
+TensorMap nudging(double amount, std::uint64_t seed) {
+  return [amount, generator = at::detail::createCPUGenerator(seed)](const at::Tensor& tensor) {
     return tensor.scalar_type() == at::kFloat ? tensor + tensor * amount * at::randn(tensor.sizes(), generator)
                                               : tensor;
   };
+}
+
+/// The outputs when each weight and input moves at random, by about this share of itself.
+Leaves nudged_outputs(const Model& model, const Example& example, double amount, std::uint64_t seed = 0) {
+  const auto nudge = nudging(amount, seed);
   return run_on(with_weights(model, nudge), example, nudge);
 }
 
@@ -142,6 +164,19 @@ class Judge {
 };
 
 }  // namespace
+
+bool is_rounding_of_decisions(const Distance& distance, const Model& model, const Example& example,
+                              Closeness closeness) {
+  // A run that rounds as badly as it may, and in the other direction, is this many times as far from the model.
+  constexpr double margin = rounding_margin + 1;
+  const auto explains = [&](const std::optional<Transcript>& other) {
+    const auto own = other ? measure_following(*other, model, example, closeness) : Distance();
+    return own.mismatch.empty() && distance.error <= margin * own.error;
+  };
+  if (!distance.within(most_rounding)) return false;
+  return explains(exact_transcript(model, example)) ||
+         explains(transcript_of(with_weights(model, nudging(last_bit, 0)), example));
+}
 
 bool differs_only_by_rounding(const c10::IValue& outputs, const Model& model, const Example& example,
                               const Example& typical, double tolerance) {

@@ -1,8 +1,14 @@
 #pragma once
 
+#include <kiln/data/selection.hpp>
 #include <kiln/model/model.hpp>
 
 namespace kiln::save {
+
+/// Whether a result of `measure_following` is within the model's own rounding, as it shows when the model runs in
+/// float64, or when its weights move in their last bit.
+bool is_rounding_of_decisions(const Distance& distance, const Model& model, const Example& example,
+                              Closeness closeness);
 
 /// Whether outputs that are not within `tolerance` of a float32 model's are as right as the model's own.
 ///

@@ -8,6 +8,7 @@
 
 #include "draws.hpp"
 #include "rounding.hpp"
+#include "selecting.hpp"
 
 namespace kiln::save {
 namespace {
@@ -49,6 +50,11 @@ std::optional<std::string> difference(const Context& context, const Model& actua
     if (distance.within(tolerance) ||
         is_rounding(context, actual.run(example), expected, example, context.examples(), tolerance))
       return std::nullopt;
+    const auto followed = Selecting(expected, example.entry)
+                              .distance(
+                                  actual.run(example), example, [&] { return transcript_of(actual, example); },
+                                  Closeness::OfEachValue, tolerance);
+    if (followed && followed->within(tolerance)) return std::nullopt;
     return distance.describe(tolerance);
   } catch (const std::exception& error) {
     return "the model now fails: " + explain(error);
@@ -94,7 +100,11 @@ std::optional<double> rounding_error(const Context& context, const Artifact& art
   std::optional<double> total;
   const auto add = [&](const Model& one, const Model& other) {
     Distance added;
-    for (const auto& example : examples) added.include(measure(one.run(example), other.run(example)));
+    const bool selects_rows = selection_in(other, context.entry_point()) == Selection::Rows;
+    for (const auto& example : examples) {
+      added.include(selects_rows ? measure_following(transcript_of(one, example), other, example, Closeness::Overall)
+                                 : measure(one.run(example), other.run(example)));
+    }
     total = total.value_or(0) + (added.mismatch.empty() ? added.error : 0);
   };
   const auto& history = context.history();
@@ -154,6 +164,7 @@ class Comparison {
     }
     generating.go_through(examples_, [&](const Example& step) { return compare_step(step); });
     if (!is_comparable_) return {std::nullopt, context_.drift()};
+    require_something_found();
     return {worst_, rounding_ || served_.in_float() ? own_drift() : context_.drift()};
   }
 
@@ -177,6 +188,34 @@ class Comparison {
                        : measure(actual, expected);
   }
 
+  std::optional<Distance> followed_distance(const Example& example, const c10::IValue& actual) {
+    if (!is_comparable_ || is_decoder_) return std::nullopt;
+    const auto transcribe = [&] {
+      auto transcript = artifact_.transcript(example);
+      lacks_transcript_ = !transcript;
+      return transcript;
+    };
+    return selecting_.distance(actual, example, transcribe, rounding_ ? Closeness::Overall : Closeness::OfEachValue,
+                               tolerance_);
+  }
+
+  bool is_own_rounding(const Example& example, const c10::IValue& actual,
+                       const std::optional<Distance>& followed) const {
+    if (!followed) return is_rounding(context_, actual, model_, example, examples_, tolerance_);
+    if (tolerance_ < default_tolerance || !selecting_.is_rounding(*followed, example))
+      return !selecting_.selects_rows() && is_rounding(context_, actual, model_, example, examples_, tolerance_);
+    context_.info(std::format("{}, {}; that is no more than the model's own rounding", example.where(),
+                              followed->describe(tolerance_)));
+    return true;
+  }
+
+  void require_something_found() const {
+    const auto is_empty = [&](const Example& example) { return finds_nothing(model_.run(example)); };
+    if (!lacks_transcript_ || !selecting_.selects_rows() || !std::ranges::all_of(examples_.all(), is_empty)) return;
+    throw VerificationError("the model detects nothing in the examples, and this format cannot show its scores",
+                            "give an [[input]] the `file` of an image in which it detects something");
+  }
+
   /// Gives the artifact's outputs, unless it may fail there and does.
   std::optional<c10::IValue> compare(const Example& example, Call call) {
     const bool is_usual = call == Call::Usual;
@@ -192,15 +231,16 @@ class Comparison {
                                 explain(error)));
       return std::nullopt;
     }
-    const auto distance = distance_at(example, actual, expected);
     auto allowed = bound();
+    const auto followed = followed_distance(example, actual);
+    const auto distance = followed ? *followed : distance_at(example, actual, expected);
     if (rounding_ && !is_usual && distance.error > allowed)
       allowed = std::max(allowed, 2 * rounding_error(context_, artifact_, {&example, 1}).value_or(0));
-    // Other rounding may tip an integer output, so the gates judge those.
-    const bool is_right =
-        rounding_ ? distance.error <= allowed
-                  : distance.within(allowed) || is_rounding(context_, actual, model_, example, examples_, tolerance_);
-    if (!is_right) refuse(example, distance.describe(allowed), allowed);
+    // Other rounding may tip an integer output, so the gates judge those. But it cannot once the model has followed.
+    const bool may_tip = !followed || !selecting_.selects_rows();
+    const bool is_right = rounding_ ? (may_tip ? distance.error <= allowed : distance.within(allowed))
+                                    : distance.within(allowed) || is_own_rounding(example, actual, followed);
+    if (!is_right) refuse(example, distance.describe(allowed), allowed, !followed);
     if (!is_comparable_ && is_usual) {
       const auto how = difference_in_draws(model_, artifact_, example, context_.model().arguments(example), allowed);
       if (how) refuse(example, *how, allowed);
@@ -211,6 +251,8 @@ class Comparison {
 
   Distance own_drift() const {
     const auto drift_at = [&](const Example& call) {
+      if (const auto transcript = selecting_.selects_rows() ? served_.transcript(call) : std::nullopt)
+        return measure_following(*transcript, context_.reference(), call, Closeness::Overall);
       return measure(what_a_server_reads(call, served_.run(context_.model().arguments(call))),
                      what_a_server_reads(call, context_.reference().run(call)));
     };
@@ -238,11 +280,12 @@ class Comparison {
 
   double bound() const { return std::max(tolerance_, 2 * rounding_.value_or(0)); }
 
-  [[noreturn]] void refuse(const Example& example, const std::string& how, double allowed) const {
+  [[noreturn]] void refuse(const Example& example, const std::string& how, double allowed,
+                           bool is_row_by_row = true) const {
     blame_a_stage(context_, stretches(context_.history()).back(), example, tolerance_);
     throw VerificationError(
         std::format("the written file differs from the model {}: {}{}", example.where(), how,
-                    is_comparable_ ? first_difference(artifact_, example, allowed) : ""),
+                    is_comparable_ && is_row_by_row ? first_difference(artifact_, example, allowed) : ""),
         rounding_ || artifact_.computes_as_libtorch() || !has_half_weights(model_)
             ? ""
             : "the model file is in half precision, which each runtime rounds in its own way: capture it in float32 "
@@ -258,6 +301,8 @@ class Comparison {
   std::optional<double> rounding_;
   bool is_comparable_;
   bool is_decoder_ = role_of(examples_) == Role::Decoder;
+  Selecting selecting_{model_, context_.entry_point()};
+  bool lacks_transcript_ = false;
   Distance worst_;
 };
 

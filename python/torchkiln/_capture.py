@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,8 @@ from torchkiln._axes import Axes, batch_axes, checked_axes, resized, sizes_of
 from torchkiln._borrow import EagerModel, borrowed, kept_outputs, unwrapped
 from torchkiln._caches import empty_caches
 from torchkiln._calls import Call, InputKey, PredictFn, find_calls
+from torchkiln._conventions import conventions_of
+from torchkiln._detectors import detector_axes, ready_yolo
 from torchkiln._errors import KilnError, summary, usage_error
 from torchkiln._fallback import KINDS, Attempts
 from torchkiln._files import batch_writer, record, write_all
@@ -72,7 +75,8 @@ def capture(
 
     batch: A tensor, a tuple or dictionary of arguments, or a data loader. `{method: batch}` gives each its own.
     kind: "trace", "export" or "script", or several to try in order. By default each is. A `.pt2` is always exported.
-    dynamic: The named axes of each input, as `{"x": {0: "batch"}}`. By default the first dimension is "batch".
+    dynamic: The named axes of each input, as `{"x": {0: "batch"}}`. By default the first dimension is "batch",
+        and a detector has "height" and "width".
         A name may be a sum, as "past + new". `{method: axes}` gives each method its own.
     input_key: The keys or positions of the inputs in the batch.
     predict_fn: `predict_fn(model, batch)` calls the model as the training code does.
@@ -104,7 +108,8 @@ def fulfil(request: Request, model: nn.Module, batch: Any, path: Path) -> Captur
         origin = request.origin
         untrained = untrained_weights(eager, subjects) if origin.untrained is None else origin.untrained
         rules = loading_rules(eager.model, untrained, origin)
-        text = record(eager.model, subjects, made.guards, rules, keeps_arguments=is_script)
+        conventions = conventions_of(eager.model, subjects[0], origin)
+        text = record(eager.model, subjects, made.guards, rules, conventions, keeps_arguments=is_script)
         expect = {
             "inputs": first.arguments if is_script else first.inputs,
             "outputs": _expected_outputs(eager, subjects[0], origin),
@@ -168,11 +173,17 @@ def _kinds_for(path: Path, kind: Kind | Sequence[Kind] | None) -> Sequence[Kind]
 
 
 def _subjects_of(eager: EagerModel, batch: Any, request: Request) -> list[Subject]:
+    ready_yolo(eager)
     calls = find_calls(eager.model, _methods_of(request), batch, request.input_key, request.predict_fn)
     # The copy keeps a slice from bringing its whole data set into the file.
     calls = [call.mapped(lambda _, tensor: tensor.detach().to(eager.device, copy=True)) for call in calls]
     declared = None if request.dynamic is None else checked_axes(request.dynamic, calls)
     empty_caches(eager, [partial(eager.outputs, call) for call in calls])
+    if "torchvision" in sys.modules:
+        from torchkiln._torchvision import settle_scales
+
+        with suppress(Exception):  # If the model fails, the first trial says so.
+            settle_scales(eager, calls[0])
     if declared is None:
         return [_with_default_axes(eager, call) for call in calls]
     return [
@@ -182,13 +193,12 @@ def _subjects_of(eager: EagerModel, batch: Any, request: Request) -> list[Subjec
 
 
 def _with_default_axes(eager: EagerModel, call: Call) -> Subject:
-    axes = batch_axes(call)
-    if 0 in sizes_of(call, axes).values():
+    if 0 in sizes_of(call, batch_axes(call)).values():
         raise usage_error("the batch is empty", "give one that has a row")
-    try:
-        return Subject(eager, _grown(call, axes), axes)
-    except KilnError:
-        fixed = Subject(eager, call, {})
+    for axes in detector_axes(eager, call) or [batch_axes(call)]:
+        with suppress(KilnError):
+            return Subject(eager, _grown(call, axes), axes)
+    fixed = Subject(eager, call, {})
     print(f"warning: `{call.method}` takes no other first dimension, so every size is fixed", file=sys.stderr)
     return fixed
 

@@ -8,6 +8,7 @@ import torch
 
 from torchkiln._borrow import EagerModel, kept_outputs
 from torchkiln._calls import Call
+from torchkiln._detectors import difference_in_scores, finds_nothing
 from torchkiln._difference import difference
 from torchkiln._errors import CaptureError, summary
 from torchkiln._guards import Rejected, rejection_in
@@ -21,6 +22,8 @@ Runner = Callable[[Call], Any]
 def check(capture: Capture, eager: EagerModel, subject: Subject) -> bool:
     """Raises unless the capture is right on every trial that it takes. Returns whether it takes all but size 1."""
     _check_calls_in_a_row(capture, eager, subject)
+    if subject.takes_images:
+        _check_scores(capture, eager, subject.example)
     is_whole = True
     if loud := subject.on_large_values():
         with suppress(Rejected):
@@ -70,6 +73,14 @@ def _check_calls_in_a_row(capture: Capture, eager: EagerModel, subject: Subject)
                 )
     except Rejected as rejection:
         raise CaptureError(f"`{method}` would take only values like the example's: {rejection}", status=3) from None
+
+
+def _check_scores(capture: Capture, eager: EagerModel, trial: Trial) -> None:
+    if not finds_nothing(trial.expected):
+        return
+    eager.rewind()
+    if how := difference_in_scores(lambda: _run(capture.open(), trial), lambda: eager.first_outputs(trial.call)):
+        raise CaptureError(f"`{trial.call.method}` differs from the model {trial.where}: {how}", status=3)
 
 
 def _check_trial(capture: Capture, eager: EagerModel, trial: Trial) -> None:

@@ -28,6 +28,7 @@ def record(
     subjects: Sequence[Subject],
     guards: Mapping[str, Sequence[Guard]],
     loading: Mapping[str, Any],
+    conventions: Mapping[str, Any],
     *,
     keeps_arguments: bool,
 ) -> str:
@@ -42,6 +43,7 @@ def record(
                 name for name, _ in model.named_buffers(remove_duplicate=False) if name not in persistent
             ],
             "loading": loading,
+            **({"conventions": conventions} if conventions else {}),
             "methods": {each.call.method: _inputs(each, keeps_arguments) for each in subjects},
             "guards": {method: _guards(own) for method, own in guards.items()},
         }

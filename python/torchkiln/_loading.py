@@ -26,6 +26,7 @@ def loading_rules(model: nn.Module, left_random: Iterable[str], origin: Origin) 
         "shared_layers": [name for name, layer in layers.items() if names_of_layer[id(layer)] > 1],
         "unread": origin.unread,
         "other_settings": origin.other_settings,
+        "processor_settings": origin.processor_settings,
         "subfolders": origin.subfolders,
         "base_name": origin.base_name,
         "awaited_adapter": origin.awaited_adapter,

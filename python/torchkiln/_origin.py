@@ -17,6 +17,8 @@ class Origin:
     unneeded: list[str] = field(default_factory=list)  # Missing too, but never read. The record counts them as unsaved.
     unread: list[str] = field(default_factory=list)
     other_settings: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    processor_settings: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    preprocessing: dict[str, Any] = field(default_factory=dict)
     subfolders: list[str] = field(default_factory=list)
     base_name: str = ""
     awaited_adapter: str = ""

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torchkiln._axes import Axes, resized, sizes_of, summed_axes
 from torchkiln._borrow import EagerModel
 from torchkiln._calls import Call
+from torchkiln._detectors import images_in
 from torchkiln._errors import KilnError, summary, usage_error
 from torchkiln._hush import hushed
 from torchkiln._values import leaves, tensors
@@ -50,6 +51,10 @@ class Subject:
     @property
     def example(self) -> Trial:
         return self.in_a_row[0]
+
+    @property
+    def takes_images(self) -> bool:
+        return bool(images_in(self.call))
 
     def at(self, sizes: Mapping[str, int]) -> Trial | None:
         """Nothing if the model itself fails at these sizes."""

@@ -76,8 +76,8 @@ std::optional<ModelGraph::Successor> ModelGraph::successor_of(const std::string&
   Successor latest{name};
   while (!definitions_.contains(latest.name) && successors_.contains(latest.name)) latest = successors_.at(latest.name);
   const auto found = definitions_.find(latest.name);
-  if (found == definitions_.end() || !found->second.node || found->second.body != &main_ || !is_read(latest.name))
-    return std::nullopt;
+  if (found == definitions_.end() || !found->second.node || !is_read(latest.name)) return std::nullopt;
+  latest.is_in_main = found->second.body == &main_;
   return latest;
 }
 

@@ -60,8 +60,9 @@ class ModelGraph final : public Graph {
   struct Successor {
     std::string name;
     std::string rewrite;
+    bool is_in_main = true;
   };
-  /// Nothing unless the main graph still computes and reads the value of this name, or its replacement.
+  /// Nothing unless the graph still computes and reads the value of this name, or its replacement.
   std::optional<Successor> successor_of(const std::string& name) const;
 
  private:

@@ -1,5 +1,7 @@
 #include "emit/session.hpp"
 
+#include <utility>
+
 #include <onnxruntime_cxx_api.h>
 
 namespace kiln::onnx {
@@ -31,7 +33,7 @@ Ort::Value borrowed(const Value& constant) {
                                   static_cast<ONNXTensorElementDataType>(constant.type()));
 }
 
-Value copied(const Ort::Value& tensor) {
+Value copied(Ort::ConstValue tensor) {
   const auto info = tensor.GetTensorTypeAndShapeInfo();
   Shape shape;
   for (const auto size : info.GetShape()) shape.push_back({size});
@@ -44,12 +46,44 @@ Value copied(const Ort::Value& tensor) {
 
 }  // namespace
 
+struct TapKernel {
+  std::string value;
+  Session::Tapped* seen;
+
+  void Compute(OrtKernelContext* raw) const {  // NOLINT(readability-identifier-naming): the runtime's name
+    const Ort::KernelContext context(raw);
+    (*seen)[value].push_back(copied(context.GetInput(0)));
+    context.GetOutput(0, Ints{0});
+  }
+};
+
+// NOLINTBEGIN(readability-identifier-naming,readability-convert-member-functions-to-static): the runtime's names
+struct Session::Taps : Ort::CustomOpBase<Taps, TapKernel> {
+  const char* GetName() const { return tap_operator; }
+  std::size_t GetInputTypeCount() const { return 1; }
+  ONNXTensorElementDataType GetInputType(std::size_t /*index*/) const {
+    return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+  }
+  std::size_t GetOutputTypeCount() const { return 1; }
+  ONNXTensorElementDataType GetOutputType(std::size_t /*index*/) const { return ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL; }
+  void* CreateKernel(const OrtApi& /*api*/, const OrtKernelInfo* info) const {
+    return new TapKernel{Ort::ConstKernelInfo(info).GetAttribute<std::string>("value"), &seen};
+  }
+
+  Ort::CustomOpDomain domain{tap_domain};
+  mutable Tapped seen;
+};
+// NOLINTEND(readability-identifier-naming,readability-convert-member-functions-to-static)
+
 Session::Session(const std::filesystem::path& file, const std::vector<std::filesystem::path>& libraries, int threads,
-                 Packing packing) {
+                 Packing packing)
+    : taps_(std::make_unique<Taps>()) {
   const auto& shared = environment();
   auto options = session_options(threads);
   if (packing == Packing::EachRun) options.AddConfigEntry("session.disable_prepacking", "1");
   for (const auto& library : libraries) options.RegisterCustomOpsLibrary(library.c_str());
+  taps_->domain.Add(taps_.get());
+  options.Add(taps_->domain);
   session_ = std::make_unique<Ort::Session>(shared, file.c_str(), options);
 }
 
@@ -71,14 +105,16 @@ std::vector<Values> Session::run(const std::map<std::string, Value>& inputs,
                                           output_names.data(), output_names.size())) {
     auto& items = results.emplace_back();
     if (output.IsTensor()) {
-      items.push_back(copied(output));
+      items.push_back(copied(output.GetConst()));
       continue;
     }
     for (std::size_t i = 0; i < output.GetCount(); ++i)
-      items.push_back(copied(output.GetValue(static_cast<int>(i), Ort::AllocatorWithDefaultOptions())));
+      items.push_back(copied(output.GetValue(static_cast<int>(i), Ort::AllocatorWithDefaultOptions()).GetConst()));
   }
   return results;
 }
+
+Session::Tapped Session::take_tapped() const { return std::exchange(taps_->seen, {}); }
 
 std::string runtime_version() { return Ort::GetVersionString(); }
 

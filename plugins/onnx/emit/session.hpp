@@ -15,6 +15,10 @@ struct Session;
 
 namespace kiln::onnx {
 
+// The operator that shows its operand to the session. Only a scratch copy of a file has it.
+inline constexpr const char* tap_domain = "kiln.verification";
+inline constexpr const char* tap_operator = "Tap";
+
 /// A file opened in ONNX Runtime, with the optimisations that its users get by default. Tensors are constant values.
 class Session {
  public:
@@ -30,7 +34,14 @@ class Session {
   /// The tensors of each output: one, or the items of a sequence.
   std::vector<Values> run(const std::map<std::string, Value>& inputs, const std::vector<std::string>& outputs) const;
 
+  /// For each value that the file taps, what it was each time that the last run computed it.
+  using Tapped = std::map<std::string, Values>;
+  Tapped take_tapped() const;
+
  private:
+  struct Taps;
+
+  std::unique_ptr<Taps> taps_;
   std::unique_ptr<Ort::Session> session_;
 };
 

@@ -12,6 +12,7 @@
 #include <kiln/support/mapped_file.hpp>
 
 #include "emit/serialise.hpp"
+#include "emit/session.hpp"
 
 namespace kiln::onnx {
 namespace {
@@ -87,6 +88,22 @@ void set_entry(proto::StringStringEntryProto& entry, const std::string& key, con
   entry.set_value(value);
 }
 
+void add_taps(proto::GraphProto& graph, const std::set<std::string>& tapped) {
+  Names own;
+  for (auto& node : *graph.mutable_node()) {
+    std::ranges::copy_if(node.output(), std::back_inserter(own),
+                         [&](const auto& name) { return tapped.contains(name); });
+    for (auto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) add_taps(*attribute.mutable_g(), tapped);
+    }
+  }
+  for (const auto& name : own) {
+    auto& tap = *graph.add_node() = node_proto(tap_operator, tap_domain, {{"value", name}});
+    tap.add_input(name);
+    tap.add_output(name + "#tapped");
+  }
+}
+
 /// Moves the large tensors' elements to a file beside `path`, and points their headers at it.
 void store_externally(const fs::path& path, std::vector<proto::TensorProto>& headers, std::vector<Elements>& elements) {
   const fs::path unnamed = path.string() + ".data";
@@ -132,6 +149,12 @@ std::optional<std::string> checker_objection(const ModelGraph& graph) {
 void write_model(const ModelGraph& graph, const fs::path& path, const WriteOptions& options) {
   auto model = without_weights(graph);
   for (const auto& name : options.exposed) model.mutable_graph()->add_output()->set_name(name);
+  if (!options.tapped.empty()) {
+    add_taps(*model.mutable_graph(), options.tapped);
+    auto& imported = *model.add_opset_import();
+    imported.set_domain(tap_domain);
+    imported.set_version(1);
+  }
   for (const auto& [key, value] : options.metadata) set_entry(*model.add_metadata_props(), key, value);
   std::vector<proto::TensorProto> headers;
   std::vector<Elements> elements;

@@ -110,6 +110,7 @@ IValues Evaluator::run_operator(graph::Node* node, const IValues& inputs) {
   if (const auto result = run_encoded_layer(node); result.exists()) return {aliases_.allocate(from_value(result))};
   encode_bias_of_convolution(node, operands);
   auto results = functional.compute(operands, setting_.table, site_of(node), setting_.folds_tensors);
+  if (setting_.noted.contains(node)) note_translations(node, operands, results);
 
   const auto& written = functional.written();
   if (functional.is_view() && (written.empty() || !functional.name().ends_with("dropout"))) {
@@ -148,6 +149,17 @@ IValue Evaluator::as_views(graph::Node* node, const Functional& functional, cons
     };
     return aliases_.view(*term_in(inputs.front()), to_value(leaf), functional.name(), is_set("dim", 0), step);
   });
+}
+
+void Evaluator::note_translations(const graph::Node* node, const IValues& operands, const IValues& results) {
+  const auto note = [&](c10::ArrayRef<const graph::Value*> values, const IValues& terms) {
+    for (std::size_t i = 0; i < std::min(values.size(), terms.size()); ++i) {
+      const Term* term = term_in(terms[i]);
+      if (term && term->value.exists()) translations_[{node, values[i]}].push_back(term->value.facts().name);
+    }
+  };
+  note(node->inputs(), operands);
+  note(node->outputs(), results);
 }
 
 Call::Site Evaluator::site_of(graph::Node* node) {

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -26,6 +27,9 @@ struct MatchedTensor {
   const graph::Node* node;
 };
 
+/// For an operand or a result of a node, the values that stood for it: one for each time that the node was lowered.
+using Translations = std::map<std::pair<const graph::Node*, const graph::Value*>, Names>;
+
 /// A node that could not be exported.
 struct Problem {
   std::string operator_name;
@@ -44,6 +48,7 @@ class Evaluator {
     const Table& table;
     bool folds_tensors = true;
     std::function<void(const std::string&)> warn;
+    std::set<const graph::Node*> noted;  ///< Those whose `translations` are wanted.
   };
 
   Evaluator(Setting setting, GraphBuilder& builder) : setting_(std::move(setting)), builder_(builder) {}
@@ -54,6 +59,7 @@ class Evaluator {
   const std::vector<Problem>& problems() const { return problems_; }
   Names kept_between_calls() const { return state_.kept_between_calls(); }
   const std::vector<MatchedTensor>& matched_tensors() const { return matched_tensors_; }
+  const Translations& translations() const { return translations_; }
 
  private:
   IValues run_block(graph::Block* block, const IValues& inputs);
@@ -74,6 +80,7 @@ class Evaluator {
   IValues run_operator(graph::Node* node, const IValues& inputs);
   IValue as_views(graph::Node* node, const Functional& functional, const IValues& inputs, const IValues& operands,
                   const IValue& result);
+  void note_translations(const graph::Node* node, const IValues& operands, const IValues& results);
   Call::Site site_of(graph::Node* node);
   std::optional<Value::Facts> observed(const graph::Value* result);
 
@@ -115,6 +122,7 @@ class Evaluator {
 
   std::vector<Problem> problems_;
   std::vector<MatchedTensor> matched_tensors_;
+  Translations translations_;
   std::optional<std::map<Place, Value::Facts>> observations_;
 };
 

@@ -25,6 +25,7 @@ def main(arguments: list[str]) -> None:
     require_pytorch()
 
     from torchkiln._capture import Request, fulfil
+    from torchkiln._detectors import is_torchvision_detector
     from torchkiln._sources import build
 
     source = build(flags.source, keywords, task=flags.task)
@@ -37,7 +38,8 @@ def main(arguments: list[str]) -> None:
         batch_out=flags.batch_out,
         origin=source.origin,
     )
-    is_exported = flags.kind in (None, "export") and len(source.methods) == 1
+    may_be_exported = len(source.methods) == 1 and not is_torchvision_detector(source.model)
+    is_exported = flags.kind in (None, "export") and may_be_exported
     path = Path(flags.output or ("model.pt2" if is_exported else "model.pt"))
     captured = fulfil(request, source.model, source.batch, path)
     print(f"{captured.model}: captured as `{captured.kind}`, and checked against the model")

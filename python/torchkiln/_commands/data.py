@@ -11,13 +11,15 @@ from torchkiln._progress import Progress
 def parse(arguments: list[str]) -> argparse.Namespace:
     parser = parser_for("data", "Prepare text or images for calibration and validation, as the model was trained.")
     add = parser.add_argument
-    add("data", type=Path, help="a CSV, JSONL, Parquet or text file, or a folder with a subfolder for each class")
+    add("data", type=Path, help="a CSV, JSONL, Parquet or text file, COCO annotations, or a folder of images")
     add("-o", "--output", type=Path, required=True, metavar="FILE", help="a .npz, .safetensors or .pt file")
     add("--text", action="append", default=[], metavar="COLUMN", help="the text; twice for a pair of texts")
     add("--label", metavar="COLUMN", help="the labels, or `none`")
     add("--classes", nargs="+", metavar="NAME", help="the data's names for the model's classes, in the model's order")
     add("--max-length", type=int, metavar="TOKENS", help="where a text is cut (default: the model's limit)")
     add("--encoding", help="that of a text file which is not Unicode, such as cp1252")
+    add("--images", type=Path, metavar="FOLDER", help="the images of COCO annotations (default: beside them)")
+    add("--raw-images", action="store_true", help="store images as they are, for a pipeline that has `preprocess`")
     add("-q", "--quiet", action="store_true", help="show no progress")
     return parser.parse_args(arguments)
 
@@ -37,6 +39,8 @@ def main(arguments: list[str]) -> None:
     with progress.step(f"preparing {flags.data}"):
         from torchkiln._data import Choices, prepare
 
-        choices = Choices(flags.text, flags.label, flags.classes, flags.max_length, flags.encoding)
+        choices = Choices(
+            flags.text, flags.label, flags.classes, flags.max_length, flags.encoding, flags.images, flags.raw_images
+        )
         summary = prepare(flags.source, keywords, flags.task, flags.data, flags.output, choices, progress)
     print(f"{flags.output}: {summary}")

@@ -18,6 +18,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--dynamic", action="append")
     parser.add_argument("--data", type=Path)
+    parser.add_argument("--raw-images", action="store_true")
     parser.add_argument("--quiet", action="store_true")
     return parser.parse_args(arguments)
 
@@ -34,6 +35,7 @@ def main(arguments: list[str]) -> None:
         _add_data(flags, keywords, folder, progress)
     with progress.step(f"loading {flags.source}"):
         from torchkiln._capture import Request, fulfil
+        from torchkiln._conventions import knows_preprocessing
         from torchkiln._sources import build
 
         source = build(flags.source, keywords, task=flags.task, beside=folder)
@@ -41,6 +43,11 @@ def main(arguments: list[str]) -> None:
         raise usage_error(
             "a .pt2 holds one method, and an encoder with a decoder has three",
             "use `--format onnx` or `--format torchscript`",
+        )
+    if flags.raw_images and not knows_preprocessing(source.model, source.origin):
+        raise usage_error(
+            f"`--raw-images` needs the model's own preprocessing, and {flags.source} has none that kiln can follow",
+            "leave the flag out, and add a `preprocess` stage with the `resize`, `mean` and `std` of the training",
         )
     if flags.data:
         source.origin.other_settings |= source.data_settings
@@ -57,6 +64,6 @@ def _add_data(flags: argparse.Namespace, keywords: dict[str, Any], folder: Path,
     with progress.step(f"preparing {flags.data}"):
         from torchkiln._data import Choices, prepare
 
-        choices = Choices(flags_of="`kiln data`, whose file `--data` then takes")
+        choices = Choices(takes_raw_images=flags.raw_images, flags_of="`kiln data`, whose file `--data` then takes")
         summary = prepare(flags.source, keywords, flags.task, flags.data, folder / "data.npz", choices, progress)
     progress.say(summary)

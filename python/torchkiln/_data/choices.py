@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from torchkiln._errors import KilnError, usage_error
 
@@ -13,6 +14,8 @@ class Choices:
     classes: Sequence[str] | None = None
     max_length: int | None = None
     encoding: str | None = None
+    images: Path | None = None
+    takes_raw_images: bool = False
     flags_of: str = ""  # The command that has flags for these, if it is not the one that runs.
 
     def needed(self, cause: str, way_out: str) -> KilnError:

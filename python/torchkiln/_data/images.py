@@ -1,56 +1,20 @@
-"""Processes a folder of images, and stores a byte for each value where that loses nothing."""
+"""Reads a folder of images, whose subfolders are their classes."""
 
 import importlib.util
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from torchkiln._data.choices import Choices
 from torchkiln._data.classes import Classes
+from torchkiln._data.pixels import Picture, store_pixels
 from torchkiln._data.store import Store
-from torchkiln._errors import KilnError, listing, summary, usage_error
+from torchkiln._errors import listing, usage_error
 from torchkiln._progress import Progress
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".avif", ".heic")
 _SPLITS = {"train", "val", "valid", "validation", "test"}
-_COLUMN = "pixel_values"
-
-
-@dataclass(frozen=True)
-class ImageEncoder:
-    process: Callable[[Any], Tensor]  # From an image of Pillow to channels, height and width.
-
-    def encode_all(self, files: Sequence[Path], progress: Progress) -> Iterator[Tensor]:
-        from PIL import Image
-
-        shape = None
-        for count, file in enumerate(files):
-            try:
-                with Image.open(file) as image:
-                    pixels = self.process(image)
-            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-                raise KilnError(
-                    f"{file} cannot be read as an image: {summary(error)}", "replace or remove it"
-                ) from error
-            if pixels.shape != (shape := shape or pixels.shape):
-                raise usage_error(
-                    f"the model's processor makes {file} {list(pixels.shape)}, and {files[0]} {list(shape)}",
-                    "use images of one shape, since a batch has one size",
-                )
-            progress.detail = f"({count} of {len(files)} images)"
-            yield pixels
-
-    def palette(self) -> Tensor:
-        """For each channel, what the processor makes of each of the 256 levels."""
-        from PIL import Image
-
-        levels = (self.process(Image.new("L", (16, 16), level).convert("RGB")) for level in range(256))
-        return torch.stack([each[:, each.size(1) // 2, each.size(2) // 2].clone() for each in levels], dim=1)
 
 
 def store_images(
@@ -61,10 +25,7 @@ def store_images(
         raise usage_error(f"{folder} holds no images", "name a folder with a subfolder of images for each class")
     labels = _labels_of(files, folder, classes, choices) if classes and choices.label != "none" else None
     with Store(output) as store:
-        if not _add_as_bytes(encoder, files, store, progress):
-            store.clear()
-            for pixels in encoder.encode_all(files, progress):
-                store.add(_COLUMN, pixels.unsqueeze(0))
+        store_pixels(encoder, [Picture(file, encoder.turns_upright) for file in files], store, progress)
         if labels is not None:
             store.add("labels", labels)
     return f"{len(files)} images, with " + ("no labels" if labels is None else "labels from the names of their folders")
@@ -75,18 +36,6 @@ def _files_in(folder: Path) -> Iterator[Path]:
     for path in folder.iterdir():
         if not path.name.startswith(".") and path.name != "__MACOSX":
             yield from _files_in(path) if path.is_dir() else [path]
-
-
-def _add_as_bytes(encoder: ImageEncoder, files: Sequence[Path], store: Store, progress: Progress) -> bool:
-    """False if the processor makes more values than bytes can stand for, as when it resizes in floating point."""
-    palette = encoder.palette()
-    store.add(f"{_COLUMN}:palette", palette)
-    for pixels in encoder.encode_all(files, progress):
-        codes = torch.searchsorted(palette, pixels.flatten(1).contiguous()).clamp_(max=255)
-        if not palette.gather(1, codes).equal(pixels.flatten(1)):
-            return False
-        store.add(f"{_COLUMN}:codes", codes.to(torch.uint8).view(1, *pixels.shape))
-    return True
 
 
 def _labels_of(files: Sequence[Path], folder: Path, classes: Classes, choices: Choices) -> list[Any] | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from torchkiln._data.choices import Choices
 from torchkiln._data.classes import Classes
-from torchkiln._data.images import ImageEncoder
+from torchkiln._data.pixels import ImageEncoder, as_bytes
 from torchkiln._data.texts import TextEncoder
 from torchkiln._errors import usage_error
 
@@ -24,8 +24,8 @@ class HubModel:
         self._config = self._saved.config(**self._saved.settings)
         self._embeds_sentences = embeds_sentences(self._saved, task)
         head = tasks.class_name(self._config, task, self._saved.adapter)
-        self.classes = None
-        if "Classification" in head and "ZeroShot" not in head and not self._embeds_sentences:
+        self.classes, self.detects = None, "ObjectDetection" in head
+        if ("Classification" in head or self.detects) and "ZeroShot" not in head and not self._embeds_sentences:
             if self._saved.adapter is not None:
                 outline = adapters.outline_of(tasks.model_class(head, self._config, task), self._config)
                 for setting, size in adapters.changed_sizes(self._saved, outline).items():
@@ -56,16 +56,13 @@ class HubModel:
         )
 
     def image_encoder(self) -> ImageEncoder | None:
-        from PIL import ImageOps
-
         if "vocab_size" in vars(self._config) or (processor := self._saved.image_processor) is None:
             return None
-        mode = "L" if getattr(self._config, "num_channels", 3) == 1 else "RGB"
         return ImageEncoder(
-            # Hugging Face's loaders turn a photograph upright.
-            lambda image: processor(ImageOps.exif_transpose(image).convert(mode), return_tensors="pt")["pixel_values"][
-                0
-            ]
+            lambda image: processor(image, return_tensors="pt")["pixel_values"][0],
+            getattr(self._config, "num_channels", 3),
+            turns_upright=True,
+            makes_mask="pixel_mask" in processor.model_input_names,
         )
 
     def _positions(self) -> int:
@@ -74,6 +71,8 @@ class HubModel:
 
 
 class TimmModel:
+    detects = False
+
     def __init__(self, name: str, arguments: Mapping[str, Any], choices: Choices) -> None:
         import timm
 
@@ -93,6 +92,40 @@ class TimmModel:
     def image_encoder(self) -> ImageEncoder:
         import timm
 
-        transform = timm.data.create_transform(**self._config)
-        mode = "L" if self._config["input_size"][0] == 1 else "RGB"
-        return ImageEncoder(lambda image: transform(image.convert(mode)))
+        return ImageEncoder(timm.data.create_transform(**self._config), self._config["input_size"][0])
+
+
+class FactoryModel:
+    """kiln knows the preprocessing only of torchvision's detectors. Raw images need none."""
+
+    def __init__(self, name: str, arguments: Mapping[str, Any], data_has_boxes: bool, choices: Choices) -> None:
+        from torchkiln._detectors import is_torchvision_detector
+        from torchkiln._sources.factory import from_factory
+
+        model = from_factory(name, arguments).model
+        self.detects = is_torchvision_detector(model)
+        if not self.detects and not choices.takes_raw_images:
+            raise usage_error(
+                f"only an hf: or a timm: model has a tokenizer or an image processor, and {name} is neither",
+                "save its inputs by name, with `numpy.savez` or `torch.save`, and use that file as the data; or store "
+                "images with `--raw-images`, for a pipeline that has `preprocess`",
+            )
+        self.detects |= data_has_boxes
+        names = Classes.unnamed(_class_count(model)) or choices.classes
+        self.classes = Classes(names, choices) if names else None
+
+    def text_encoder(self) -> None:
+        return None
+
+    def image_encoder(self) -> ImageEncoder:
+        return ImageEncoder(lambda image: as_bytes(image).permute(2, 0, 1) / 255)
+
+
+def _class_count(detector: Any) -> int:
+    """That of a torchvision detector, with its background. It is 0 for a model that does not tell."""
+    for name, layer in detector.named_modules():
+        if name == "roi_heads.box_predictor.cls_score":
+            return int(layer.out_features)
+        if name == "head.classification_head":
+            return int(getattr(layer, "num_classes", 0) or getattr(layer, "num_columns", 0))
+    return 0

@@ -1,12 +1,15 @@
 """Decides what kind of data a model takes, and has it read, encoded and stored."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torchkiln._data.choices import Choices
+from torchkiln._data.coco import store_annotated
 from torchkiln._data.images import store_images
-from torchkiln._data.models import HubModel, TimmModel
+from torchkiln._data.models import FactoryModel, HubModel, TimmModel
+from torchkiln._data.pixels import ImageEncoder
 from torchkiln._data.store import require_writable
 from torchkiln._data.texts import store_texts
 from torchkiln._errors import usage_error
@@ -26,19 +29,27 @@ def prepare(
     """Writes `output`, and returns a line that says what it holds."""
     require_writable(output)
     scheme, _, name = source.partition(":")
+    is_json = data.suffix.lower() == ".json" and not data.is_dir()
+    model: HubModel | TimmModel | FactoryModel
     if scheme not in ("hf", "timm"):
-        raise usage_error(
-            f"only an hf: or a timm: model has a tokenizer or an image processor, and {source} is neither",
-            "save its inputs by name, with `numpy.savez` or `torch.save`, and use that file as the data",
-        )
+        model = FactoryModel(source, arguments, is_json, choices)
     with loading(source):
-        model = HubModel(name, arguments, task, choices) if scheme == "hf" else TimmModel(name, arguments, choices)
-        encoder = model.image_encoder() if data.is_dir() else model.text_encoder()
+        if scheme in ("hf", "timm"):
+            model = HubModel(name, arguments, task, choices) if scheme == "hf" else TimmModel(name, arguments, choices)
+        has_images = data.is_dir() or (is_json and model.detects)
+        encoder = model.image_encoder() if has_images else model.text_encoder()
     if encoder is None:
-        lacks, other = ("image processor", "a file of text") if data.is_dir() else ("tokenizer", "a folder of images")
+        lacks, other = ("image processor", "a file of text") if has_images else ("tokenizer", "a folder of images")
         raise usage_error(
             f"{source} has no {lacks} to prepare {data} with",
             f"give it {other} if that is what it takes, or save its {lacks} into its folder",
         )
-    store = store_images if data.is_dir() else store_texts
-    return store(encoder, model.classes, data, output, choices, progress)
+    if not isinstance(encoder, ImageEncoder):
+        if choices.takes_raw_images:
+            raise usage_error(f"`--raw-images` is for images, and {data} is a file of text", "leave it out")
+        return store_texts(encoder, model.classes, data, output, choices, progress)
+    if choices.takes_raw_images:
+        encoder = replace(encoder, process=None)
+    if is_json:
+        return store_annotated(encoder, model.classes, data, output, choices, progress)
+    return store_images(encoder, None if model.detects else model.classes, data, output, choices, progress)

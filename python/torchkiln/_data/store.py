@@ -20,7 +20,7 @@ from torchkiln._files import write_all
 
 # Tells a file that may be replaced from any other, such as a model's weights.
 _MARK = "kiln data"
-_SAFETENSORS_TYPES = {"uint8": "U8", "bool": "BOOL", "int32": "I32", "int64": "I64", "float32": "F32"}
+_SAFETENSORS_TYPES = {"uint8": "U8", "bool": "BOOL", "int32": "I32", "int64": "I64", "float32": "F32", "float64": "F64"}
 
 
 def require_writable(path: Path) -> None:
@@ -91,6 +91,11 @@ class Store:
         dtype = torch.uint8 if name.endswith("_mask") else torch.int32
         self.add(f"{name}:values", torch.tensor([value for row in rows for value in row], dtype=dtype))
         self.add(f"{name}:ends", start + torch.tensor([len(row) for row in rows]).cumsum(0))
+
+    def add_shaped(self, name: str, row: torch.Tensor) -> None:
+        """One row of a column whose rows differ in shape."""
+        self.add(f"{name}:items", row.flatten())
+        self.add(f"{name}:shapes", [row.shape])
 
     def _write_npz(self, file: IO[bytes]) -> None:
         with zipfile.ZipFile(file, "w") as archive:

@@ -19,7 +19,7 @@ def is_prepared(model: nn.Module) -> bool:
     """Fake quantization that the model's own code has placed is not for `convert`, and is captured as it runs."""
     return any(
         isinstance(getattr(layer, "weight_fake_quant", None), quantization.FakeQuantizeBase)
-        or isinstance(layer._modules.get("activation_post_process"), quantization.FakeQuantizeBase)
+        or isinstance(dict(layer.named_children()).get("activation_post_process"), quantization.FakeQuantizeBase)
         or (name.startswith("activation_post_process_") and isinstance(layer, quantization.FakeQuantizeBase))
         for name, layer in model.named_modules()
     )

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # Of different lengths, so that the batch has padding.
 SENTENCES = ["A kiln turns soft clay into something that lasts.", "It was good."]
+# For a detector that takes any size. At its processor's, each of the capture's runs would take ten times as long.
+_SMALL_IMAGE = (256, 288)
 
 
 def transformers_axes(batch: Mapping[str, Any]) -> dict[str, dict[int, str]]:
@@ -24,6 +26,11 @@ def transformers_axes(batch: Mapping[str, Any]) -> dict[str, dict[int, str]]:
         if batch[name].dim() == 2 and (name.endswith(("_ids", "attention_mask")) or name == "input_values"):
             dimensions[1] = "decoder_sequence" if name.startswith("decoder_") else "sequence"
     return axes
+
+
+def detects_objects(model: nn.Module) -> bool:
+    is_detector = type(model).__name__.endswith(("ForObjectDetection", "DetrForSegmentation"))
+    return is_detector and not hasattr(model.config, "text_config")
 
 
 def without_cache(model: nn.Module, batch: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,6 +59,8 @@ class Batches:
         axes = transformers_axes(batch)
         if not self.has_fixed_image_size:
             axes["pixel_values"] |= {2: "height", 3: "width"}
+        if "pixel_mask" in axes and not self.has_fixed_image_size:
+            axes["pixel_mask"] |= {1: "height", 2: "width"}
         if self._name.endswith("MultipleChoice"):
             batch = {name: torch.stack([rows, rows.flip(0), rows], dim=1) for name, rows in batch.items()}
             axes = {name: {0: "batch", 1: "choices", 2: "sequence"} for name in batch}
@@ -105,13 +114,22 @@ class Batches:
     def _pixels(self, config: Any) -> dict[str, Tensor]:
         size, channels = getattr(config, "image_size", 224), getattr(config, "num_channels", 3)
         sides = (size, size) if isinstance(size, int) else size
-        if self._serves and (processor := self._saved.image_processor):
+        detects = detects_objects(self._model)
+        if (self._serves or detects) and (processor := self._saved.image_processor):
             from PIL import Image
 
             images = (Image.new("L" if channels == 1 else "RGB", each) for each in ((256, 256), (320, 256)))
             sides, wider = (processor(each, return_tensors="pt")["pixel_values"].shape[-2:] for each in images)
             self.has_fixed_image_size = sides == wider
-        return {"pixel_values": torch.randn(2, channels, *sides)}
+        elif detects:
+            self.has_fixed_image_size = False
+        if detects and not self.has_fixed_image_size:
+            sides = _SMALL_IMAGE
+        batch = {"pixel_values": torch.randn(2, channels, *sides)}
+        if detects and "pixel_mask" in self._parameters and not self.has_fixed_image_size:
+            height, width = sides
+            batch["pixel_mask"] = _mask(height, 3 * height // 4)[:, :, None] * _mask(width, 2 * width // 3)[:, None]
+        return batch
 
     def _waveforms(self) -> dict[str, Tensor]:
         batch = {"input_values": torch.randn(2, 16_000)}

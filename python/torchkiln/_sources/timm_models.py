@@ -1,5 +1,6 @@
 """A model of timm."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,10 @@ def from_timm(name: str, arguments: Mapping[str, Any], beside: Path | None) -> S
         origin.untrained = [key for key in model.state_dict() if key.rpartition(".")[0] in heads]
         warn_of_random(name, origin.untrained)
     size = data_config(model, arguments)["input_size"]
+    keys = ("mean", "std", "crop_pct", "crop_mode", "interpolation")
+    origin.processor_settings = {
+        "config.json": {f"/pretrained_cfg/{key}": [json.dumps(config.get(key)), "null"] for key in keys}
+    }
     if beside and hasattr(model, "num_classes"):
         (beside / "side-files").mkdir()
         model.pretrained_cfg = {**config, "input_size": size}

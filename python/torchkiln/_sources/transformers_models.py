@@ -15,8 +15,9 @@ from torchkiln._borrow import borrowed, kept_outputs
 from torchkiln._difference import difference
 from torchkiln._errors import listing, summary, usage_error
 from torchkiln._origin import Origin
+from torchkiln._preprocessing import steps_of_processor
 from torchkiln._sources import adapters, tasks
-from torchkiln._sources.batches import Batches
+from torchkiln._sources.batches import Batches, detects_objects
 from torchkiln._sources.generating import generating
 from torchkiln._sources.saved import Saved
 from torchkiln._sources.sentences import SentenceHead, embeds_sentences
@@ -52,14 +53,23 @@ def from_transformers(name: str, arguments: Mapping[str, Any], task: str | None,
         _excuse_training_aids(model, source.batch, origin)
     if saved.adapter is None and origin.untrained:
         _object_to_random(name, type(model).__name__, origin.untrained, is_final=beside is not None)
-    if beside and "pixel_values" in source.batch and saved.image_processor:
-        origin.other_settings |= processor_settings(saved, SIZE_SETTINGS) if batches.has_fixed_image_size else {}
-        source.data_settings = processor_settings(saved, (*SIZE_SETTINGS, *VALUE_SETTINGS))
+    if "pixel_values" in source.batch and _has_image_processor(saved):
+        origin.preprocessing = steps_of_processor(saved.image_processor, source.batch["pixel_values"].size(1))
+        origin.processor_settings = source.data_settings = processor_settings(saved, (*SIZE_SETTINGS, *VALUE_SETTINGS))
+        if beside and batches.has_fixed_image_size:
+            origin.other_settings |= processor_settings(saved, SIZE_SETTINGS)
     if beside:
         write_side_files(saved, model.config, type(model).__name__, loader.embeds_sentences, beside / "side-files")
         if generates:
             name_tokenizer_class(saved, beside / "side-files")
     return source
+
+
+def _has_image_processor(saved: Saved) -> bool:
+    """A capture needs none, and the environment may lack Pillow. An export has loaded it by now."""
+    with suppress(ImportError, OSError, ValueError):
+        return saved.image_processor is not None
+    return False
 
 
 def _excuse_training_aids(model: nn.Module, batch: Mapping[str, Any], origin: Origin) -> None:
@@ -121,6 +131,8 @@ class _Loader:
             state[key].nan_to_num_()  # Some are left as whatever the memory held.
         if self.embeds_sentences:
             SentenceHead(self._saved).attach_to(model, origin)
+        if detects_objects(model):
+            model.register_forward_hook(_only_detections)
         return model, origin
 
     def _is_pooler_misleading(self, model: nn.Module, random: Iterable[str]) -> bool:
@@ -130,6 +142,10 @@ class _Loader:
         if any(key.startswith("pooler.") for key in random):
             return self._serves or self.embeds_sentences
         return self._serves and self.embeds_sentences
+
+
+def _only_detections(_model: nn.Module, _inputs: Any, outputs: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: outputs[key] for key in ("logits", "pred_boxes", "pred_masks") if key in outputs}
 
 
 def _globs_of(unread_keys: Iterable[str], model: nn.Module) -> list[str]:

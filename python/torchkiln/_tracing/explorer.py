@@ -53,7 +53,10 @@ class Explorer:
                 f"Python turns a value of the inputs into a number at {pin.line}, and a trace would fix that number",
                 f"keep it in a tensor, or use `.item()` with no `int`, `float` or `range` around it, or {SCRIPT_IT}",
             )
-        self._seen.admit(first)
+        if not self._seen.admit(first):
+            raise CaptureError(
+                "it has a Python loop that a trace cannot follow, such as a `while` on values", SCRIPT_IT
+            )
         try:
             return self._findings(self._settled_program())
         except Entangled:

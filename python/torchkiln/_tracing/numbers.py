@@ -9,6 +9,7 @@ import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -63,10 +64,19 @@ class Numbers:
             plain = getattr(math, name)
             return lambda value: getattr(torch, name)(value).long() if value in self else plain(value)
 
+        in_math: dict[str, Any] = {name: asking(name) for name in ("isnan", "isinf", "isfinite")}
+        in_math |= {name: rounding(name) for name in ("ceil", "floor")}
+        plain_math = {name: getattr(math, name) for name in in_math}
+
+        def script(function: Any) -> Any:
+            """Serves `script_if_tracing`. The compiler knows Python's functions by their identity."""
+            with patch.multiple(math, **plain_math):
+                return torch.jit.script(function)
+
         return [
             (builtins, "isinstance", is_instance),
-            *((math, name, asking(name)) for name in ("isnan", "isinf", "isfinite")),
-            *((math, name, rounding(name)) for name in ("ceil", "floor")),
+            *((math, name, replacement) for name, replacement in in_math.items()),
+            (torch.jit._trace, "script", script),
             (Tensor, "__round__", lambda number: number.round().long()),
         ]
 

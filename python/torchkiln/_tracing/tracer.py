@@ -4,7 +4,7 @@ import dis
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any, cast
 
@@ -94,7 +94,7 @@ class _Tracer:
             recorder = Recorder(run, tensors(traced.inputs), places, self._catalogue)
             watcher = Watcher(recorder, self._asides)
             try:
-                with len_as_size(), watcher.watching():
+                with len_as_size(), _libraries_as_eager(), watcher.watching():
                     outputs = plain(traced.on(self._eager.model))
                 recorder.finish(outputs)
                 with untraced():
@@ -110,6 +110,14 @@ class _Tracer:
         with suppress(Abandon), hushed():  # A side that the example does not take may report trouble that is not there.
             _trace_method(self._module, run.call, function)
         return run
+
+
+def _libraries_as_eager() -> AbstractContextManager[None]:
+    if "torchvision" not in sys.modules:
+        return nullcontext()
+    from torchkiln._torchvision import traced_as_eager
+
+    return traced_as_eager()
 
 
 def _did_the_same(run: Run, other: Run) -> bool:

@@ -99,6 +99,12 @@ class Watcher(TorchFunctionMode):
         if name in _SPELLED_OUT:
             with self:
                 return _SPELLED_OUT[name](*args, **kwargs)
+        if name == "interpolate" and kwargs.get("recompute_scale_factor") and kwargs["scale_factor"] is not None:
+            with self:
+                return func(*args, **_with_size_for_factor(args[0], kwargs))
+        if name in ("__rtruediv__", "__rdiv__") and args[0] in self._numbers and not isinstance(args[1], Tensor):
+            with self:  # PyTorch would multiply by the reciprocal, which rounds twice.
+                return self._numbers.add(torch.tensor(args[1], dtype=torch.float64)) / args[0]
         if name in AUGMENTED and args[0] in self._numbers:
             with self:
                 return AUGMENTED[name](*args)
@@ -234,6 +240,14 @@ class Watcher(TorchFunctionMode):
             result = torch.as_tensor(data).reshape(()).to(like.device, like.dtype)
         self._recorder.commit()
         return result
+
+
+def _with_size_for_factor(images: Tensor, options: Mapping[str, Any]) -> dict[str, Any]:
+    """While it is traced, `interpolate` would compute that size in float32."""
+    factor = options["scale_factor"]
+    factors = factor if isinstance(factor, list | tuple) else [factor] * (images.dim() - 2)
+    size = [(side.double() * each).long() for side, each in zip(images.shape[2:], factors, strict=True)]
+    return {**options, "size": size, "scale_factor": None, "recompute_scale_factor": None}
 
 
 def _name_of(func: Function) -> str:

@@ -15,7 +15,6 @@ from torchkiln._tracing.guards import Refusal
 from torchkiln._tracing.program import Statement
 from torchkiln._tracing.recorder import untraced
 from torchkiln._tracing.steps import Decision, Fixed, Input, Operation, Pin, Result, Return, Step
-from torchkiln._values import map_tensors
 
 
 @dataclass(eq=False)
@@ -51,13 +50,38 @@ class Writer:
         self._write_all(body, (), 0)
         values = iter([self._value(operand, ()) for operand in last.operands])
 
-        def output(_name: str, _tensor: Tensor) -> Tensor:
-            with untraced():
-                tensor = torch.empty(0)
-            torch._C._set_value_trace(tensor, next(values))
-            return tensor
+        return self._returned(cast(Return, last.step).outputs, values)
 
-        return map_tensors(cast(Return, last.step).outputs, output)
+    def _returned(self, structure: Any, values: Iterator[Any]) -> Any:
+        """The tracer takes a list only of tensors, so any other list goes to it as one value."""
+        if isinstance(structure, dict):
+            return {key: self._returned(member, values) for key, member in structure.items()}
+        if isinstance(structure, list | tuple) and (
+            isinstance(structure, tuple) or all(isinstance(each, Tensor) for each in structure)
+        ):
+            return type(structure)(self._returned(member, values) for member in structure)
+        with untraced():
+            tensor = torch.empty(0)
+        torch._C._set_value_trace(tensor, self._constructed(structure, values))
+        return tensor
+
+    def _constructed(self, structure: Any, values: Iterator[Any]) -> Any:
+        if isinstance(structure, Tensor):
+            return next(values)
+        members = [self._constructed(each, values) for each in _members(structure)]
+        types = [plain_type(each) for each in members]
+        item = types[0] if types else torch.TensorType.get()
+        is_uniform = all(each == item for each in types)
+        if isinstance(structure, dict):
+            if not is_uniform:
+                raise TypeError("the members of a dictionary that a trace returns must be of one kind")
+            keys = [self._graph.insertConstant(key) for key in structure]
+            pairs = [each for pair in zip(keys, members, strict=True) for each in pair]
+            key = keys[0].type() if keys else torch.StringType.get()
+            return self._insert("prim::DictConstruct", pairs, torch.DictType(key, item))
+        if isinstance(structure, list) and is_uniform:
+            return self._insert("prim::ListConstruct", members, torch.ListType(item))
+        return self._insert("prim::TupleConstruct", members, torch.TupleType(types))
 
     def _check_dictionaries(self) -> None:
         """A further member, such as one that was None, would be accepted and ignored."""
@@ -216,6 +240,10 @@ class Writer:
 
     def _insert(self, kind: str, inputs: Sequence[Any], result_type: Any) -> Any:
         return self._graph.insertNode(self._graph.create(kind, inputs, 1)).output().setType(result_type)
+
+
+def _members(container: Any) -> Any:
+    return container.values() if isinstance(container, dict) else container
 
 
 def _units(statements: Sequence[Statement], depth: int) -> Iterator[list[Statement]]:

@@ -37,7 +37,8 @@ using Probe = std::function<void(const at::Tensor&)>;
 /// Asks for a tensor to be shown to a probe whenever the run is about to reach a node.
 using PlaceProbe = std::function<void(Node* before, Value* tensor, Probe probe)>;
 
-/// Runs an example with the probes that `place` puts in its graph.
-void observe(const Model& model, const Example& example, const std::function<void(Graph&, const PlaceProbe&)>& place);
+/// Runs an example with the probes that `place` puts in its graph, and returns its outputs.
+c10::IValue observe(const Model& model, const Example& example,
+                    const std::function<void(Graph&, const PlaceProbe&)>& place);
 
 }  // namespace kiln::graph

@@ -10,6 +10,7 @@
 #include <kiln/format/format.hpp>
 #include <kiln/model/compose.hpp>
 #include <kiln/stage/context.hpp>
+#include <kiln/stage/conventions.hpp>
 #include <kiln/stage/slots.hpp>
 #include <kiln/stage/stage.hpp>
 #include <kiln/support/error.hpp>

@@ -4,6 +4,7 @@
 
 #include <kiln/checkpoint/loading_rules.hpp>
 #include <kiln/format/contents.hpp>
+#include <kiln/stage/conventions.hpp>
 #include <kiln/support/json.hpp>
 
 #include "checkpoint/conversions.hpp"
@@ -43,6 +44,7 @@ binding::LoadingRules parse_rules(const Json& json) {
   };
   read_optional("unread", rules.unread);
   read_optional("other_settings", rules.other_settings);
+  read_optional("processor_settings", rules.processor_settings);
   read_optional("subfolders", rules.subfolders);
   read_optional("shared_layers", rules.shared_layers);
   read_optional("base_name", rules.base_name);
@@ -59,6 +61,25 @@ binding::LoadingRules parse_rules(const Json& json) {
   return rules;
 }
 
+Conventions parse_conventions(const Json& json) {
+  const auto preprocessing = json.value("preprocessing", Json::object()).get<Literal>();
+  return {json.value("labels", Names()), json.value("activation", ""),
+          preprocessing.as<Literal::Table>() ? *preprocessing.as<Literal::Table>() : Literal::Table()};
+}
+
+/// A default one if the record lacks that entry.
+template <class Entry>
+Entry read_entry(const Bytes& model_file, const char* key, Entry (*parse)(const Json&)) {
+  const auto files = stored_along(model_file);
+  const auto record = files.find("kiln.json");
+  try {
+    const auto json = record == files.end() ? Json() : parse_json(record->second.view);
+    return json.contains(key) ? parse(json[key]) : Entry();
+  } catch (const Json::exception& error) {
+    throw Error(std::format("the model file's capture record is damaged: {}", error.what()), "capture the model again");
+  }
+}
+
 }  // namespace
 
 Metadata users_extra_files(const Bytes& model_file) {
@@ -70,14 +91,16 @@ Metadata users_extra_files(const Bytes& model_file) {
 }
 
 binding::LoadingRules binding::read_loading_rules(const Bytes& model_file) {
-  const auto files = stored_along(model_file);
-  const auto record = files.find("kiln.json");
-  try {
-    const auto json = record == files.end() ? Json() : parse_json(record->second.view);
-    return json.contains("loading") ? parse_rules(json["loading"]) : LoadingRules();
-  } catch (const Json::exception& error) {
-    throw Error(std::format("the model file's capture record is damaged: {}", error.what()), "capture the model again");
-  }
+  return read_entry(model_file, "loading", parse_rules);
+}
+
+Conventions read_conventions(const Bytes& model_file) {
+  return read_entry(model_file, "conventions", parse_conventions);
+}
+
+Metadata labels_as_metadata(const Context& context) {
+  const auto* known = context.find(model_conventions);
+  return known && !known->labels.empty() ? Metadata{{"labels", dump(Json(known->labels))}} : Metadata();
 }
 
 }  // namespace kiln

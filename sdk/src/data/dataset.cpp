@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <format>
+#include <ranges>
 
 #include <ATen/ATen.h>
 
@@ -81,17 +82,20 @@ void Dataset::fit_to_shapes() {
     const auto first = read(columns_.at(name), 0, 1);
     const auto* tensor = std::get_if<at::Tensor>(&first);
     if (!tensor) continue;
-    if (!std::ranges::equal(shape | std::views::drop(1), tensor->sizes().slice(1), fits)) {
+    const bool is_unbatched = columns_.at(name).is_ragged && std::ssize(shape) == tensor->dim() - 1;
+    if (!std::ranges::equal(shape | std::views::drop(is_unbatched ? 0 : 1), tensor->sizes().slice(1), fits)) {
       auto sizes = tensor->sizes().vec();
       sizes.front() = rows_;
       throw Error(std::format("{} has {} for the input `{}`, which is {}", owner_, describe(tensor->expand(sizes)),
                               name, format_shape(shape)),
                   "store the inputs as the model takes them, with one row for each sample");
     }
-    if (!shape.front().axis.empty()) continue;
-    batch_size_ = std::max<std::int64_t>(shape.front().offset, 1);
-    is_size_fixed_ = true;
+    if (is_unbatched) unbatched_.insert(name);
+    if (is_unbatched || !shape.front().axis.empty()) continue;
+    fixed_size_ = batch_size_ = std::max<std::int64_t>(shape.front().offset, 1);
   }
+  if ((labels_ && labels_->is_ragged) || std::ranges::any_of(columns_ | std::views::values, &Column::is_ragged))
+    batch_size_ = 1;
 }
 
 Column::Rows Dataset::read(const Column& column, std::int64_t first, std::int64_t count) const {
@@ -106,7 +110,7 @@ Dataset::Batch Dataset::batch(std::int64_t index) const {
   const auto first = index * batch_size_;
   const auto count = std::min(batch_size_, rows_ - first);
   // An exported program may rule out a size of 1, and some models squeeze it away.
-  const auto filled = is_size_fixed_ ? batch_size_ : std::max(count, std::min<std::int64_t>(batch_size_, 2));
+  const auto filled = fixed_size_.value_or(std::max(count, std::min<std::int64_t>(batch_size_, 2)));
   const auto labels = labels_ ? std::get<at::Tensor>(read(*labels_, first, count)) : at::Tensor();
   if (is_of_prompts_) {
     const auto rows_of = [&](const std::string& name) {
@@ -120,8 +124,10 @@ Dataset::Batch Dataset::batch(std::int64_t index) const {
   }
   std::vector<NamedInput> inputs;
   for (const auto& [name, column] : columns_) {
-    inputs.push_back(
-        {name, [&](const c10::TypePtr& type) { return as_argument(read(column, first, count), filled, type, name); }});
+    inputs.push_back({name, [&](const c10::TypePtr& type) {
+                        const auto rows = as_argument(read(column, first, count), filled, type, name);
+                        return unbatched_.contains(name) ? c10::IValue(rows.toTensor()[0]) : rows;
+                      }});
   }
   return {examples_.with_values(inputs), count, labels};
 }

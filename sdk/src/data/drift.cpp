@@ -5,6 +5,7 @@
 
 #include <kiln/data/drift.hpp>
 #include <kiln/data/generation.hpp>
+#include <kiln/data/selection.hpp>
 
 #include "data/magnitudes.hpp"
 
@@ -151,9 +152,21 @@ class Comparison {
   std::optional<std::pair<Model, Model>> undecided_;
 };
 
+/// Rows have no counterpart unless the reference selects the same ones.
+Distance drift_of_detector(const Model& model, const Model& reference, const DriftSamples& samples, double enough) {
+  Distance worst;
+  for (const auto& example : samples.examples) {
+    if (worst.error > enough) break;
+    worst.include(measure_following(transcript_of(model, example), reference, example, Closeness::Overall));
+  }
+  return worst;
+}
+
 }  // namespace
 
 Distance drift_between(const Model& model, const Model& reference, const DriftSamples& samples, double enough) {
+  if (!samples.examples.empty() && selection_in(reference, samples.examples.front().entry) == Selection::Rows)
+    return drift_of_detector(model, reference, samples, enough);
   Comparison comparison(model, reference);
   Distance worst;
   for (const auto& example : samples.examples) worst.include(comparison.over({&example, 1}));

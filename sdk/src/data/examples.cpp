@@ -115,7 +115,7 @@ Examples::Examples(Model source, EntryPoint entry, const Inputs& inputs, std::ui
   for (const auto& [axis, spec] : inputs.axes) {
     if (sizes_.contains(axis)) {
       sizes_[axis] = spec.example;
-    } else if (!states_all_shapes(inputs)) {
+    } else if (!spec.may_be_absent && !states_all_shapes(inputs)) {
       throw Error(
           std::format("[axes] sets `{}`, which the model file does not name; its axes are {}", axis, list_names(names)),
           "name the axes yourself, in the `shape` of an [[input]]");

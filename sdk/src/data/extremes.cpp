@@ -84,7 +84,13 @@ double Examples::largest_input(const Sizes& sizes) const {
   double largest = 0;
   for (const auto& input : inputs_) {
     const auto is_fixed = [](const Dimension& size) { return size.axis.empty(); };
-    if (!std::ranges::all_of(input.shape(), is_fixed)) largest = std::max(largest, most_elements(input.shape(), sizes));
+    if (std::ranges::all_of(input.shape(), is_fixed)) continue;
+    auto counted = sizes;
+    // Raw images are resized, so a small one costs as much as the example does.
+    for (auto& [axis, size] : counted) {
+      if (input.is_pixels() && axis != input.shape().front().axis) size = std::max(size, sizes_.at(axis));
+    }
+    largest = std::max(largest, most_elements(input.shape(), counted));
   }
   return largest;
 }

@@ -178,7 +178,9 @@ bool Examples::Source::may_be_ids() const {
 
 bool Examples::Source::is_named_mask() const { return name().find("mask") != std::string::npos; }
 
-bool Examples::Source::is_pixels() const { return dtype() == at::kByte && shape_.size() >= 3 && !is_named_mask(); }
+bool Examples::Source::is_pixels() const {
+  return !spec_.value && dtype() == at::kByte && shape_.size() >= 3 && !is_named_mask();
+}
 
 bool Examples::Source::is_mask_without_padding() const {
   if (!data_.defined() || data_.dim() < 2 || data_.numel() == 0 || id_count_ || is_pixels()) return false;
@@ -213,7 +215,7 @@ at::Tensor Examples::Source::generated(at::IntArrayRef sizes, const at::Generato
     return ids.to(dtype());
   }
   if (at::isIntegralType(dtype(), /*includeBool=*/true)) {
-    const auto [low, high] = spec_.range.value_or(std::pair(0.0, data_.defined() && is_pixels() ? 256.0 : 2.0));
+    const auto [low, high] = spec_.range.value_or(std::pair(0.0, is_pixels() ? 256.0 : 2.0));
     return at::randint(static_cast<std::int64_t>(low), static_cast<std::int64_t>(high), sizes, generator, at::kLong)
         .to(dtype());
   }

@@ -45,6 +45,7 @@ class Examples::Source {
   const Names& may_be_zero() const { return may_be_zero_; }
 
   bool has_floating_data() const { return data_.defined() && data_.is_floating_point(); }
+  bool is_pixels() const;
   bool can_have(const Sizes& axes) const;
   c10::IValue make(const Sizes& axes, const c10::TypePtr& type, Fill fill, bool adds_rows_first = false) const;
 
@@ -66,7 +67,6 @@ class Examples::Source {
   bool is_within_limit(const Sizes& axes) const;
   at::ScalarType dtype() const;
   bool is_named_mask() const;
-  bool is_pixels() const;
   bool is_mask_without_padding() const;
   bool is_dummy() const;
   at::Tensor generated(at::IntArrayRef sizes, const at::Generator& generator) const;

@@ -3,6 +3,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 
 #include <kiln/data/drift.hpp>
+#include <kiln/data/selection.hpp>
 #include <kiln/model/values.hpp>
 
 namespace kiln {
@@ -18,18 +19,26 @@ at::Tensor with_other_tokens(const at::Tensor& ids, const at::Generator& generat
   return at::where(is_replaced, drawn, ids);
 }
 
+at::Tensor shifted(const at::Tensor& images, const at::Generator& generator) {
+  const auto shift = [&](std::int64_t axis) {
+    return at::randint(images.size(axis), {}, generator).item<std::int64_t>();
+  };
+  return images.roll({shift(-2), shift(-1)}, {-2, -1});
+}
+
 /// An image moves, which keeps it an image. Any other value comes from the same place in some row.
 at::Tensor with_other_floats(const at::Tensor& values, const at::Generator& generator) {
-  if (values.dim() < 4) return values.gather(0, at::randint(values.size(0), values.sizes(), generator, at::kLong));
-  const auto shift = [&](std::int64_t axis) {
-    return at::randint(values.size(axis), {}, generator).item<std::int64_t>();
-  };
-  return values.roll({shift(-2), shift(-1)}, {-2, -1});
+  if (values.dim() >= 4) return shifted(values, generator);
+  return values.gather(0, at::randint(values.size(0), values.sizes(), generator, at::kLong));
 }
 
 /// Masks, lengths and offsets stay as they are, since other inputs must agree with them.
 at::Tensor varied(const at::Tensor& tensor, const at::Generator& generator) {
   if (tensor.dim() < 2 || tensor.numel() == 0 || tensor.layout() != at::kStrided || tensor.is_complex()) return tensor;
+  if (tensor.scalar_type() == at::kByte && tensor.dim() > 2) {
+    const bool has_channels_last = tensor.size(-1) <= 4;
+    return has_channels_last ? shifted(tensor.movedim(-1, 0), generator).movedim(0, -1) : shifted(tensor, generator);
+  }
   if (tensor.is_floating_point()) return is_discrete(tensor) ? tensor : with_other_floats(tensor, generator);
   return tensor.max().item<std::int64_t>() > 1 ? with_other_tokens(tensor, generator) : tensor;
 }
@@ -66,6 +75,7 @@ std::vector<Example> variations_for(const Model& model, const Example& first, co
                                     std::uint64_t seed) {
   const auto rows = rows_in(model.run(first));
   std::vector<Example> found;
+  if (selection_in(model, first.entry) == Selection::Rows) return found;  // Each of its candidates is a result.
   for (std::size_t i = 0; i < most_variations && rows < enough_rows && std::ssize(found) * rows < enough_rows; ++i) {
     const auto other = variation_of(source, seed * most_variations + i);
     if (!other) continue;

@@ -105,7 +105,8 @@ UnknownOperator unknown_operator(const std::string& name) {
                            "capture the model with a PyTorch that is no newer, or build kiln against a newer LibTorch");
   }
   return UnknownOperator(std::format("it uses the custom operator `{}`, which no loaded library defines", name),
-                         "list the library that defines it in `op_libraries`, at the top of the pipeline");
+                         "list the library that defines it in `op_libraries`, at the top of the pipeline, or give it "
+                         "to a command with `--op-library`");
 }
 
 }  // namespace kiln

@@ -215,7 +215,7 @@ Model graph::compose(const Model& outer, const NamedModels& parts, Connect conne
   return composed(outer, outer.architecture().record().value_or(CaptureRecord()), parts, std::move(connect));
 }
 
-Model compose(const NamedModels& parts, const std::string& source) {
+Model compose(const NamedModels& parts, const std::string& source, const std::vector<RecordedInput>& inputs) {
   require_alike(parts);
   const auto unit = std::make_shared<torch::jit::CompilationUnit>();
   torch::jit::Module module("__torch__.Composed", unit);
@@ -227,7 +227,9 @@ Model compose(const NamedModels& parts, const std::string& source) {
     throw Error(std::format("the source that composes the models does not compile:\n{}", error.what()));
   }
   const auto outer = graph::from_module(module);
-  return composed(outer, record_from_parts(outer, parts), parts, [parts](graph::Node* call, const std::string& place) {
+  auto record = record_from_parts(outer, parts);
+  if (!inputs.empty()) record.inputs["forward"] = inputs;
+  return composed(outer, std::move(record), parts, [parts](graph::Node* call, const std::string& place) {
     return graph::insert_call(*call->owningGraph(), place, parts.at(place), called_as(call->s(c10::attr::name)),
                               call->inputs().slice(1).vec());
   });

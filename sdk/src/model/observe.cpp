@@ -22,7 +22,8 @@ void register_probe_operator() {
 
 }  // namespace
 
-void observe(const Model& model, const Example& example, const std::function<void(Graph&, const PlaceProbe&)>& place) {
+c10::IValue observe(const Model& model, const Example& example,
+                    const std::function<void(Graph&, const PlaceProbe&)>& place) {
   register_probe_operator();
   probes.clear();
   Model probed = model;
@@ -34,8 +35,9 @@ void observe(const Model& model, const Example& example, const std::function<voi
       probes.push_back(std::move(probe));
     });
   });
-  probed.call(example.entry, model.arguments(example));
+  auto outputs = probed.call(example.entry, model.arguments(example));
   probes.clear();
+  return outputs;
 }
 
 }  // namespace kiln::graph

@@ -70,6 +70,21 @@ Literal OptionTraits<std::vector<std::int64_t>>::show(const std::vector<std::int
   return {list};
 }
 
+std::vector<double> OptionTraits<std::vector<double>>::read(const Literal& literal) {
+  std::vector<double> numbers;
+  for (const auto& item : literal.as<Literal::List>() ? *literal.as<Literal::List>() : Literal::List{literal}) {
+    const auto* whole = item.as<std::int64_t>();
+    numbers.push_back(whole ? static_cast<double>(*whole) : std::get<double>(item.value));
+  }
+  return numbers;
+}
+
+Literal OptionTraits<std::vector<double>>::show(const std::vector<double>& value) {
+  Literal::List list;
+  for (const auto number : value) list.push_back({number});
+  return {list};
+}
+
 Amount OptionTraits<Amount>::read(const Literal& literal) {
   if (const auto* count = literal.as<std::int64_t>()) return *count;
   return std::get<double>(literal.value);

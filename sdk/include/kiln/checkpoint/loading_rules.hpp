@@ -56,6 +56,8 @@ struct LoadingRules {
   Settings settings;
   /// The same for the folder's other files, by their names. Here a setting that a file lacks counts as null.
   std::map<std::string, Settings> other_settings;
+  /// The same for the settings of an image processor, which matter only to a pipeline that has `preprocess`.
+  std::map<std::string, Settings> processor_settings;
   /// How many labels its head has, if it classifies.
   std::optional<std::size_t> labels;
   /// The layers that the library saves apart from the rest, each in a subfolder of its name.

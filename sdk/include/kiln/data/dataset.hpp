@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include <kiln/data/examples.hpp>
@@ -49,7 +50,8 @@ class Dataset {
   Names entries_;
   std::int64_t rows_ = 0;
   std::int64_t batch_size_;
-  bool is_size_fixed_ = false;
+  std::optional<std::int64_t> fixed_size_;
+  std::set<std::string> unbatched_;  ///< The inputs that take one row, with no dimension for the batch.
   bool is_of_prompts_ = false;
 };
 

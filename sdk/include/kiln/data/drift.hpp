@@ -30,7 +30,8 @@ std::vector<Example> variations_for(const Model& model, const Example& first, co
                                     std::uint64_t seed);
 
 /// As `measure`, but where a class has changed, an offset that the logits share hides nothing, and the outputs of a
-/// threshold or an `argmax` are judged by what went into it. It may stop early once the error is above `enough`.
+/// threshold or an `argmax` are judged by what went into it. Detections are judged by `measure_following`. It may stop
+/// early once the error is above `enough`.
 Distance drift_between(const Model& model, const Model& reference, const DriftSamples& samples,
                        double enough = std::numeric_limits<double>::infinity());
 

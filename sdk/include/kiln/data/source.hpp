@@ -27,6 +27,8 @@ struct Column {
   std::int64_t rows = 0;
   /// Gives `count` rows, from `first` on. They are always within `rows`, and may be asked for more than once.
   std::function<Rows(std::int64_t first, std::int64_t count)> read;
+  /// Whether its rows differ in shape, as photographs do. It is then asked for one at a time.
+  bool is_ragged = false;
 };
 
 /// A kind of file or folder that holds samples. Register one with KILN_DATA_SOURCE. Its options go in the table of the

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include <kiln/model/model.hpp>
 
@@ -18,7 +19,8 @@ using NamedModels = std::map<std::string, Model>;
 ///         return (self.first(x) + self.second(x)) / 2
 ///
 /// A weight gets its part's name as a prefix, and keeps its ties, its mask and its encoding. A method whose arguments
-/// are named as a part's are takes the inputs that the part's file records. Throws if the source does not compile.
-Model compose(const NamedModels& parts, const std::string& source);
+/// are named as a part's are takes the inputs that the part's file records. If there are
+/// `inputs`, they describe those of `forward`. Throws if the source does not compile.
+Model compose(const NamedModels& parts, const std::string& source, const std::vector<RecordedInput>& inputs = {});
 
 }  // namespace kiln

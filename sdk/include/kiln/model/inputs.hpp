@@ -42,6 +42,7 @@ struct InputSpec {
 struct AxisSpec {
   std::int64_t example = 0;
   std::optional<std::int64_t> second;
+  bool may_be_absent = false;  ///< As where it may be an axis of a wrapper's inputs, or only of the model's within.
 };
 
 /// What a pipeline says about example inputs.

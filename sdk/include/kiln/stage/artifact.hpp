@@ -3,10 +3,12 @@
 // A written file or folder as checks and verification see it. A `Format` provides one.
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <kiln/data/examples.hpp>
+#include <kiln/data/selection.hpp>
 #include <kiln/files/datum.hpp>
 
 namespace kiln {
@@ -39,6 +41,9 @@ class Artifact {
   /// The same bytes, opened so that they compute in float where the runtime would round activations that the model does
   /// not. If there are such, the error is measured on these, and the drift on the artifact itself.
   virtual const Artifact* in_float() const { return nullptr; }
+  /// A run with the values by which it decided, if it can show them. A detector's file is then right wherever it breaks
+  /// a near tie, and can be verified on an image in which it finds nothing.
+  virtual std::optional<Transcript> transcript(const Example& /*example*/) const { return std::nullopt; }
   /// Where its values first leave the model's by more than `tolerance`, if it can tell. Asked only after a failure.
   virtual std::string first_difference(const Example& /*example*/, double /*tolerance*/) const { return {}; }
 };

@@ -36,7 +36,8 @@ enum class OptionType : std::uint8_t {
   IntegerList,
   Inputs,
   NameOrIndex,
-  PathList
+  PathList,
+  NumberList
 };
 
 /// One option of a stage. The engine checks a pipeline's value against it before `assign` sees the value.
@@ -119,6 +120,14 @@ struct OptionTraits<std::vector<std::int64_t>> {
   static constexpr OptionType type = OptionType::IntegerList;
   static std::vector<std::int64_t> read(const Literal& literal);
   static Literal show(const std::vector<std::int64_t>& value);
+};
+
+/// A pipeline may give one number, or a list.
+template <>
+struct OptionTraits<std::vector<double>> {
+  static constexpr OptionType type = OptionType::NumberList;
+  static std::vector<double> read(const Literal& literal);
+  static Literal show(const std::vector<double>& value);
 };
 
 template <>

@@ -51,6 +51,9 @@
 /// Makes a kiln::Metric available as `metric = name`.
 #define KILN_METRIC(Type, name) KILN_EXTENSION(::kiln::Metric, Type, "metric", name, "")
 
+/// Has a kiln::Operators define its operators when a model file needs them.
+#define KILN_OPERATORS(Type, name) KILN_EXTENSION(::kiln::Operators, Type, "operators", name, "")
+
 /// Gives the `onnx` stage the operators of a kiln::onnx::Lowerings.
 #define KILN_ONNX_LOWERINGS(Type, name) KILN_EXTENSION(::kiln::onnx::Lowerings, Type, "ONNX lowerings", name, "")
 
