@@ -87,6 +87,7 @@ def export_here(kiln, source, *flags):
     export_command.main(["--output=out.kiln/model.pt", "--quiet", *flags, source])
     data = ["--data", "data.npz"] if Path("out.kiln/data.npz").exists() else []
     init = "init", "model.pt", "--format=onnx", "--folder=../out", "--side-files=side-files", *data
+    init += ("--raw-images",) * ("--raw-images" in flags)
     Path("out.kiln/kiln.toml").write_text(kiln.call(*init, cwd="out.kiln").stdout)
     result = kiln.call("run", "out.kiln")
     assert result.status == 0, result.stderr

@@ -104,6 +104,7 @@ TIED = {
 
 @pytest.mark.parametrize("kind", ["trace", "export"])
 @pytest.mark.parametrize(("make", "cases"), [(gpt2, TRANSPOSED), (llama, TIED)])
+@pytest.mark.slow
 def test_transposed_and_tied_layers(kiln, make, cases, kind):
     base = make()
     torchkiln.capture(base, {"input_ids": IDS}, "model", kind=kind)

@@ -173,6 +173,7 @@ def test_a_scalar_parameter_does_not_widen_its_product(kiln):
 
 
 @pytest.mark.parametrize(("place", "kind"), enumerate(["scripted", "traced", "pt2", "scripted"]))
+@pytest.mark.slow
 def test_any_order(kiln, place, kind):
     model = Mixed()
     capture(model, images(2), kind)

@@ -92,6 +92,7 @@ def test_transformers():
 
 
 @pytest.mark.parametrize("method", ["lora", "prompt"])
+@pytest.mark.slow
 def test_transformers_with_an_adapter(kiln, method):
     import peft
     from torchkiln.transformers import ExportCallback

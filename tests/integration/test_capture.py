@@ -227,6 +227,7 @@ def test_a_recurrent_layer_keeps_its_length_dynamic(kiln):
     assert_agrees(kiln.export(load("m.pt2")), model, torch.randn(3, 9, 3))
 
 
+@pytest.mark.slow
 def test_a_table_cached_from_the_weights_is_not_baked_in(kiln):
     import timm
 
@@ -362,6 +363,7 @@ def test_the_command_says_what_is_wrong(script, saying):
     assert (done.returncode, saying in done.stderr, "Traceback" in done.stderr) == (2, True, False), done.stderr
 
 
+@pytest.mark.slow
 def test_a_classifier_folder_becomes_int8_onnx_in_three_commands():
     from transformers import BertConfig, BertForSequenceClassification
 
@@ -376,6 +378,7 @@ def test_a_classifier_folder_becomes_int8_onnx_in_three_commands():
     assert b"MatMulInteger" in Path("out/model.onnx").read_bytes()
 
 
+@pytest.mark.slow
 def test_timm_needs_no_factory(kiln):
     import timm
 

@@ -140,6 +140,7 @@ def test_a_decision_on_sizes_counts_once_for_all_layers():
     assert_agrees(module, model, torch.randn(2, 1, 4))
 
 
+@pytest.mark.slow
 def test_decisions_on_values_add_up():
     model = Stack(32, lambda m, x: m.layer(x) if x[0, 0] > 0 else x.roll(1, 1) - 0.1)
     module = traced(model, torch.randn(2, 4))
@@ -314,6 +315,7 @@ def test_the_fast_path_of_a_transformer_is_a_side_like_any_other():
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_rotary_factors_switch_past_the_original_length():
     from transformers import Phi3Config, Phi3Model
 

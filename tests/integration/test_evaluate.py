@@ -187,6 +187,7 @@ def test_mistakes(kiln, net, data, options, status, saying):
     kiln.refuse(load(), evaluate(**options), save(), input=IMAGE, status=status, saying=saying)
 
 
+@pytest.mark.slow
 def test_large_data_stays_in_its_file(kiln):
     capture(Function(lambda _, x: x[:, :4] * 2), torch.ones(2, 2**15), "pt2")
     numpy.savez("data.npz", x=numpy.ones((4096, 2**15), "f4"), labels=numpy.zeros(4096, "i8"))

@@ -67,6 +67,7 @@ def test_a_folder_and_the_checkpoints_after_it(kiln):
     assert Path("out/notes.txt").exists()
 
 
+@pytest.mark.slow
 def test_an_adapter_with_data_and_int8(kiln):
     import peft
 

@@ -126,7 +126,8 @@ def test_random(random, name):
     )
 
 
-@pytest.mark.parametrize("opset", [13, *(pytest.param(n, marks=pytest.mark.slow) for n in range(14, 26))])
+@pytest.mark.slow
+@pytest.mark.parametrize("opset", range(13, 26))
 def test_an_opset_is_exact_or_names_the_one_needed(tmp_path_factory, opset):
     cases = exported(tmp_path_factory, CASES, "traced", opset_version=opset)
     for name, (case, folder, job) in cases.items():

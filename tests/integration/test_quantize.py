@@ -184,6 +184,7 @@ def test_tied_weights_and_repeated_stages(kiln, kind):
 
 
 @pytest.mark.parametrize("kind", ["scripted", "traced", "traced on the fast path", "pt2"])
+@pytest.mark.slow
 def test_transformer_encoder(kiln, kind):
     entry = ZOO["transformer_encoder"]
     with torch.set_grad_enabled(kind != "traced on the fast path"):

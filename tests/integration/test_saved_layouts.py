@@ -116,6 +116,7 @@ def test_a_head_that_loading_left_random_needs_a_checkpoint(kiln):
     assert_same_weights(load_file("out.safetensors"), trained.state_dict())
 
 
+@pytest.mark.slow
 def test_a_random_head_is_noticed_in_a_model_that_the_user_loaded(kiln):
     saved("RobertaForSequenceClassification", "trained").roberta.save_pretrained("body")
     ids = torch.randint(3, 10, (2, 5))

@@ -59,6 +59,7 @@ def test_every_module_and_a_later_checkpoint(kiln):
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.slow
 def test_a_prompt_that_the_pooling_leaves_out(kiln, side):
     options = {"prompts": {"query": "kiln : "}, "default_prompt_name": "query"}
     model = saved("st", modules.Pooling(16, MODES, include_prompt=False), **options)

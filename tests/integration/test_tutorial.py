@@ -154,6 +154,7 @@ PAGES_OF_PIPELINES = [
     "onnx",
 ]
 PAGES_OF_PYTHON = ["python", "capturing", "models", "migrating", "wrapping", "exporting", "data", "generation"]
+PAGES_OF_PYTHON += ["detectors", "images"]
 
 
 @pytest.mark.parametrize(

@@ -64,12 +64,14 @@ SCRIPTABLE = ["resnet18", "swin_t", "lstm_tagger", "transformer_encoder", "embed
 
 
 @pytest.mark.parametrize("name", SCRIPTABLE)
+@pytest.mark.slow
 def test_export_scripted_onnx(kiln, name):
     served, trained = export_onnx(kiln, ZOO[name], "scripted")
     onnx_harness.assert_serves(served, trained, *ZOO[name].batch(2))
 
 
 @pytest.mark.parametrize("name", SCRIPTABLE)
+@pytest.mark.slow
 def test_export_scripted(kiln, name):
     artifact, trained = export(kiln, ZOO[name], "scripted")
     assert_agrees(artifact, trained, *ZOO[name].batch(2))

@@ -315,4 +315,4 @@ ZOO = {
     "embedding_bag": Entry(Bags, IDS, TOKENS),
 }
 
-QUICK = ["resnet18", "swin_t", "bert", "llama", "lstm_tagger", "unet"]
+QUICK = ["resnet18", "bert", "llama", "lstm_tagger", "unet"]
