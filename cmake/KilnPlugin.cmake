@@ -9,6 +9,14 @@ function(kiln_add_plugin target)
   kiln_share_headers(${target})
 endfunction()
 
+# kiln_add_store(TARGET SOURCE...) builds a plugin that has only stores, and so loads without LibTorch.
+function(kiln_add_store target)
+  add_library(${target} MODULE ${ARGN})
+  target_link_libraries(${target} PRIVATE kiln::core)
+  target_link_options(${target} PRIVATE LINKER:--no-undefined)
+  set_target_properties(${target} PROPERTIES PREFIX "" CXX_SCAN_FOR_MODULES OFF)
+endfunction()
+
 # kiln_add_plugin_test(TARGET PLUGIN SOURCE...) adds a GoogleTest program that may run the plugin's stages.
 function(kiln_add_plugin_test target plugin)
   if(NOT TARGET GTest::gtest_main)

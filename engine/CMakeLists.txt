@@ -2,9 +2,15 @@
 add_library(kiln_document STATIC)
 kiln_add_unit(kiln_document document)
 target_include_directories(kiln_document PUBLIC .)
-target_link_libraries(kiln_document PUBLIC kiln_headers nlohmann_json::nlohmann_json PRIVATE tomlplusplus::tomlplusplus)
+target_link_libraries(kiln_document PUBLIC kiln::core nlohmann_json::nlohmann_json PRIVATE tomlplusplus::tomlplusplus)
 
-# What both processes share. It uses the SDK's core, which each links in its own way.
+# Finds and loads plugins. The supervisor needs it for the stores.
+add_library(kiln_discovery OBJECT)
+kiln_add_unit(kiln_discovery discovery)
+target_link_libraries(kiln_discovery PUBLIC kiln_document Boost::headers ${CMAKE_DL_LIBS})
+target_compile_definitions(kiln_discovery PUBLIC BOOST_DLL_USE_STD_FS)
+
+# What both processes share.
 add_library(kiln_protocol STATIC)
 kiln_add_unit(kiln_protocol cli protocol state)
 target_compile_definitions(kiln_protocol PRIVATE KILN_VERSION="${PROJECT_VERSION}" KILN_TORCH_VERSION="${Torch_VERSION}")
@@ -13,10 +19,9 @@ target_link_libraries(kiln_protocol PUBLIC kiln_document PRIVATE CLI11::CLI11)
 # Plans and runs a pipeline in the calling process.
 add_library(kiln_engine SHARED)
 add_library(kiln::engine ALIAS kiln_engine)
-kiln_add_unit(kiln_engine config loader runner)
+kiln_add_unit(kiln_engine config runner)
 target_include_directories(kiln_engine PUBLIC include)
-target_link_libraries(kiln_engine PUBLIC kiln::sdk PRIVATE kiln_document Boost::headers ${CMAKE_DL_LIBS})
-target_compile_definitions(kiln_engine PRIVATE BOOST_DLL_USE_STD_FS)
+target_link_libraries(kiln_engine PUBLIC kiln::sdk PRIVATE kiln_discovery)
 kiln_install(kiln_engine lib)
 
 # The test kit for the authors of plugins.
@@ -39,6 +44,6 @@ kiln_install(kiln-worker lib/kiln)
 
 add_executable(kiln)
 kiln_add_unit(kiln observers supervisor)
-target_link_libraries(kiln PRIVATE kiln_protocol kiln_core spdlog::spdlog)
+target_link_libraries(kiln PRIVATE kiln_protocol kiln_discovery spdlog::spdlog)
 add_dependencies(kiln kiln-worker)
 kiln_install(kiln bin)

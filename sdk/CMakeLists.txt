@@ -2,10 +2,13 @@ add_library(kiln_headers INTERFACE)
 target_include_directories(kiln_headers INTERFACE include)
 target_compile_features(kiln_headers INTERFACE cxx_std_20)
 
-# The part of the SDK that needs no LibTorch. The supervisor links it too.
+# The part of the SDK that needs no LibTorch. The supervisor and the stores link only this.
 file(GLOB core_sources CONFIGURE_DEPENDS src/support/*.cpp)
-add_library(kiln_core OBJECT ${core_sources})
+add_library(kiln_core SHARED ${core_sources})
+add_library(kiln::core ALIAS kiln_core)
+target_include_directories(kiln_core SYSTEM INTERFACE ${TORCH_INCLUDE_DIRS})  # A stamp has LibTorch's version.
 target_link_libraries(kiln_core PUBLIC kiln_headers PRIVATE OpenSSL::Crypto xxhash::headers)
+kiln_install(kiln_core lib)
 
 # What ONNX lowerings are written with. It needs no LibTorch either.
 file(GLOB onnx_sources CONFIGURE_DEPENDS src/onnx/*.cpp)
@@ -20,8 +23,8 @@ kiln_add_unit(kiln_sdk src/data src/stage src/format src/checkpoint)
 add_library(kiln::sdk ALIAS kiln_sdk)
 target_include_directories(kiln_sdk PRIVATE src)
 target_link_libraries(kiln_sdk
-  PUBLIC kiln_headers torch
-  PRIVATE kiln_core kiln_lowering libdeflate::libdeflate_shared nlohmann_json::nlohmann_json)
+  PUBLIC kiln_core torch
+  PRIVATE kiln_lowering libdeflate::libdeflate_shared nlohmann_json::nlohmann_json)
 if(NOT KILN_SANITIZE)  # The program brings the sanitizers' symbols.
   target_link_options(kiln_sdk PRIVATE LINKER:--no-undefined)
 endif()

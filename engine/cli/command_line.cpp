@@ -5,10 +5,26 @@
 
 #include <CLI/CLI.hpp>
 
+#include <kiln/support/places.hpp>
+
 #include "cli/completion.hpp"
 
 namespace kiln {
 namespace {
+
+/// A store is asked only later, once its plugin has been found.
+CLI::Validator or_address(const CLI::Validator& on_disk) {
+  return {[on_disk](const std::string& path) { return places::is_remote(path) ? "" : on_disk(path); },
+          on_disk.get_description()};
+}
+
+void locate_addresses(CommandLine& line) {
+  for (auto* path : {&line.pipeline, &line.model}) *path = places::located(*path);
+  for (auto& path : line.report_paths) path = places::located(path);
+  for (auto* path : {&line.state_folder, &line.metrics, &line.checkpoint, &line.recipe.data}) {
+    if (*path) *path = places::located(**path);
+  }
+}
 
 void add_plugin_flags(CLI::App& command, CommandLine& line) {
   command.add_option("--plugin-path", line.plugin_paths, "A plugin file or folder; KILN_PLUGIN_PATH lists more")
@@ -113,12 +129,13 @@ void add_recipe_flags(CLI::App& command, Recipe& recipe) {
 
 void add_init_flags(CLI::App& init, CommandLine& line) {
   auto& recipe = line.recipe;
-  init.add_option("model", line.model, "The architecture")->required()->check(CLI::ExistingFile);
-  init.add_option("checkpoint", line.checkpoint, "The weights, if not the model file's")->check(CLI::ExistingPath);
+  init.add_option("model", line.model, "The architecture")->required()->check(or_address(CLI::ExistingFile));
+  init.add_option("checkpoint", line.checkpoint, "The weights, if not the model file's")
+      ->check(or_address(CLI::ExistingPath));
   init.add_option("--format", recipe.format, "What to save, as `format` of the save stage")->default_str("torchscript");
   add_recipe_flags(init, recipe);
   auto* data = init.add_option("--data", recipe.data, "Tensors to calibrate and validate on, as from `kiln data`")
-                   ->check(CLI::ExistingPath);
+                   ->check(or_address(CLI::ExistingPath));
   init.add_flag("--no-data", recipe.will_lack_data, "Write the best recipe that needs no data, as `kiln export` does")
       ->excludes(data);
   auto* folder = init.add_option("--folder", recipe.folder, "Publish this folder, with the config and tokenizer in it");
@@ -198,8 +215,9 @@ std::variant<CommandLine, Status> parse_command_line(int count, const char* cons
   add_plugin_flags(*add_command(Schema, "schema", "Print the JSON Schema of pipeline files, for editors"), line);
 
   auto* inspect = add_command(Inspect, "inspect", "Show what a model, checkpoint, batch or artifact holds");
-  inspect->add_option("file", line.model, "The file")->required()->check(CLI::ExistingPath);
-  inspect->add_option("checkpoint", line.checkpoint, "Show how this binds to the model")->check(CLI::ExistingPath);
+  inspect->add_option("file", line.model, "The file")->required()->check(or_address(CLI::ExistingPath));
+  inspect->add_option("checkpoint", line.checkpoint, "Show how this binds to the model")
+      ->check(or_address(CLI::ExistingPath));
   inspect->add_flag("--json", line.json, "Print JSON");
   add_operator_flag(*inspect, line.recipe);
   add_plugin_flags(*inspect, line);
@@ -219,7 +237,7 @@ std::variant<CommandLine, Status> parse_command_line(int count, const char* cons
   auto* merge = add_command(Merge, "report", "Work on reports")
                     ->require_subcommand(1)
                     ->add_subcommand("merge", "Join the reports of a sweep's shards");
-  merge->add_option("reports", line.shard_reports, "The reports")->required()->check(CLI::ExistingFile);
+  merge->add_option("reports", line.shard_reports, "The reports")->required()->check(or_address(CLI::ExistingFile));
   merge->add_option("-o,--output,--report", line.report_paths, "Where to write it, if not to standard output")
       ->type_name("FILE")
       ->allow_extra_args(false);
@@ -248,6 +266,7 @@ std::variant<CommandLine, Status> parse_command_line(int count, const char* cons
     std::cout << completion_script(app, shell);
     return Status::Ok;
   }
+  locate_addresses(line);
   if (std::error_code ignored; std::filesystem::is_directory(line.pipeline, ignored)) line.pipeline /= "kiln.toml";
   return line;
 }

@@ -29,7 +29,8 @@ class PipelineText {
         model_(Model::load(request.model)),
         conventions_(read_conventions(map_file(request.model))),
         methods_(exported_methods()) {
-    if (request.checkpoint && !fs::exists(*request.checkpoint / "adapter_config.json")) read_data(*request.checkpoint);
+    if (request.checkpoint && !places::exists(*request.checkpoint / "adapter_config.json"))
+      read_data(*request.checkpoint);
     if (const auto evidence = format_->runs() ? training_evidence() : std::nullopt) {
       throw Error(
           std::format("the model was captured in train mode ({}), and has lost the branches of eval mode", *evidence),
@@ -132,7 +133,7 @@ class PipelineText {
       text += std::format("method_name = {}\n", quoted_text(methods_.front()));
     const bool was_training = training_evidence().has_value();
     const fs::path expect = request_.model.string() + ".expect.pt";
-    if (!request_.checkpoint && !was_training && fs::exists(expect) && model_.knows_persistence()) {
+    if (!request_.checkpoint && !was_training && places::exists(expect) && model_.knows_persistence()) {
       text += std::format("expect = {}  # what the eager model computed\nexpect_for = {}  # with these weights\n",
                           quoted_path(expect), captured_weights());
     }

@@ -6,6 +6,7 @@
 #include <string>
 
 #include <kiln/support/json.hpp>
+#include <kiln/support/places.hpp>
 #include <kiln/support/text.hpp>
 
 namespace kiln::commands {
@@ -21,7 +22,7 @@ inline std::string quoted_path(const std::filesystem::path& path) {
   namespace fs = std::filesystem;
   std::error_code ignored;
   const bool is_saved_here = fs::canonical("/proc/self/fd/1", ignored).parent_path() == fs::current_path();
-  return quoted_text(is_saved_here ? path : fs::absolute(path));
+  return quoted_text(is_saved_here && !places::is_remote(path) ? path.string() : places::full_name(path));
 }
 
 }  // namespace kiln::commands

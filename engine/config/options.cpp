@@ -67,11 +67,12 @@ std::string missing_file_hint(const fs::path& path, const std::string& written, 
   if (written.starts_with('~')) return "write ${env.HOME} for ~";
   if (written.find('\\') != std::string::npos) return "write paths with /";
   Names siblings;
-  std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator(path.parent_path(), ignored))
-    siblings.push_back(entry.path().filename());
+  try {
+    for (const auto& entry : places::entries(path.parent_path())) siblings.push_back(entry.filename());
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a folder that cannot be listed suggests nothing
+  }
   if (const auto close = closest(path.filename().string(), siblings)) return std::format("did you mean `{}`?", *close);
-  if (fs::path(written).is_absolute()) return "check the path";
+  if (fs::path(written).is_absolute() || places::is_remote(written)) return "check the path";
   return is_from_command_line ? "a path from `--set` starts at the working directory"
                               : "a relative path starts at the pipeline file's folder";
 }
@@ -215,9 +216,11 @@ std::vector<fs::path> OptionReader::existing_paths(const Setting* list) {
   std::vector<fs::path> paths;
   const Option option{.name = list->key, .type = OptionType::Path, .access = Option::Access::Reads};
   for (const auto& item : list->kind == Kind::List ? list->members : std::vector{*list}) {
-    std::error_code ignored;
-    if (const auto path = checked(item, option); path && fs::exists(to_text(*path), ignored))
+    if (is_path(item) && places::is_remote(as_if_path(item))) {
+      diagnostics_.add(item.span, "kiln loads no code from a store", "put the library on a disk, or in the image");
+    } else if (const auto path = checked(item, option); path && places::is_visible(to_text(*path))) {
       paths.emplace_back(to_text(*path));
+    }
   }
   return paths;
 }
@@ -251,7 +254,7 @@ void OptionReader::claim_source(const Setting& setting) {
   const auto path = resolve(setting);
   const Claim* earlier = claim_on(path);
   const bool will_exist = earlier && earlier->access == Option::Access::Writes;
-  if (std::error_code ignored; !will_exist && !fs::exists(path, ignored)) {
+  if (!will_exist && !places::is_visible(path)) {
     diagnostics_.add(setting.span, std::format("{} does not exist", display(path)),
                      missing_file_hint(path, to_text(setting.scalar), setting.is_from_command_line));
   }
@@ -278,7 +281,7 @@ void OptionReader::claim_output(const Setting& setting, const fs::path& path, bo
     refuse("is also " + use_of(*earlier), "choose another path");
   } else if (inner != claims_.end()) {
     refuse("would be replaced whole, and with it " + display(inner->path), "choose a folder of its own");
-  } else if (!is_folder && (!path.has_filename() || fs::is_directory(path, ignored))) {
+  } else if (!is_folder && (!path.has_filename() || (places::is_visible(path) && places::is_folder(path)))) {
     refuse("is a folder", "name a file in it");
   } else if (fs::is_other(path, ignored)) {
     refuse("is a device or a pipe", "name a regular file");

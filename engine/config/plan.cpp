@@ -8,7 +8,7 @@
 
 #include "config/inputs.hpp"
 #include "config/stages.hpp"
-#include "loader/plugins.hpp"
+#include "discovery/plugins.hpp"
 
 namespace kiln {
 namespace {

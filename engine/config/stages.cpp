@@ -60,7 +60,7 @@ std::vector<std::filesystem::path> Step::paths(Option::Access access) const {
     const Literal* value = option.access == access ? find(options, option.name) : nullptr;
     if (!value || !option.takes_paths()) continue;
     for (const auto& path : detail::OptionTraits<decltype(found)>::read(*value))
-      found.push_back(std::filesystem::absolute(path));
+      found.push_back(std::filesystem::absolute(places::located(path)));
   }
   return found;
 }
@@ -85,7 +85,7 @@ class StageChecker::StageReview final : public Review {
     return paths;
   }
   bool has_file(const std::filesystem::path& path) override {
-    if (std::filesystem::exists(path)) {
+    if (places::exists(path)) {
       checker_.reader_.add_source(path, step_.span);
     } else {
       step_.absent_files.push_back(path);
@@ -128,8 +128,7 @@ class StageChecker::StageReview final : public Review {
  private:
   std::filesystem::path source_at(const Setting& setting) const {
     auto path = checker_.reader_.as_if_path(setting);
-    if (std::error_code ignored; std::filesystem::exists(path, ignored))
-      checker_.reader_.add_source(checker_.reader_.resolve(setting), setting.span);
+    if (places::is_visible(path)) checker_.reader_.add_source(checker_.reader_.resolve(setting), setting.span);
     return path;
   }
 

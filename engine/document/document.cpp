@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include <kiln/limits.hpp>
+#include <kiln/support/places.hpp>
 
 #include "document/toml.hpp"
 
@@ -92,6 +93,7 @@ Literal Setting::literal() const {
 }
 
 std::filesystem::path Setting::path_from(const std::filesystem::path& pipeline_folder) const {
+  if (places::is_remote(to_text(scalar))) return places::located(to_text(scalar));
   const auto path = (is_from_command_line ? std::filesystem::current_path() : pipeline_folder) / to_text(scalar);
   // After a link, `..` is not the folder that the text suggests.
   std::error_code error;

@@ -12,4 +12,15 @@ namespace kiln {
 /// pattern.
 Names expand_glob(const std::filesystem::path& folder, const std::string& pattern);
 
+/// How a variable has chosen its path.
+struct Pick {
+  std::string folder;
+  std::string pattern;
+  bool is_by_time = false;
+  std::string chosen;  ///< The last of the matches at the time.
+
+  /// Those that there are now, in the order of their names or their times.
+  Names matches() const;
+};
+
 }  // namespace kiln

@@ -52,10 +52,31 @@ Job job_at(std::size_t index, Job job, const std::vector<Axis>& axes, const Name
   variables.set_matrix(values);
   variables.substitute_document(job.document);
   job.newest = variables.newest();
+  job.picks = variables.picks();
   return job;
 }
 
+/// It works on a copy, so that each mistake is reported only once, later.
+void announce_plugins(Job job, const JobRequest& request) {
+  const auto plugins = std::ranges::find(job.document.members, "plugins", &Setting::key);
+  if (plugins == job.document.members.end()) return;
+  Variables(job.document, request.assignments, job.pipeline.parent_path(), job.diagnostics).substitute(*plugins);
+  for (const auto& path : job.plugins()) {
+    if (std::error_code ignored; std::filesystem::exists(path, ignored)) request.on_plugin(path);
+  }
+}
+
 }  // namespace
+
+std::vector<std::filesystem::path> Job::plugins() const {
+  const Setting* listed = document.find("plugins");
+  if (!listed) return {};
+  std::vector<std::filesystem::path> paths;
+  for (const auto& item : listed->kind == Setting::Kind::List ? listed->members : std::vector{*listed}) {
+    if (item.as<std::string>()) paths.push_back(item.path_from(pipeline.parent_path()));
+  }
+  return paths;
+}
 
 std::string Job::name() const {
   const Setting* given = document.find("name");
@@ -84,8 +105,10 @@ std::vector<Job> parse_jobs(std::string_view text, const JobRequest& request) {
                             format_bytes(limits::pipeline_bytes)),
                 "name the pipeline's TOML file, and keep large inputs in a `file`", Status::Invalid);
   }
-  Job common{std::filesystem::absolute(request.pipeline), request.targets, {}, {request.pipeline.string(), text}};
+  const auto name = places::is_remote(request.pipeline) ? display(request.pipeline) : request.pipeline.string();
+  Job common{std::filesystem::absolute(places::located(request.pipeline)), request.targets, {}, {name, text}};
   common.document = parse_document(text, common.diagnostics);
+  if (request.on_plugin) announce_plugins(common, request);
 
   std::vector<Axis> axes;
   std::size_t count = 1;

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "document/document.hpp"
+#include "document/glob.hpp"
 
 namespace kiln {
 
@@ -12,6 +14,8 @@ struct JobRequest {
   std::filesystem::path pipeline;  ///< "-" for standard input.
   Names assignments;               ///< "name=value"
   Names targets;                   ///< Empty for all.
+  /// Hears of each path in the pipeline's `plugins` before any pattern is matched, for which one may have the store.
+  std::function<void(const std::filesystem::path&)> on_plugin;
 };
 
 /// A pipeline for one combination of `[matrix]`, with its variables replaced. Making one needs no plugin.
@@ -24,8 +28,11 @@ struct Job {
   /// The same on every machine and in every working directory, and whatever other jobs there are.
   std::string identity;
   Names newest;  ///< The paths that its variables picked by time.
+  std::vector<Pick> picks;
 
   std::string name() const;
+  /// The files and folders in its `plugins`.
+  std::vector<std::filesystem::path> plugins() const;
   /// "amount = 0.5", or nothing outside a sweep.
   std::string label() const;
   bool is_in_shard(std::size_t index, std::size_t count) const;

@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <cstdlib>
 #include <format>
-#include <ranges>
 
 #include <kiln/limits.hpp>
-
-#include "document/glob.hpp"
+#include <kiln/support/places.hpp>
 
 namespace kiln {
 namespace {
@@ -27,14 +25,6 @@ Setting placed_at(Setting value, const Setting& place, bool is_member = false) {
 }
 
 bool is_pick(const Setting& variable) { return variable.kind == Kind::Table && variable.find("glob"); }
-
-/// The oldest first. One that is gone, as when the trainer rotates its checkpoints, counts as the oldest.
-void sort_by_time(std::vector<Setting>& paths, const std::filesystem::path& folder) {
-  std::multimap<std::filesystem::file_time_type, Setting> by_time;
-  std::error_code gone;
-  for (const auto& path : paths) by_time.emplace(std::filesystem::last_write_time(path.path_from(folder), gone), path);
-  std::ranges::copy(std::views::values(by_time), paths.begin());
-}
 
 }  // namespace
 
@@ -64,18 +54,24 @@ void Variables::substitute_document(Setting& document) {
   }
 }
 
-std::vector<Setting> Variables::matches(const Setting& table) {
+std::vector<Setting> Variables::matches(const Setting& table, const std::string& rule) {
   const Setting& pattern = *table.find("glob");
   if (pattern.has_fault()) return {};
   const auto folder = pattern.is_from_command_line ? std::filesystem::current_path() : folder_;
+  const auto* glob = pattern.as<std::string>();
+  Pick pick{folder, glob ? *glob : "", rule == "newest"};
   std::vector<Setting> paths;
-  if (const auto* glob = pattern.as<std::string>()) {
-    for (const auto& path : expand_glob(folder, *glob))
-      paths.push_back(placed_at({.scalar = {path}, .is_from_command_line = pattern.is_from_command_line}, table));
+  for (const auto& path : pick.matches()) {
+    pick.chosen = path;
+    paths.push_back(placed_at({.scalar = {path}, .is_from_command_line = pattern.is_from_command_line}, table));
   }
-  if (paths.empty())
+  if (paths.empty()) {
     fault(pattern.span, "no file matches " + to_string(pattern.literal()),
-          "a relative pattern starts at " + folder.string());
+          places::is_remote(pick.pattern) ? "check the pattern"
+                                          : "a relative pattern starts at " + places::full_name(folder));
+  } else if (!rule.empty()) {
+    picks_.push_back(pick);
+  }
   return paths;
 }
 
@@ -193,12 +189,9 @@ Setting Variables::picked(const Setting& table) {
                  "a `glob` in [vars] takes a `pick`, perhaps a `count`, and nothing else",
                  R"(write pick = "last", in natural order, or pick = "newest", by time)");
   }
-  auto paths = matches(table);
+  auto paths = matches(table, rule);
   if (paths.empty()) return {.kind = Kind::Faulty};
-  if (rule == "newest") {
-    sort_by_time(paths, folder_);
-    newest_.push_back(paths.back().path_from(folder_));
-  }
+  if (rule == "newest") newest_.push_back(paths.back().path_from(folder_));
   return count ? last_of(std::move(paths), *count) : paths.back();
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "document/document.hpp"
+#include "document/glob.hpp"
 
 namespace kiln {
 
@@ -19,11 +20,12 @@ class Variables {
   /// The same in all of a document but `[vars]` and `[matrix]`. Every variable is checked, used or not.
   void substitute_document(Setting& document);
 
-  /// The paths that a `{ glob = "..." }` matches. If there is none, that is reported.
-  std::vector<Setting> matches(const Setting& table);
+  /// The paths that a `{ glob = "..." }` matches, in the order of a `pick`. If there is none, that is reported.
+  std::vector<Setting> matches(const Setting& table, const std::string& rule = "");
 
   /// The paths that `pick = "newest"` has chosen so far.
   const Names& newest() const { return newest_; }
+  const std::vector<Pick>& picks() const { return picks_; }
 
  private:
   enum class State : std::uint8_t { Raw, Resolving, Resolved };
@@ -48,6 +50,7 @@ class Variables {
   std::map<std::string, Variable> variables_;
   std::vector<Setting> matrix_;
   Names newest_;
+  std::vector<Pick> picks_;
   std::size_t open_lookups_ = 0;
   std::size_t substituted_bytes_ = 0;
 };

@@ -7,6 +7,7 @@
 #include <kiln/support/mapped_file.hpp>
 #include <kiln/support/sources.hpp>
 
+#include "document/glob.hpp"
 #include "observers/report.hpp"
 #include "observers/report_files.hpp"
 
@@ -49,18 +50,29 @@ Names missing_shards(const std::vector<Json>& reports, const std::vector<std::fi
   return missing;
 }
 
+/// No shell matches a pattern in a store.
+std::vector<std::filesystem::path> named_reports(const CommandLine& line) {
+  std::vector<std::filesystem::path> paths;
+  for (const auto& given : line.shard_reports) {
+    const auto matches = places::is_remote(given) ? expand_glob({}, given) : Names{given};
+    if (matches.empty()) throw Error("no report matches " + display(given), "check the path", Status::Invalid);
+    paths.insert(paths.end(), matches.begin(), matches.end());
+  }
+  return paths;
+}
+
 }  // namespace
 
 Status merge_reports(const CommandLine& line) {
+  const auto paths = named_reports(line);
   Sources sources;
-  for (const auto& path : line.shard_reports) sources.add(path);
+  for (const auto& path : paths) sources.add(path);
   for (const auto& file : report_files(line)) sources.require_spared(file.path, "the merge");
 
   std::vector<Json> reports;
   double seconds = 0;
-  for (const auto& path : line.shard_reports)
-    seconds += reports.emplace_back(read_report(path))["seconds"].get<double>();
-  if (const auto missing = missing_shards(reports, line.shard_reports); !missing.empty()) {
+  for (const auto& path : paths) seconds += reports.emplace_back(read_report(path))["seconds"].get<double>();
+  if (const auto missing = missing_shards(reports, paths); !missing.empty()) {
     Report absent("", std::nullopt);
     absent.notify(event::Failed{Status::Failed, "there is no report of the shard " + list_names(missing)});
     reports.emplace_back(absent.json())["jobs"].clear();

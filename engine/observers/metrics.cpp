@@ -24,7 +24,7 @@ std::string label(const char* name, const std::string& value) {
 }
 
 double previous_success(const std::filesystem::path& path) {
-  if (!std::filesystem::is_regular_file(path)) return 0;
+  if (!places::is_file(path)) return 0;
   for (const auto& line : split(map_file(path).view, '\n')) {
     if (line.starts_with(last_success_metric)) return std::strtod(line.c_str() + line.rfind(' ') + 1, nullptr);
   }

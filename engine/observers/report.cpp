@@ -133,6 +133,11 @@ Status Report::status() const {
   return status;
 }
 
+bool Report::has_error(const std::string& text) const {
+  const auto error = json()["error"];
+  return error.is_string() && error.get<std::string>().find(text) != std::string::npos;
+}
+
 Json Report::json() const {
   std::vector parts{own_.json()};
   // A pipeline that could not be read is its own one job.

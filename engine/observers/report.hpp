@@ -61,6 +61,7 @@ class Report {
   void fail_unfinished();
 
   Status status() const;
+  bool has_error(const std::string& text) const;
   Json json() const;
 
  private:

@@ -1,6 +1,6 @@
 #include "observers/report_files.hpp"
 
-#include <fstream>
+#include <kiln/support/mapped_file.hpp>
 
 #include "observers/metrics.hpp"
 #include "observers/report.hpp"
@@ -8,10 +8,10 @@
 namespace kiln {
 
 bool ReportFile::is_expendable() const {
-  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return true;
-  if (std::filesystem::is_empty(path) || path.native().starts_with("/dev/")) return true;
-  std::string start(256, '\0');
-  std::ifstream(path).read(start.data(), std::ssize(start));
+  if (!places::is_visible(path) || !places::is_file(path) || path.native().starts_with("/dev/")) return true;
+  const auto file = map_file(path);
+  const auto start = file.view.substr(0, 256);
+  if (start.empty()) return true;
   if (is_metrics) return start.starts_with("# HELP kiln_");
   return start.starts_with("<!DOCTYPE html>") ||
          (start.starts_with('{') && start.find("\"exit_status\"") != std::string::npos);

@@ -2,15 +2,17 @@
 #include <kiln/support/sources.hpp>
 
 #include "config/plan.hpp"
-#include "loader/plugins.hpp"
+#include "discovery/plugins.hpp"
+#include "runner/installed.hpp"
 #include "runner/runner.hpp"
 
 namespace kiln {
 
 std::vector<Outcome> run_pipeline(const RunRequest& request, Observer& observer) {
   discover_installed_plugins(request.plugin_paths);
+  places::start_job();
   std::vector<std::pair<Literal::Table, std::shared_ptr<const Plan>>> plans;
-  for (const auto& job : read_jobs({request.pipeline, request.assignments, request.targets}))
+  for (const auto& job : read_jobs({request.pipeline, request.assignments, request.targets, discover_plugins}))
     plans.emplace_back(job.matrix, std::make_shared<Plan>(make_plan(job, request.print_after)));
 
   Sources sources;

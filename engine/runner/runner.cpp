@@ -3,10 +3,11 @@
 #include <chrono>
 
 #include <ATen/core/grad_mode.h>
+#include <c10/util/ScopeExit.h>
 
 #include <kiln/stage/slots.hpp>
 
-#include "loader/plugins.hpp"
+#include "runner/installed.hpp"
 
 namespace kiln {
 namespace {
@@ -47,7 +48,7 @@ class JobObserver final : public Observer {
 void apply_step(const Step& step, RunContext& context) {
   // They are sources even if the stage reads them by other means than the context.
   for (const auto& path : step.paths(Option::Access::Reads)) {
-    if (std::filesystem::is_regular_file(path)) context.files()(path);
+    if (places::is_file(path)) context.files()(path);
   }
   for (const auto& path : step.absent_files) context.notify(event::SourceAbsent{display(path)});
   try {
@@ -102,6 +103,10 @@ std::optional<event::Failed> run_plan(const Plan& plan, Observer& observer, cons
   WarningsAsDetails warnings(*own_observer);
   const c10::WarningUtils::WarningHandlerGuard redirect(&warnings);
   const at::NoGradGuard no_grad;
+  places::watch_transfers([&](const std::string& task, std::uint64_t done, std::uint64_t total) {
+    own_observer->notify(event::Progress{task, done, total});
+  });
+  const auto stop_watching = c10::make_scope_exit([] { places::watch_transfers({}); });
 
   RunContext shared(plan, own_observer);
   shared.put(job_sources, own_observer->sources());

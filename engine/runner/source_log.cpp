@@ -5,7 +5,8 @@
 namespace kiln {
 
 Bytes SourceLog::open(const std::filesystem::path& path) {
-  const auto stamp = change_stamp(path);
+  // What is downloaded is the object as the job first saw it.
+  const auto stamp = places::is_remote(path) ? places::identity(path) : change_stamp(path);
   auto bytes = map_file(path);
   if (stamps_.emplace(path, stamp).second) {
     observer_.notify(event::SourceOpened{display(path), stamp});
@@ -15,7 +16,7 @@ Bytes SourceLog::open(const std::filesystem::path& path) {
 }
 
 bool SourceLog::exists(const std::filesystem::path& path) {
-  const bool is_there = std::filesystem::exists(path);
+  const bool is_there = places::exists(path);
   if (!is_there) observer_.notify(event::SourceAbsent{display(path)});
   return is_there;
 }

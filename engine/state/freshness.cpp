@@ -5,6 +5,7 @@
 #include <kiln/staging.hpp>
 #include <kiln/support/folders.hpp>
 #include <kiln/support/mapped_file.hpp>
+#include <kiln/support/store.hpp>
 
 #include "document/plugin_files.hpp"
 
@@ -13,7 +14,7 @@ namespace {
 
 bool depends_on_working_directory(const Setting& setting) {
   const auto* text = setting.as<std::string>();
-  return (text && setting.is_from_command_line && !text->starts_with('/')) ||
+  return (text && setting.is_from_command_line && !text->starts_with('/') && !places::is_remote(*text)) ||
          std::ranges::any_of(setting.members, depends_on_working_directory);
 }
 
@@ -31,10 +32,7 @@ std::string resolved_options(const Job& job) {
 
 Fingerprint Freshness::fingerprint(const Job& job) {
   auto paths = programs_;
-  if (const Setting* plugins = job.document.find("plugins")) {
-    for (const auto& item : plugins->kind == Setting::Kind::List ? plugins->members : std::vector{*plugins})
-      paths.push_back(item.path_from(job.pipeline.parent_path()));
-  }
+  std::ranges::copy(job.plugins(), std::back_inserter(paths));
   Fingerprint print{text_hash(resolved_options(job))};
   for (const auto& path : paths) {
     for (const auto& file : std::filesystem::is_directory(path) ? libraries_in(path) : std::vector{path})
@@ -50,6 +48,8 @@ std::variant<Record, std::string> Freshness::judge(const std::filesystem::path& 
     Staging::is_idle(record_path);  // Which clears what a killed run left beside it.
     if (wants_sha256_) add_sha256(record, record_path);
     return record;
+  } catch (const StoreError&) {
+    throw;  // A run would meet the same.
   } catch (const std::exception& reason) {
     return reason.what();
   }
@@ -57,8 +57,8 @@ std::variant<Record, std::string> Freshness::judge(const std::filesystem::path& 
 
 const std::string& Freshness::hash_of(const std::filesystem::path& path) {
   if (!hashes_.contains(path)) {
-    const bool has_content = std::filesystem::is_regular_file(path) || has_manifest(path);
-    hashes_[path] = has_content ? content_hash(path) : std::filesystem::exists(path) ? "no file" : "";
+    const bool has_content = places::is_file(path) || (places::is_folder(path) && has_manifest(path));
+    hashes_[path] = has_content ? content_hash(path) : places::exists(path) ? "no file" : "";
   }
   return hashes_[path];
 }

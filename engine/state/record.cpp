@@ -19,7 +19,7 @@ constexpr int record_version = 1;
 }  // namespace
 
 Record read_record(const std::filesystem::path& path) {
-  if (!std::filesystem::exists(path)) throw Error("no success is on record with these options");
+  if (!places::exists(path)) throw Error("no success is on record with these options");
   try {
     const auto json = parse_json(map_file(path).view);
     if (json.at("version") != record_version) throw Error("its record is of another version");

@@ -11,7 +11,7 @@
 namespace kiln {
 
 void Recorder::notify(const Event& event) {
-  const auto whole = [](const std::string& path) { return std::filesystem::absolute(path).string(); };
+  const auto whole = [](const std::string& path) { return places::full_name(path); };
   std::visit(
       Overloaded{
           [&](const event::StageStarted& stage) { stage_ = stage; },
@@ -45,8 +45,10 @@ std::optional<Record> Recorder::finish(const std::vector<std::filesystem::path>&
   };
   if (record_.artifacts.empty()) return never("it publishes nothing");
   for (const auto& path : read) {
-    const auto is_inside = [&](const Record::File& source) { return source.path.starts_with((path / "").string()); };
-    if (std::filesystem::is_directory(path) && std::ranges::none_of(record_.sources, is_inside))
+    const auto is_inside = [&](const Record::File& source) {
+      return places::located(source.path).native().starts_with((path / "").native());
+    };
+    if (places::is_folder(path) && std::ranges::none_of(record_.sources, is_inside))
       return never("a stage reads " + display(path) + " without the context");
   }
   std::map<std::filesystem::path, std::string> hashes;
@@ -54,10 +56,9 @@ std::optional<Record> Recorder::finish(const std::vector<std::filesystem::path>&
     hashes[result.path] = result.hash;
     written.insert(written.end(), result.side_files.begin(), result.side_files.end());
   }
-  for (const auto& path : written) hashes.try_emplace(path);
+  for (const auto& path : written) hashes.try_emplace(places::full_name(path));
   for (const auto& [path, hash] : hashes)
-    record_.outputs.push_back(
-        {path, hash.empty() && std::filesystem::is_regular_file(path) ? content_hash(path) : hash});
+    record_.outputs.push_back({path, hash.empty() && places::is_file(path) ? final_hash(path) : hash});
   return record_;
 }
 

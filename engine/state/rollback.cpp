@@ -4,6 +4,8 @@
 #include <format>
 #include <map>
 
+#include <kiln/support/places.hpp>
+#include <kiln/support/store.hpp>
 #include <kiln/support/text.hpp>
 
 namespace kiln {
@@ -54,19 +56,36 @@ bool has_earlier_name(const fs::path& fresh, const fs::path& old) {
 
 Record::Progress published_progress(const fs::path& record_path, const Record& job) {
   if (job.progress.picked.empty()) return {};
-  std::error_code ignored;
-  std::multimap<fs::file_time_type, fs::path, std::greater<>> newest_first;
-  for (const auto& entry : fs::directory_iterator(record_path.parent_path(), ignored))
-    newest_first.emplace(entry.last_write_time(ignored), entry.path());
+  std::multimap<std::optional<places::Time>, fs::path, std::greater<>> newest_first;
+  if (!places::is_visible(record_path.parent_path())) return {};
+  for (const auto& entry : places::entries(record_path.parent_path()))
+    newest_first.emplace(places::written(entry), entry);
   for (const auto& [time, path] : newest_first) {
     try {
       const auto record = read_record(path);
       if (path == record_path || (record.locks == job.locks && !record.progress.picked.empty())) return record.progress;
+    } catch (const StoreError&) {
+      throw;
     } catch (const Error&) {
       continue;  // A damaged record says nothing.
     }
   }
   return {};
+}
+
+void refuse_outdated_picks(const std::vector<Pick>& picks, const std::vector<fs::path>& destinations) {
+  for (const auto& pick : picks) {
+    const auto matches = pick.matches();
+    if (matches.empty() || matches.back() == pick.chosen) continue;
+    const auto appeared = places::written(pick.folder / places::located(matches.back())).value_or(places::Time());
+    for (const auto& destination : destinations) {
+      // A store may give times in whole seconds.
+      if (places::written(destination) < std::chrono::floor<std::chrono::seconds>(appeared)) continue;
+      throw Error(std::format("{} has come since this run picked {}, and another run may have published it",
+                              matches.back(), pick.chosen),
+                  "try again", Status::TryLater);
+    }
+  }
 }
 
 void refuse_rollback(const Record::Progress& published, const Record::Progress& now) {

@@ -23,6 +23,12 @@ constexpr auto pipeline_name = "kiln.toml";
 constexpr auto seal_name = ".kiln.toml.hash";
 
 fs::path output_folder(const fs::path& given) {
+  if (places::is_remote(given)) {
+    throw Error(
+        "`kiln export` keeps its capture beside `-o`, so that must be on a disk",
+        "export to a folder once; then give `save` the address and `versioned = true` in the pipeline that it leaves",
+        Status::Invalid);
+  }
   const auto folder = (fs::weakly_canonical(fs::absolute(given)) / "").parent_path();
   if (folder == fs::current_path() || is_inside(fs::current_path(), folder))
     throw Error("`-o` names the working directory, or a folder around it", "name a folder for the export alone",

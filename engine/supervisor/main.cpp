@@ -1,16 +1,20 @@
 // The `kiln` program. It links no LibTorch, so it starts at once and outlives a crash of its workers.
 #include <iostream>
 
+#include "cli/installation.hpp"
+#include "document/plugin_files.hpp"
 #include "observers/merge.hpp"
 #include "supervisor/export.hpp"
 #include "supervisor/python.hpp"
 #include "supervisor/stopping.hpp"
+#include "supervisor/stores.hpp"
 #include "supervisor/supervisor.hpp"
 
 namespace kiln {
 namespace {
 
 Status perform(const CommandLine& line, char* const* arguments) {
+  for (const auto& path : plugin_search_path(private_folder(), line.plugin_paths)) seek_stores_in(path);
   switch (line.command) {
     case CommandLine::Command::Merge: return merge_reports(line);
     case CommandLine::Command::Export: return export_model(line);

@@ -78,7 +78,8 @@ class Pool::Seat {
   Error explain_loss(WorkerEnd end) const {
     if (stop_signal() != 0) return Error("stopped by " + describe_signal(stop_signal()));
     for (const auto& source : current_->sources) {
-      if (change_stamp(source.path) != source.stamp) return source_changed(source.path);
+      if (!places::is_remote(source.path) && change_stamp(source.path) != source.stamp)
+        return source_changed(source.path);
     }
     const std::string subject = current_->is_in_stage ? "the stage" : "the worker";
     if (end.exit_code == 128 + SIGBUS) end.signal = SIGBUS;

@@ -5,18 +5,22 @@
 #include <iostream>
 #include <set>
 
+#include <kiln/support/places.hpp>
+#include <kiln/support/store.hpp>
+
 #include "cli/installation.hpp"
 #include "document/plugin_files.hpp"
 #include "state/freshness.hpp"
 #include "supervisor/cpus.hpp"
 #include "supervisor/stopping.hpp"
+#include "supervisor/stores.hpp"
 
 namespace kiln {
 namespace {
 
 std::vector<std::filesystem::path> programs_of(const CommandLine& line) {
   auto programs = plugin_search_path(private_folder(), line.plugin_paths);
-  for (const auto* own : {"kiln-worker", "../libkiln_sdk.so", "../libkiln_engine.so"})
+  for (const auto* own : {"kiln-worker", "../libkiln_core.so", "../libkiln_sdk.so", "../libkiln_engine.so"})
     programs.push_back(private_folder() / own);
   return programs;
 }
@@ -41,7 +45,8 @@ Status Supervisor::perform() {
   std::vector<Job> jobs;
   if (line_.pipeline == "-" && std::filesystem::is_regular_file("/dev/stdin")) sources_.add("/dev/stdin");
   if (line_.command == Run || line_.command == Check)
-    attempt([&] { jobs = read_jobs({line_.pipeline, line_.assignments, line_.targets}); }, Status::Invalid);
+    attempt([&] { jobs = read_jobs({line_.pipeline, line_.assignments, line_.targets, seek_stores_in}); },
+            Status::Invalid);
   catch_stop_signals();
   attempt(
       [&] {
@@ -60,10 +65,13 @@ bool Supervisor::attempt(const std::function<void()>& step, Status on_failure) {
   try {
     step();
     return true;
+  } catch (const StoreError& error) {
+    // The state, the sources and the report may all meet the same fault.
+    if (!report_.has_error(error.what())) notify(event::Failed{error.status(), error.what()});
   } catch (const std::exception& error) {
-    notify(event::Failed{on_failure, error.what()});
-    return false;
+    notify(event::Failed{status_of(error) == Status::TryLater ? Status::TryLater : on_failure, error.what()});
   }
+  return false;
 }
 
 void Supervisor::notify(const Event& event) {
@@ -199,8 +207,10 @@ void Supervisor::run_jobs(const std::vector<Job>& jobs) {
   const bool is_checked_first = !due.empty() && jobs.size() > 1;
   if (is_checked_first && !check(jobs)) return;
   // A single job reports its own mistakes when it runs.
-  const bool may_harm =
-      due.empty() ? !std::ranges::all_of(report_files_, &ReportFile::is_expendable) : !report_files_.empty();
+  const auto is_plainly_harmless = [](const ReportFile& file) {
+    return !places::is_remote(file.path) && file.is_expendable();
+  };
+  const bool may_harm = due.empty() ? !std::ranges::all_of(report_files_, is_plainly_harmless) : !report_files_.empty();
   if (may_harm && !is_checked_first) survey(jobs, [](const auto&...) {});
   if (due.empty() || (knows_sources_ && !drop_harmful_reports())) return;
   const auto width = std::min<std::size_t>(line_.jobs, due.size());

@@ -13,9 +13,10 @@
 #include "commands/init.hpp"
 #include "commands/inspect.hpp"
 #include "commands/new_plugin.hpp"
-#include "loader/plugins.hpp"
+#include "discovery/plugins.hpp"
 #include "protocol/channel.hpp"
 #include "protocol/messages.hpp"
+#include "runner/installed.hpp"
 #include "runner/runner.hpp"
 #include "state/recorder.hpp"
 #include "state/rollback.hpp"
@@ -50,6 +51,7 @@ class Worker final : public Observer {
 
   Reply obey(const Order& order) {
     leftovers_.clear();
+    places::start_job();
     Reply reply;
     try {
       discover_installed_plugins(line_.plugin_paths);
@@ -87,6 +89,7 @@ class Worker final : public Observer {
 
   void run(const Plan& plan, const Order& order) {
     const auto locks = lock_outputs(plan, *this);
+    refuse_outdated_picks(order.job.picks, plan.staged_paths());
     if (order.threads > 0) at::set_num_threads(order.threads);
     notify(event::Message{Level::Debug, "computing with " + count_of(at::get_num_threads(), "thread")});
     Record record{.fingerprint = order.fingerprint, .progress = {order.job.newest}};

@@ -15,5 +15,6 @@
 #include <kiln/stage/stage.hpp>
 #include <kiln/support/error.hpp>
 #include <kiln/support/plugin.hpp>
+#include <kiln/support/store.hpp>
 #include <kiln/support/tensors.hpp>
 #include <kiln/support/text.hpp>

@@ -107,8 +107,7 @@ std::optional<Datum> in_module_layout(const Datum& checkpoint, const std::filesy
   const Entries entries(members.begin(), members.end());
   const auto evidence = [&](const SavedLayout& layout) { return evidence_for(layout, entries, model); };
   const SavedLayout& best = *std::ranges::max_element(rules.layouts, {}, evidence);
-  const bool is_from_library =
-      std::filesystem::is_directory(path) || std::filesystem::exists(path.parent_path() / "config.json");
+  const bool is_from_library = places::is_folder(path) || places::exists(path.parent_path() / "config.json");
   const auto [foreign, taken] = evidence(best);
   return foreign > 0 || (taken > 0 && is_from_library) ? std::optional(converted(best, entries)) : std::nullopt;
 }

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <chrono>
 #include <format>
-#include <set>
 
 #include <kiln/data_files.hpp>
 #include <kiln/support/json.hpp>
@@ -36,24 +35,23 @@ std::optional<fs::path> named_by_config(const fs::path& folder, const FileOpener
 bool looks_unfinished(const fs::path& folder) {
   constexpr auto signs =
       R"(.*-\d+-of-\d+\.(?:safetensors|bin)|.*config\.json|.*\.distcp|\.tmp.*|.*\.(?:tmp|part|incomplete)|\..*\.(?:safetensors|bin)\..+)";
-  return fs::is_empty(folder) || std::ranges::any_of(fs::directory_iterator(folder), [&](const fs::path& file) {
+  const auto files = places::entries(folder);
+  return files.empty() || std::ranges::any_of(files, [&](const fs::path& file) {
            return match_line(signs, file.filename()).has_value();
          });
 }
 
 std::optional<fs::path> file_ending_in(const fs::path& folder, std::string_view ending) {
-  std::set<fs::path> found;
-  std::error_code ignored;
-  for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
-    if (file.native().ends_with(ending)) found.insert(file);
+  for (const auto& file : places::entries(folder)) {
+    if (file.native().ends_with(ending)) return file;
   }
-  return found.empty() ? std::nullopt : std::optional(*found.begin());
+  return std::nullopt;
 }
 
 /// DeepSpeed saves each step in a subfolder, whose name it calls a tag, and puts the last tag in `latest`.
 std::optional<fs::path> deepspeed_step(const fs::path& folder) {
-  auto step = fs::canonical(folder);
-  if (fs::is_regular_file(step / "latest")) {
+  auto step = (fs::weakly_canonical(fs::absolute(folder)) / "").parent_path();
+  if (places::is_file(step / "latest")) {
     const auto tag = split(map_file(step / "latest").view.substr(0, limits::name_bytes), '\n');
     if (!tag.empty()) step = file_within(step, tag.front());
   }
@@ -104,15 +102,14 @@ fs::path weights_in(const fs::path& folder, const FileOpener& open) {
 bool may_be_written(const fs::path& path) {
   constexpr auto longest_pause = std::chrono::hours(1);
   const auto is_recent = [&](const fs::path& file) {
-    std::error_code is_gone;  // A writer has just renamed it.
-    const auto written = fs::last_write_time(file, is_gone);
-    return is_gone ? !fs::is_symlink(file) : fs::file_time_type::clock::now() - written < longest_pause;
+    const auto written = places::written(file);  // If it is gone, a writer has just renamed it.
+    return written ? std::chrono::system_clock::now() - *written < longest_pause : !fs::is_symlink(file);
   };
-  return is_recent(path) || (fs::is_directory(path) && std::ranges::any_of(fs::directory_iterator(path), is_recent));
+  return is_recent(path) || std::ranges::any_of(places::entries(path), is_recent);
 }
 
 fs::path weights_file(const fs::path& path, const FileOpener& open) {
-  return fs::is_directory(path) ? weights_in(path, open) : path;
+  return places::is_folder(path) ? weights_in(path, open) : path;
 }
 
 }  // namespace kiln

@@ -37,12 +37,12 @@ std::map<fs::path, Names> parse_index(const Bytes& index, const fs::path& folder
 Datum read_shards(const fs::path& index_path, const Bytes& index, const FileOpener& open) {
   Datum::Mapping joined;
   for (const auto& [path, keys] : reading(index_path, [&] { return parse_index(index, index_path.parent_path()); })) {
-    if (!fs::exists(path) && !may_be_written(fs::absolute(index_path).parent_path())) {
+    if (!places::exists(path) && !may_be_written(fs::absolute(index_path).parent_path())) {
       throw Error(std::format("{} lists {}, which is missing, and the folder has not changed for an hour",
                               display(index_path), display(path)),
                   "copy or save the checkpoint again");
     }
-    if (!fs::exists(path)) {
+    if (!places::exists(path)) {
       throw Error(std::format("{} lists {}, which is missing, and may still be being written", display(index_path),
                               display(path)),
                   "try again when the writer has finished", Status::TryLater);
@@ -59,6 +59,18 @@ Datum read_shards(const fs::path& index_path, const Bytes& index, const FileOpen
     }
   }
   return {std::move(joined)};
+}
+
+/// Goes by the names alone, so that planning downloads nothing.
+std::vector<fs::path> likely_files_behind(const fs::path& path) {
+  const bool is_index = path.extension() == ".json" || path.filename() == ".metadata";
+  if (!is_index && !places::is_folder(path)) return {};
+  auto files = places::entries(is_index ? path.parent_path() : path);
+  const Names endings{".safetensors", ".bin", ".distcp", ".metadata", ".index.json", "/config.json"};
+  std::erase_if(files, [&](const fs::path& file) {
+    return std::ranges::none_of(endings, [&](const auto& ending) { return file.native().ends_with(ending); });
+  });
+  return files;
 }
 
 Datum read_as(FileKind kind, const Bytes& file) {
@@ -92,6 +104,7 @@ Datum map_data(const fs::path& file_or_folder, const FileOpener& open) {
 }
 
 std::vector<fs::path> files_behind(const fs::path& path) {
+  if (places::is_remote(path)) return likely_files_behind(path);
   std::vector<fs::path> files;
   const auto note = [&](const fs::path& file) { return fs::exists(files.emplace_back(file)); };
   try {

@@ -7,6 +7,7 @@
 #include <kiln/data_files.hpp>
 #include <kiln/support/error.hpp>
 #include <kiln/support/mapped_file.hpp>
+#include <kiln/support/store.hpp>
 
 #include "files/allowance.hpp"
 #include "files/zip.hpp"
@@ -54,6 +55,8 @@ template <class Reader>
 auto reading(const std::filesystem::path& path, const Reader& reader) {
   try {
     return reader();
+  } catch (const StoreError&) {
+    throw;
   } catch (const UnknownOperator& error) {
     throw UnknownOperator("cannot read " + display(path) + ": " + error.what());
   } catch (const std::exception& error) {

@@ -137,10 +137,10 @@ std::optional<Contents> contents_by_plugin(const fs::path& path) {
 }  // namespace
 
 Contents contents_of(const fs::path& path) {
-  if (fs::is_directory(path)) {
+  if (places::is_folder(path)) {
     const auto published = has_manifest(path) ? contents_by_plugin(path) : std::nullopt;
     if (published) return *published;
-    if (has_manifest(path) && !fs::is_regular_file(weights_file(path)))
+    if (has_manifest(path) && !places::is_file(weights_file(path)))
       throw Error(display(path) + " is of a format that no installed plugin can inspect",
                   "name its plugin with `--plugin-path`");
     return data_contents(path, "shards");

@@ -1,6 +1,8 @@
 #include "claim.hpp"
 
+#include <format>
 #include <map>
+#include <random>
 
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -37,6 +39,23 @@ std::shared_ptr<Claim> Claim::take(const std::filesystem::path& folder, bool wai
     return claim;
   }
   throw file_error("write in the folder", folder.parent_path(), ENOENT);
+}
+
+std::shared_ptr<Claim> Claim::take_scratch() {
+  constexpr std::string_view prefix = ".kiln-scratch-";
+  const auto parent = std::filesystem::temp_directory_path();
+  std::error_code ignored;
+  for (const std::filesystem::path& other : std::filesystem::directory_iterator(parent, ignored)) {
+    struct stat status{};
+    if (other.filename().native().starts_with(prefix) && ::lstat(other.c_str(), &status) == 0 &&
+        S_ISDIR(status.st_mode) && status.st_uid == ::geteuid())
+      take(other, /*waits=*/false);
+  }
+  std::random_device random;
+  const auto folder = parent / std::format("{}{:08x}{:08x}", prefix, random(), random());
+  auto claim = take(folder, /*waits=*/true);
+  std::filesystem::permissions(folder, std::filesystem::perms::owner_all);
+  return claim;
 }
 
 Claim::~Claim() {

@@ -14,6 +14,9 @@ class Claim {
   /// Null if another process holds it and `waits` is false. Within a process, all who take one folder share it.
   static std::shared_ptr<Claim> take(const std::filesystem::path& folder, bool waits);
 
+  /// A private folder in TMPDIR. Those that dead processes of this user have left there are cleared first.
+  static std::shared_ptr<Claim> take_scratch();
+
   explicit Claim(std::filesystem::path folder) : folder_(std::move(folder)) {}
   ~Claim();
   Claim(const Claim&) = delete;

@@ -30,8 +30,12 @@ fs::path real_path(const fs::path& path) {
 
 std::vector<fs::path> files_in(const fs::path& folder) {
   std::vector<fs::path> files;
-  for (const auto& entry : fs::recursive_directory_iterator(folder)) {
-    if (entry.is_symlink() || !entry.is_directory()) files.push_back(entry.path().lexically_relative(folder));
+  for (const auto& entry : places::entries(folder)) {
+    if (fs::is_symlink(entry) || !places::is_folder(entry)) {
+      files.push_back(entry.filename());
+    } else {
+      for (const auto& inner : files_in(entry)) files.push_back(entry.filename() / inner);
+    }
   }
   std::ranges::sort(files, {}, &fs::path::native);
   return files;
@@ -52,8 +56,15 @@ void write_manifest(const fs::path& folder) {
 }
 
 bool has_manifest(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path / manifest_name, ignored);
+  return places::is_visible(path / manifest_name) && places::is_file(path / manifest_name);
+}
+
+bool holds_its_manifest(const fs::path& path) {
+  if (!has_manifest(path)) return false;
+  const auto files = files_in(path);
+  const std::set<std::string> present(files.begin(), files.end());
+  return std::ranges::all_of(files_of_manifest(path),
+                             [&](const auto& name) { return name.empty() || present.contains(name); });
 }
 
 void require_replaceable_folder(const fs::path& path) {

@@ -12,6 +12,7 @@
 #include <kiln/support/mapped_file.hpp>
 
 #include "descriptor.hpp"
+#include "remote.hpp"
 
 namespace kiln {
 
@@ -33,13 +34,17 @@ std::filesystem::path file_within(const std::filesystem::path& folder, const std
 }
 
 std::string change_stamp(const std::filesystem::path& path) {
+  if (const auto address = Address::of(path))
+    return Remote::instance().present_object_at(*address).value_or(Store::Object()).identity;
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0) return {};
   return std::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
 
 double age_of(const std::filesystem::path& path) {
-  return std::chrono::duration<double>(std::chrono::file_clock::now() - std::filesystem::last_write_time(path)).count();
+  const auto written = places::written(path);
+  if (!written) throw file_error("read", path, ENOENT);
+  return std::chrono::duration<double>(std::chrono::system_clock::now() - *written).count();
 }
 
 void release_pages(std::string_view bytes) {
@@ -64,6 +69,7 @@ void release_pages(std::string_view bytes) {
 }
 
 Bytes map_file(const std::filesystem::path& path) {
+  if (const auto address = Address::of(path)) return Remote::instance().map(*address);
   const Descriptor file(path);
   struct stat status{};
   if (::fstat(file.number(), &status) != 0) throw file_error("read", path);

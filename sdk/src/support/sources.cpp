@@ -4,12 +4,14 @@
 
 #include <kiln/support/error.hpp>
 #include <kiln/support/folders.hpp>
+#include <kiln/support/places.hpp>
 #include <kiln/support/sources.hpp>
 #include <kiln/support/text.hpp>
 
 namespace kiln {
 
 std::string file_identity(const std::filesystem::path& path) {
+  if (places::is_remote(path)) return places::full_name(path);
   struct stat status{};
   if (::stat(path.c_str(), &status) == 0) return std::format("{}:{}", status.st_dev, status.st_ino);
   std::error_code error;

@@ -27,10 +27,23 @@ void exchange_folders(const fs::path& staged, const fs::path& published) {
               "set `versioned = true`, or remove the folder first");
 }
 
+/// With no lock, two runs could leave the main file of one beside the side file of the other.
+void require_no_other_content(const fs::path& staged, const fs::path& published) {
+  if (!places::exists(published) || places::hash_of_bytes(published) == final_hash(staged)) return;
+  throw Error(display(published) + " would have to change at once with its main file, which a store cannot do",
+              "set `versioned = true`");
+}
+
 }  // namespace
 
-Staging::Staging(fs::path destination, IfHeld if_held) : destination_(std::move(destination)) {
-  destination_ = fs::absolute(destination_);
+Staging::Staging(fs::path destination, IfHeld if_held) : destination_(std::move(destination)), if_held_(if_held) {
+  destination_ = fs::absolute(places::located(destination_));
+  if (places::is_remote(destination_)) {
+    if (if_held == IfHeld::TryLater) places::identity(destination_);  // What the job sees now is what it may replace.
+    claim_ = Claim::take_scratch();
+    folder_ = claim_->new_subfolder();
+    return;
+  }
   claim_ = Claim::take(Claim::folder_for(destination_), if_held == IfHeld::Wait);
   if (!claim_)
     throw Error("another run is writing " + display(destination_), "try again when it has finished", Status::TryLater);
@@ -46,26 +59,39 @@ Staging::~Staging() {
 }
 
 void Staging::sync_files() const {
+  if (places::is_remote(destination_)) return;
   for (const auto& entry : fs::recursive_directory_iterator(folder_)) sync(entry.path());
 }
 
-void Staging::publish() {
+void Staging::publish(const std::function<void()>& confirm) {
   if (fs::is_directory(main_file())) {
+    if (places::is_remote(destination_))
+      throw Error("a store cannot replace the folder " + display(destination_) + " at once", "set `versioned = true`");
+    if (confirm) confirm();
     publish_main_folder();
     return;
   }
-  std::vector<fs::path> files;
-  for (const auto& entry : fs::directory_iterator(folder_)) {
-    if (entry.path() != main_file()) files.push_back(entry.path());
+  auto side_files = places::entries(folder_);
+  std::erase(side_files, main_file());
+  const auto beside = [&](const fs::path& file) { return destination_.parent_path() / file.filename(); };
+  if (places::is_remote(destination_)) {
+    for (const auto& file : side_files) require_no_other_content(file, beside(file));
   }
-  files.push_back(main_file());
-  for (const auto& file : files) {
-    const auto published = destination_.parent_path() / file.filename();
-    sync(file);
-    copy_permissions(fs::exists(published) ? published : destination_, file);
-    if (::rename(file.c_str(), published.c_str()) != 0) throw file_error("replace", published);
-    sync(destination_.parent_path());
+  for (const auto& file : side_files) publish_file(file, beside(file));
+  publish_file(main_file(), destination_, confirm);
+}
+
+void Staging::publish_file(const fs::path& staged, const fs::path& published, const std::function<void()>& confirm) {
+  if (places::is_remote(published)) {
+    const bool waits = if_held_ == IfHeld::Wait;
+    places::upload(staged, published, waits ? std::nullopt : std::optional(places::identity(published)), confirm);
+    return;
   }
+  sync(staged);
+  copy_permissions(fs::exists(published) || fs::is_directory(destination_) ? published : destination_, staged);
+  if (confirm) confirm();
+  if (::rename(staged.c_str(), published.c_str()) != 0) throw file_error("replace", published);
+  sync(published.parent_path());
 }
 
 void Staging::publish_main_folder() {
@@ -90,11 +116,13 @@ void Staging::publish_as_folder(const fs::path& name) {
 }
 
 void Staging::clear_abandoned(const fs::path& folder) {
+  if (places::is_remote(folder)) return places::discard_uploads(folder);
   if (fs::exists(folder) && folder.parent_path().filename().string().starts_with(".kiln-"))
     Claim::take(folder.parent_path(), /*waits=*/false);
 }
 
 bool Staging::is_idle(const fs::path& destination) {
+  if (places::is_remote(destination)) return true;
   const auto folder = Claim::folder_for(destination);
   return !fs::exists(folder) || Claim::take(folder, /*waits=*/false);
 }

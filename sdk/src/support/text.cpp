@@ -7,6 +7,7 @@
 
 #include <fnmatch.h>
 
+#include <kiln/support/places.hpp>
 #include <kiln/support/text.hpp>
 
 namespace kiln {
@@ -95,6 +96,7 @@ std::string format_shape(std::span<const std::int64_t> shape) {
 }
 
 std::string display(const std::filesystem::path& path) {
+  if (places::is_remote(path)) return places::full_name(path);
   const auto relative = path.lexically_relative(std::filesystem::current_path());
   return relative.empty() || *relative.begin() == ".." ? path.string() : relative.string();
 }

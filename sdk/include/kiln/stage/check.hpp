@@ -15,6 +15,12 @@ namespace kiln {
 
 class Context;
 
+/// The published artifact that a new one would succeed, opened.
+struct Predecessor {
+  std::string name;
+  std::function<c10::IValue(const Example&)> run;
+};
+
 /// What a check judges: the artifact that is about to be published, and the pipeline as it is at that point.
 struct Candidate {
   const Context& context;
@@ -22,6 +28,9 @@ struct Candidate {
   const Artifact* artifact = nullptr;
   /// Whether the artifact can be run. If not, the model runs in its place.
   bool artifact_runs = false;
+  /// Opens what the artifact would succeed. It gives nothing for a first export, and throws if that cannot be opened.
+  /// It is empty if no stage publishes.
+  std::function<std::optional<Predecessor>()> predecessor;
 
   /// The calls that have the dynamic axes of whichever runs.
   const Examples& examples() const;

@@ -8,6 +8,7 @@
 
 #include <kiln/model/inputs.hpp>
 #include <kiln/stage/declaration.hpp>
+#include <kiln/support/places.hpp>
 
 namespace kiln {
 
@@ -29,7 +30,7 @@ class Review {
   /// The same for each item of a list.
   virtual std::vector<std::filesystem::path> as_paths(std::string_view option) const = 0;
   /// Whether there is such a file. If not, the job is out of date once there is.
-  virtual bool has_file(const std::filesystem::path& path) { return std::filesystem::is_regular_file(path); }
+  virtual bool has_file(const std::filesystem::path& path) { return places::is_file(path); }
 
   /// Reports a mistake at an option, or at the stage if the pipeline does not set that option.
   virtual void error(std::string_view option, std::string message, std::string hint) = 0;

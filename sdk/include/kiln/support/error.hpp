@@ -44,6 +44,11 @@ inline Error source_changed(const std::string& path) {
                "try again when the writer has finished", Status::TryLater);
 }
 
+/// The error for a destination that another run has written since this one first looked at it.
+inline Error overtaken(const std::string& path) {
+  return Error("another run has published to " + path + " since this one began", "try again", Status::TryLater);
+}
+
 /// The exit status that an exception leads to.
 inline Status status_of(const std::exception& error) {
   const auto* ours = dynamic_cast<const Error*>(&error);

@@ -18,6 +18,8 @@ void write_manifest(const std::filesystem::path& folder);
 
 /// Whether a path is a folder that has such a list.
 bool has_manifest(const std::filesystem::path& path);
+/// Whether it also has every file on that list.
+bool holds_its_manifest(const std::filesystem::path& path);
 
 /// Throws, with the status Invalid, unless the path is free or is a folder with no file but those of its manifest,
 /// and the run state in its `.kiln`.

@@ -10,6 +10,8 @@
 #include <string>
 #include <string_view>
 
+#include <kiln/support/places.hpp>
+
 namespace kiln {
 
 /// Bytes, and whatever keeps them in memory.
@@ -23,7 +25,8 @@ struct Bytes {
   static Bytes owning(std::string bytes);
 };
 
-/// Maps a whole file. The pages are private, so no write can reach the file.
+/// Maps a whole file, which is first downloaded if it lies in a store. The pages are private, so no write can reach the
+/// file.
 Bytes map_file(const std::filesystem::path& path);
 
 /// Takes mapped pages out of the process's memory until they are next read. Any that hold no file's content stay.
@@ -45,7 +48,7 @@ class FileOpener {
   /// Maps a file, or throws an error that names it.
   Bytes operator()(const std::filesystem::path& path) const { return open_(path); }
   /// Whether a file is there.
-  bool exists(const std::filesystem::path& path) const { return probe_ ? probe_(path) : std::filesystem::exists(path); }
+  bool exists(const std::filesystem::path& path) const { return probe_ ? probe_(path) : places::exists(path); }
 
  private:
   std::function<Bytes(const std::filesystem::path&)> open_;
@@ -63,7 +66,10 @@ std::string text_hash(std::string_view text);
 
 /// A quick hash of a file, which is read piece by piece so that it does not count as the process's memory. That of a
 /// folder is the hash of a line for each of its files, with the file's hash and name, as `sha256sum` prints them.
+/// For an object in a store, its identity stands in.
 std::string content_hash(const std::filesystem::path& path);
+/// The same for what this process has finished writing. Each file is read only once, even if it has been moved since.
+std::string final_hash(const std::filesystem::path& path);
 
 /// The `content_hash` of a file or folder, and its SHA-256, which is made in the same way.
 struct Digests {
@@ -71,7 +77,7 @@ struct Digests {
   std::string sha256;
 };
 
-/// Both digests, for which a file is read only once.
+/// Both digests of what is finished, for which each file is read only once.
 Digests digests_of(const std::filesystem::path& path);
 /// The same for a file that another thread is about to write. It reads behind the writer until told to stop.
 Digests follow_digests(const std::filesystem::path& path, const std::stop_token& is_written);

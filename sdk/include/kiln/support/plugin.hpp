@@ -51,6 +51,9 @@
 /// Makes a kiln::Metric available as `metric = name`.
 #define KILN_METRIC(Type, name) KILN_EXTENSION(::kiln::Metric, Type, "metric", name, "")
 
+/// Has a kiln::Store serve the addresses that start with `scheme://`.
+#define KILN_STORE(Type, scheme) KILN_EXTENSION(::kiln::Store, Type, "store", scheme, "")
+
 /// Has a kiln::Operators define its operators when a model file needs them.
 #define KILN_OPERATORS(Type, name) KILN_EXTENSION(::kiln::Operators, Type, "operators", name, "")
 

@@ -36,7 +36,7 @@ std::optional<double> parse_duration(std::string_view text);
 /// Sizes in brackets, such as "[2, 3]".
 std::string format_shape(std::span<const std::int64_t> shape);
 
-/// A path as the user would type it: from the working directory if it lies below, else absolute.
+/// A path as the user would type it: from the working directory if it lies below, else whole.
 std::string display(const std::filesystem::path& path);
 
 /// A word as it must be typed for a shell to leave it as it is.

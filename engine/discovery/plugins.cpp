@@ -1,18 +1,16 @@
-#include "loader/plugins.hpp"
+#include "discovery/plugins.hpp"
 
 #include <format>
 #include <map>
 
 #include <boost/core/demangle.hpp>
-#include <boost/dll/runtime_symbol_info.hpp>
 #include <boost/dll/shared_library.hpp>
 
-#include <kiln/model/operators.hpp>
 #include <kiln/support/error.hpp>
 #include <kiln/support/plugin.hpp>
 
+#include "discovery/stamps.hpp"
 #include "document/plugin_files.hpp"
-#include "loader/stamps.hpp"
 
 namespace kiln {
 namespace {
@@ -70,11 +68,6 @@ void discover_plugins(const fs::path& path) {
   for (const auto& library : libraries_in(path)) offer(library);
 }
 
-void discover_installed_plugins(const std::vector<fs::path>& more) {
-  const auto private_folder = fs::canonical(boost::dll::this_line_location()).parent_path() / "kiln";
-  for (const auto& path : plugin_search_path(private_folder, more)) discover_plugins(path);
-}
-
 void watch_loading(std::function<void(const fs::path&)> announce) { loading_watcher() = std::move(announce); }
 
 void load_library(const fs::path& path) {
@@ -88,11 +81,6 @@ void load_library(const fs::path& path) {
   }
   loading_watcher()({});
   if (failure) throw Error(*failure);
-}
-
-void load_operator_libraries(const std::vector<fs::path>& libraries) {
-  if (!libraries.empty()) withdraw_installed_operators();
-  for (const auto& library : libraries) load_library(fs::absolute(library));
 }
 
 }  // namespace kiln

@@ -1,4 +1,4 @@
-#include "loader/stamps.hpp"
+#include "discovery/stamps.hpp"
 
 #include <elf.h>
 
