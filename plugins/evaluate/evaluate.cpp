@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <format>
 
 #include <kiln/data/dataset.hpp>
@@ -10,6 +11,9 @@
 
 namespace kiln::evaluate {
 namespace {
+
+/// Scores are ratios of counts, so a drop of exactly the limit must not fail by rounding.
+constexpr double rounding = 1e-12;
 
 class Evaluate final : public Stage {
  public:
@@ -31,6 +35,10 @@ class Evaluate final : public Stage {
     stage.option("min", least_, "The lowest score that may be published.");
     stage.option("max", most_, "The highest, for a metric such as `mse`.");
     stage.option("max_drop", largest_drop_, "How much worse than the reference's the score may be.").range(0);
+    stage
+        .option("max_regression", largest_regression_,
+                "How much worse it may be than that of the published artifact which the new one would succeed.")
+        .range(0);
   }
 
   void check(Review& review) override {
@@ -46,7 +54,13 @@ class Evaluate final : public Stage {
     } else {
       check_range(review);
     }
-    if (least_ || most_ || largest_drop_) review.provides("threshold");
+    if (largest_regression_ && !new_metric()->needs_labels()) {
+      review.error(
+          "max_regression",
+          std::format("\"{}\" measures the distance from the new model, so it cannot tell which is better", metric_),
+          "use a metric with labels, or `perplexity`");
+    }
+    if (least_ || most_ || largest_drop_ || largest_regression_) review.provides("threshold");
   }
 
   void run(Context& context) override {
@@ -80,6 +94,8 @@ class Evaluate final : public Stage {
     if (least_ && *least_ <= range.lowest) refuse("min", *least_);
     if (most_ && *most_ >= range.highest) refuse("max", *most_);
     if (largest_drop_ && *largest_drop_ >= range.highest - range.lowest) refuse("max_drop", *largest_drop_);
+    if (largest_regression_ && *largest_regression_ >= range.highest - range.lowest)
+      refuse("max_regression", *largest_regression_);
   }
 
   Dataset dataset(const Context& context, const Examples& examples) const {
@@ -100,9 +116,9 @@ class Evaluate final : public Stage {
     const auto verdict = std::format("{} is {:.5g} on the {} of {}, and the reference's is {:.5g}", metric_, own,
                                      count_of(data.rows(), "row"), display(data_), reference);
 
-    // Scores are ratios of counts, so that a drop of exactly the limit must not fail by rounding. NaN passes no limit.
+    // NaN passes no limit.
     const auto require = [&](const char* option, std::optional<double> limit, const auto& margin_of) {
-      const auto passes = [&](double value) { return !limit || margin_of(value, *limit) >= -1e-12; };
+      const auto passes = [&](double value) { return !limit || margin_of(value, *limit) >= -rounding; };
       if (passes(own)) return;
       throw VerificationError(std::format("{}, but `{}` of `evaluate` is {:g}", verdict, option, limit.value_or(0)),
                               passes(reference)
@@ -115,11 +131,49 @@ class Evaluate final : public Stage {
       throw VerificationError(
           verdict + ", which is too low for `max_drop` to stop anything",
           "check that the data's classes are numbered as the model's, with `--classes` of `kiln data`");
-    require("max_drop", largest_drop_, [&](double value, double limit) {
-      return limit - (new_metric()->is_higher_better() ? reference - value : value - reference);
-    });
+    require("max_drop", largest_drop_, [&](double value, double limit) { return limit - shortfall(value, reference); });
     context.info(verdict);
-    return {{metric_, own}, {"reference_" + metric_, reference}};
+    Check::Measures measures{{metric_, own}, {"reference_" + metric_, reference}};
+    if (largest_regression_) compare_with_predecessor(candidate, data, *largest_regression_, measures);
+    return measures;
+  }
+
+  double shortfall(double value, double other) const {
+    return new_metric()->is_higher_better() ? other - value : value - other;
+  }
+
+  void compare_with_predecessor(const Candidate& candidate, const Dataset& data, double limit,
+                                Check::Measures& measures) const {
+    const Context& context = candidate.context;
+    if (!candidate.predecessor)
+      throw Error("`max_regression` has nothing to compare with, since no later stage publishes", "add a `save` stage");
+    const auto old = candidate.predecessor();
+    if (!old) {
+      context.info("nothing is published there yet, so `max_regression` has nothing to compare with");
+      return;
+    }
+    const auto own = measures.front().second;
+    const auto other = measures.emplace_back("predecessor_" + metric_, score_of(*old, context, data)).second;
+    const auto verdict = std::format("{} is {:.5g}, and that of {} is {:.5g}", metric_, own, old->name, other);
+    // Any number is better than none.
+    if (std::isfinite(own) && (std::isnan(other) || shortfall(own, other) <= limit + rounding)) {
+      context.info(verdict);
+      return;
+    }
+    for (const auto& [name, value] : measures) context.metric(name, {value});
+    throw VerificationError(std::format("{}, but `max_regression` of `evaluate` is {:g}", verdict, limit),
+                            "the published model stays; to replace it all the same, publish once without that limit");
+  }
+
+  double score_of(const Predecessor& old, const Context& context, const Dataset& data) const {
+    try {
+      return score(context, data, old.name, old.run);
+    } catch (const VerificationError&) {
+      throw;
+    } catch (const std::exception& error) {
+      throw VerificationError(std::format("{} cannot be scored as the new artifact is: {}", old.name, explain(error)),
+                              "move it away, or publish once without `max_regression`");
+    }
   }
 
   /// Targets share their reference, and so its score.
@@ -208,6 +262,7 @@ class Evaluate final : public Stage {
   std::optional<double> least_;
   std::optional<double> most_;
   std::optional<double> largest_drop_;
+  std::optional<double> largest_regression_;
   std::optional<Scored> scored_;
 };
 

@@ -72,8 +72,8 @@ class FolderFormat final : public Format {
   }
 
   std::optional<Contents> inspect(const fs::path& path) const override {
-    if (!fs::is_directory(path)) return std::nullopt;
-    for (const fs::path& file : fs::directory_iterator(path)) {
+    if (!places::is_folder(path)) return std::nullopt;
+    for (const auto& file : places::entries(path)) {
       if (file.stem().string().ends_with("model") && registry::name_for_alias("format", file.extension()))
         return contents_of(file);
     }

@@ -49,13 +49,13 @@ Checkpoint::Checkpoint(fs::path path, const Model& model, const binding::Loading
   const auto file = weights_file(path_, open);
   if (is_distributed_index(file)) distributed_.emplace(file, open);
   content_ = distributed_ ? distributed_->outline() : read_data(path_, open);
-  if (fs::is_directory(path_)) refuse_passed_over_files(path_);
+  if (places::is_folder(path_)) refuse_passed_over_files(path_);
   if (!distributed_ && directions.renames.empty())
     converted_ = binding::in_module_layout(content_, path_, model, rules);
   if (converted_) context.info("converted the checkpoint from the layout in which the model's library saves it");
 
   find_weights(model, rules, directions);
-  if (fs::is_directory(path_)) add_subfolders(model, rules, open);
+  if (places::is_folder(path_)) add_subfolders(model, rules, open);
   judge(model, reading_, directions.is_strict, context);
   if (overlay_) judge(model, *overlay_, directions.is_strict, context);
   read_pieces(reading_);

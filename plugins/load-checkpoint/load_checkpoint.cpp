@@ -60,6 +60,8 @@ bool has_same_weights(const Model& model, const fs::path& path, const binding::L
   try {
     checkpoints.emplace_back(path, model, rules, directions, context);
     bind_average(loaded, checkpoints);
+  } catch (const StoreError&) {
+    throw;
   } catch (const Error&) {
     return false;
   }
@@ -132,7 +134,7 @@ class LoadCheckpoint final : public Stage {
       review.error("model", "stage `load-checkpoint` needs the option `model`",
                    "name the architecture, which `kiln capture` writes");
     refuse_contradictions(review);
-    if (logdir_ && checkpoints_.empty() && fs::exists(*logdir_)) {
+    if (logdir_ && checkpoints_.empty() && places::exists(*logdir_)) {
       const auto found = find_in_logdir(*logdir_, checkpoint_name_, review);
       if (found.checkpoint) checkpoints_ = {*found.checkpoint};
       ranking_ = found.ranking;
@@ -246,7 +248,7 @@ class LoadCheckpoint final : public Stage {
 
   /// A trainer saves an adapter where it would save a checkpoint.
   WeightSources sources_of(const FileOpener& open) const {
-    const bool is_adapter = !adapter_ && checkpoints_.size() == 1 && fs::is_directory(checkpoints_.front()) &&
+    const bool is_adapter = !adapter_ && checkpoints_.size() == 1 && places::is_folder(checkpoints_.front()) &&
                             open.exists(checkpoints_.front() / adapter_config_name);
     return is_adapter ? WeightSources{{}, checkpoints_.front()} : WeightSources{checkpoints_, adapter_};
   }
@@ -281,7 +283,7 @@ class LoadCheckpoint final : public Stage {
     const bool may_be_key = (!checkpoints_.empty() || logdir_) && expect.find('/') == std::string::npos &&
                             std::ranges::count(file_extensions, path.extension().string()) == 0;
     // The run state lists each file that was looked for in vain, and a key may come from the environment.
-    if (may_be_key && !fs::exists(path)) return;
+    if (may_be_key && !places::exists(path)) return;
     if (review.has_file(path)) {
       expect_file_ = path;
     } else {

@@ -188,7 +188,7 @@ void refuse_lost_adapter(const Datum& checkpoint, const Model& model, const bind
 
 void refuse_passed_over_files(const std::filesystem::path& folder) {
   const Names extensions{".safetensors", ".bin", ".pt", ".pth", ".ckpt"};
-  for (const std::filesystem::path& file : std::filesystem::directory_iterator(folder)) {
+  for (const auto& file : places::entries(folder)) {
     const std::string name = file.stem();
     const bool is_average = has_word(name, average_words) && !has_word(name, {"non"});
     if (std::ranges::count(extensions, file.extension().string()) == 0 ||

@@ -56,7 +56,7 @@ Json parse_config(std::string_view text, const std::string& source) {
 }
 
 std::optional<fs::path> library_folder(const fs::path& checkpoint, const FileOpener& open) {
-  if (fs::is_directory(checkpoint)) return checkpoint;
+  if (places::is_folder(checkpoint)) return checkpoint;
   const auto name = checkpoint.filename().string();
   const bool has_librarys_name = name.starts_with("model.safetensors") || name.starts_with("pytorch_model.bin");
   if (has_librarys_name && open.exists(checkpoint.parent_path() / "config.json")) return checkpoint.parent_path();

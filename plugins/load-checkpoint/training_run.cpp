@@ -19,7 +19,7 @@ std::optional<std::filesystem::path> ranked_first(const std::filesystem::path& r
 }  // namespace
 
 LogdirEntry find_in_logdir(const std::filesystem::path& logdir, const std::string& name, Review& review) {
-  const auto folder = std::filesystem::is_directory(logdir / "checkpoints") ? logdir / "checkpoints" : logdir;
+  const auto folder = places::is_folder(logdir / "checkpoints") ? logdir / "checkpoints" : logdir;
   if (folder == logdir) review.has_file(logdir / "checkpoints");  // Its coming would change the answer.
 
   // Catalyst 22 writes the latest weights into "model.best.pth". Only its ranking knows the best.
@@ -35,10 +35,7 @@ LogdirEntry find_in_logdir(const std::filesystem::path& logdir, const std::strin
     if (review.has_file(folder / file)) return {folder / file};
   }
   Names present;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored))
-    present.push_back(entry.path().filename());
-  std::ranges::sort(present);
+  for (const auto& entry : places::entries(folder)) present.push_back(entry.filename());
   review.error(review.is_set("checkpoint_name") ? "checkpoint_name" : "logdir",
                std::format("{} has no checkpoint `{}`", display(folder), name), "it holds " + list_names(present));
   return {};

@@ -78,8 +78,11 @@ void compare_by_running(const Context& context, const Artifact& old, const Conte
 
 }  // namespace
 
-void require_compatible(Context& context, const Format& format, const SaveOptions& options,
-                        const std::filesystem::path& published, const std::filesystem::path& staged) {
+void require_compatible(Context& context, const Format& format, const SaveOptions& options, Published& predecessor,
+                        const std::filesystem::path& staged) {
+  if (!predecessor.path()) return;
+  const auto& name = *predecessor.path();
+  const auto published = predecessor.on_disk();
   const auto now = contents_of(staged);
   // Callers may be using a file that only this user cannot open.
   if (!std::filesystem::is_directory(published)) map_file(published);
@@ -96,7 +99,7 @@ void require_compatible(Context& context, const Format& format, const SaveOption
   Names changes;
   if (old.format != now.format) changes.push_back(std::format("it is {}, and would be {}", old.format, now.format));
   if (!format.runs()) compare_ports("weight", weights_as_ports(old), weights_as_ports(now), changes);
-  if (!changes.empty()) refuse(published, changes);
+  if (!changes.empty()) refuse(name, changes);
   for (const auto& method : old.methods) {
     const auto same = std::ranges::find(now.methods, method.name, &Contents::Method::name);
     if (same == now.methods.end()) {
@@ -108,7 +111,7 @@ void require_compatible(Context& context, const Format& format, const SaveOption
       compare_ports("output", method.outputs, same->outputs, changes);
     }
   }
-  if (!changes.empty()) refuse(published, changes);
+  if (!changes.empty()) refuse(name, changes);
 }
 
 }  // namespace kiln::save

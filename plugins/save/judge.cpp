@@ -56,7 +56,7 @@ Distance judge_outputs(const Candidate& candidate, double tolerance, Generating&
 
 void judge_artifact(const Candidate& candidate, const Bounds& bounds, Generating& generating,
                     event::ArtifactPublished& result) {
-  const auto& [context, artifact, runs] = candidate;
+  const auto& [context, artifact, runs, predecessor] = candidate;
   result.verified_on = artifact->runtime();
   Distance drift;
   if (runs) {

@@ -12,8 +12,8 @@
 #include "destination.hpp"
 #include "judge.hpp"
 #include "served.hpp"
+#include "triton/repository.hpp"
 #include "verify.hpp"
-#include "versions.hpp"
 
 namespace kiln::save {
 namespace {
@@ -39,6 +39,12 @@ class Save final : public Stage, public StagedElsewhere {
         .range(0, 1);
     stage.option("versioned", destination_.is_versioned,
                  "Publish `repo/model.onnx` as `repo/N/model.onnx`, with the next number.");
+    stage
+        .option("keep_versions", destination_.kept_versions,
+                "Remove all but this many of the versions, or of the `.data` files, that kiln has published there.")
+        .range(1);
+    stage.option("triton", is_for_triton_,
+                 "Write `config.pbtxt` and the labels beside the versions, or check the ones that you have edited.");
     stage.option(
         "compatible", is_compatible_,
         "Refuse inputs or outputs that differ in name, type or shape from those of the file that it succeeds.");
@@ -60,11 +66,8 @@ class Save final : public Stage, public StagedElsewhere {
       review.error("compatible", "`compatible` compares what verification finds, so it needs `verify`",
                    "remove one of them");
     is_mode_chosen_ = review.has("mode");
-    try {
-      if (is_folder() && !destination_.is_versioned) require_replaceable_folder(destination_.path);
-    } catch (const Error& error) {
-      review.error("path", error.what(), "");
-    }
+    destination_.check(review, is_folder());
+    if (is_for_triton_) triton::check_options(review, format_.name, destination_.is_versioned, verify_);
   }
 
   fs::path staged_as(const fs::path& written) const override { return destination_.staged_as(written); }
@@ -79,32 +82,40 @@ class Save final : public Stage, public StagedElsewhere {
   }
 
  private:
+  /// A staged artifact, and what is being found out about it.
+  struct Trial {
+    const fs::path& file;
+    Published& predecessor;
+    event::ArtifactPublished& result;
+  };
+
   bool is_folder() const { return format_.declaration->is_writing_folder(); }
   SaveOptions options() const { return {.will_verify = verify_}; }
 
   void save(const Context& context) const {
     const auto served = served_by(format_, context);
     for (const auto& each : served) prepare(*each.context);
-    if (destination_.is_versioned) require_room_above(staged_as(destination_.path));
+    destination_.require_open();
     Staging staging(staged_as(destination_.path));
     context.notify(event::StagingOpened{staging.folder()});
+    Published predecessor(destination_, context, staging);
     // Until it gets the permissions of what it succeeds, which may be private.
-    if (std::error_code ignored; destination_.predecessor())
-      fs::permissions(staging.folder(), fs::perms::owner_all, ignored);
+    if (std::error_code ignored; predecessor.path()) fs::permissions(staging.folder(), fs::perms::owner_all, ignored);
     const auto file = destination_.file_in(staging);
     context.progress("writing " + display(destination_.path));
     auto digests = is_folder() ? write_folder(served, file) : write_file(served, file);
     auto synced = std::async(std::launch::async, &Staging::sync_files, &staging);
 
     event::ArtifactPublished result{.format = format_.name, .verified = "no"};
-    if (verify_ || !context.checks().empty()) judge(served, file, result);
-    if (const auto old = destination_.predecessor(); old && is_compatible_)
-      require_compatible(*served.front().context, *format_, options(), *old, file);
+    if (verify_ || !context.checks().empty()) judge({file, predecessor, result}, served);
+    if (is_compatible_) require_compatible(*served.front().context, *format_, options(), predecessor, file);
+    const auto settings =
+        is_for_triton_ ? triton::settings_for(*served.front().context, file, destination_.path) : Settings();
     synced.get();
     const auto [hash, sha] = digests.get();
     result.hash = hash;
     result.sha256 = sha;
-    destination_.publish(context, staging, result);
+    destination_.publish(context, staging, result, settings);
   }
 
   /// Bad inputs fail before anything is written, and the model runs before the file takes memory beside it.
@@ -120,9 +131,14 @@ class Save final : public Stage, public StagedElsewhere {
     }
   }
 
-  static std::future<Digests> digests_later(const Context& context, const fs::path& file) {
-    return std::async(std::launch::async, [file, wants_sha256 = context.wants_sha256()] {
-      return wants_sha256 ? digests_of(file) : Digests{content_hash(file)};
+  /// A later report could not work it out from a store without a download.
+  bool needs_sha256(const Context& context) const {
+    return context.wants_sha256() || places::is_remote(destination_.path);
+  }
+
+  std::future<Digests> digests_later(const Context& context, const fs::path& file) const {
+    return std::async(std::launch::async, [file, wants_sha256 = needs_sha256(context)] {
+      return wants_sha256 ? digests_of(file) : Digests{final_hash(file)};
     });
   }
 
@@ -136,7 +152,7 @@ class Save final : public Stage, public StagedElsewhere {
     // Writing takes one core, so another works out the slower digest as the file grows.
     const std::stop_source is_written;
     std::future<Digests> followed;
-    if (context.wants_sha256()) followed = std::async(std::launch::async, follow_digests, file, is_written.get_token());
+    if (needs_sha256(context)) followed = std::async(std::launch::async, follow_digests, file, is_written.get_token());
     const auto tell_follower = c10::make_scope_exit([&] { is_written.request_stop(); });
     write(served, file);
     if (!fs::is_regular_file(file))
@@ -157,31 +173,32 @@ class Save final : public Stage, public StagedElsewhere {
     return digests_later(*served.front().context, folder);
   }
 
-  void judge(const std::vector<Served>& served, const fs::path& file, event::ArtifactPublished& result) const {
+  void judge(const Trial& trial, const std::vector<Served>& served) const {
     Generating generating;
     if (served.size() == 1) {
-      judge_entry_point(served.front(), file, bounds_, generating, result);
+      judge_entry_point(trial, served.front(), bounds_, generating);
       return;
     }
     for (const auto& each : served) {
       each.context->info(std::format("checking `{}`", each.name()));
       try {
-        judge_entry_point(each, file, applicable(bounds_, *each.context), generating, result);
+        judge_entry_point(trial, each, applicable(bounds_, *each.context), generating);
       } catch (const Error& error) {
         throw Error(std::format("in `{}`, {}", each.name(), error.what()), "", error.status());
       }
     }
   }
 
-  void judge_entry_point(const Served& served, const fs::path& file, const Bounds& bounds, Generating& generating,
-                         event::ArtifactPublished& result) const {
+  void judge_entry_point(const Trial& trial, const Served& served, const Bounds& bounds, Generating& generating) const {
+    const auto& [file, predecessor, result] = trial;
     if (!verify_ && served.checks.empty()) return;
     Context& context = *served.context;
     if (verify_ && format_->runs()) run_ahead(context);
     context.progress("reopening " + display(destination_.path));
     context.release_memory();
     const auto artifact = reopen(context, file);
-    const Candidate candidate{context, artifact.get(), format_->runs()};
+    const Candidate candidate{context, artifact.get(), format_->runs(),
+                              [&] { return trial.predecessor.open(context, *format_, options()); }};
     if (verify_) judge_artifact(candidate, bounds, generating, result);
     if (verify_ && format_->runs() && result.accepts.empty())
       result.accepts = accepted_sizes(context.model(), context.entry_point(), candidate.examples().shapes());
@@ -200,6 +217,7 @@ class Save final : public Stage, public StagedElsewhere {
   Chosen<Format> format_;
   bool verify_ = true;
   bool is_compatible_ = false;
+  bool is_for_triton_ = false;
   bool is_mode_chosen_ = false;
   Bounds bounds_;
 };

@@ -13,34 +13,52 @@
 #include <kiln/support/folders.hpp>
 #include <kiln/support/mapped_file.hpp>
 #include <kiln/support/permissions.hpp>
+#include <kiln/support/registry.hpp>
 #include <kiln/support/text.hpp>
 
 namespace kiln::save {
 
 bool is_artifact(const std::filesystem::path& path) {
-  return std::filesystem::is_regular_file(path) || has_manifest(path);
+  if (places::is_file(path)) return true;
+  // In a store, a folder appears file by file.
+  return places::is_remote(path) ? places::is_folder(path) && holds_its_manifest(path) : has_manifest(path);
 }
 
 Versions::Versions(const std::filesystem::path& path) {
-  std::map<std::uint64_t, std::filesystem::path> numbered;
-  if (!std::filesystem::exists(path.parent_path())) return;
-  for (const auto& entry : std::filesystem::directory_iterator(path.parent_path())) {
-    const std::string name = entry.path().filename();
+  std::map<std::uint64_t, std::filesystem::path, std::greater<>> numbered;
+  for (const auto& entry : places::entries(path.parent_path())) {
+    const std::string name = entry.filename();
     std::uint64_t number = 0;
     const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
-    if (error == std::errc() && *end == '\0') numbered[number] = entry.path() / path.filename();
+    if (error == std::errc() && *end == '\0') numbered[number] = entry / path.filename();
   }
   for (const auto& [number, file] : numbered) {
-    next = number + 1;
-    if (is_artifact(file)) latest = file;
+    numbers.insert(number);
+    next = std::max(next, number + 1);
+    if (latest || !is_artifact(file)) continue;
+    latest = file;
+    latest_number = number;
   }
 }
 
 bool holds_same_files(const std::filesystem::path& version, const std::filesystem::path& staged) {
-  return std::ranges::all_of(std::filesystem::directory_iterator(staged), [&](const std::filesystem::path& file) {
-    const auto twin = version / file.filename();
-    return is_artifact(twin) && content_hash(twin) == content_hash(file);
-  });
+  const auto is_same = [&](const std::filesystem::path& file) {
+    return places::is_file(version / file) && places::hash_of_bytes(version / file) == final_hash(staged / file);
+  };
+  return std::ranges::all_of(files_in(staged), is_same);
+}
+
+std::vector<std::filesystem::path> in_order_of_upload(const std::filesystem::path& staged,
+                                                      const std::filesystem::path& main) {
+  // A format writes a folder's main file after those that it names. Only the hidden manifest is later still.
+  const auto rank = [&](const std::filesystem::path& file) {
+    const bool is_model = registry::name_for_alias("format", file.extension()).has_value();
+    return std::tuple(file == main, !file.filename().native().starts_with('.'), last_write_time(staged / file),
+                      is_model);
+  };
+  auto files = files_in(staged);
+  std::ranges::stable_sort(files, {}, rank);
+  return files;
 }
 
 void require_room_above(const std::filesystem::path& model_folder) {

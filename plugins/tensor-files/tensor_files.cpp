@@ -3,6 +3,7 @@
 #include <format>
 
 #include <kiln/kiln.hpp>
+#include <kiln/support/folders.hpp>
 
 #include "packed_columns.hpp"
 
@@ -60,9 +61,7 @@ bool is_image(const fs::path& path) {
 
 /// What a model cannot take as it is, or nothing.
 std::string_view raw_content_of(const fs::path& path) {
-  std::error_code ignored;
-  if (fs::is_directory(path, ignored))
-    return std::ranges::any_of(fs::recursive_directory_iterator(path, ignored), is_image) ? "images" : "";
+  if (places::is_folder(path)) return std::ranges::any_of(files_in(path), is_image) ? "images" : "";
   if (is_image(path)) return "an image";
   const bool is_table = has_extension(path, ".csv .tsv .jsonl .ndjson .json .parquet .txt");
   return is_table && path.stem().extension() != ".index" ? "text or a table" : "";

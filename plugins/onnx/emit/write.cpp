@@ -123,7 +123,7 @@ void store_externally(const fs::path& path, std::vector<proto::TensorProto>& hea
   file.close();
 
   // Under a name of its own, new data cannot replace what the model that is still published refers to.
-  const auto hash = content_hash(unnamed);
+  const auto hash = final_hash(unnamed);
   const auto name = path.filename().string() + "." + hash.substr(hash.size() - 16) + ".data";
   fs::rename(unnamed, path.parent_path() / name);
   for (auto& header : headers) {

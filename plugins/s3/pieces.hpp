@@ -1,0 +1,31 @@
+#pragma once
+
+// Large files move, and are checked, in pieces on several threads.
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <kiln/support/store.hpp>
+
+namespace kiln::s3 {
+
+struct Piece {
+  std::uint64_t start = 0;
+  std::uint64_t size = 0;
+};
+
+/// Pieces of one size, and the rest. An empty file has one empty piece.
+std::vector<Piece> cut_up(std::uint64_t total, std::uint64_t size);
+
+/// Calls `task` with the index of each piece, while this thread reports the progress. Throws the first failure.
+void for_each_piece(const std::vector<Piece>& pieces, const std::function<void(std::size_t)>& task,
+                    const Store::Progress& progress);
+
+std::string read_piece(const std::filesystem::path& file, Piece piece);
+/// Writes into a file that exists.
+void write_piece(const std::filesystem::path& file, std::uint64_t start, std::string_view bytes);
+
+}  // namespace kiln::s3
