@@ -26,9 +26,13 @@ add_test(NAME stages COMMAND kiln_stage_tests --gtest_brief=1)
 # Without the sanitizers nothing builds it, and it only tells clang-tidy its flags.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
 set(loader ${PROJECT_SOURCE_DIR}/plugins/load-checkpoint)
-add_executable(kiln_fuzzer EXCLUDE_FROM_ALL ${fuzz_sources} ${loader}/adapter/config.cpp ${loader}/settings.cpp)
-target_include_directories(kiln_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/sdk/src ${loader})
-target_link_libraries(kiln_fuzzer PRIVATE kiln_document kiln::sdk nlohmann_json::nlohmann_json Boost::headers)
+set(saver ${PROJECT_SOURCE_DIR}/plugins/save)
+add_executable(kiln_fuzzer EXCLUDE_FROM_ALL ${fuzz_sources} ${loader}/adapter/config.cpp ${loader}/settings.cpp
+  ${saver}/triton/config_text.cpp)
+set_source_files_properties(${saver}/triton/config_text.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_include_directories(kiln_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/sdk/src ${loader} ${saver})
+target_link_libraries(kiln_fuzzer PRIVATE kiln_document kiln::sdk nlohmann_json::nlohmann_json Boost::headers
+  protobuf::libprotobuf)
 target_link_options(kiln_fuzzer PRIVATE -fsanitize=fuzzer)
 
 add_executable(list_lowerings tools/list_lowerings.cpp)

@@ -41,7 +41,8 @@ def kiln(folder: Path, *jobs: str) -> Command:
     """Writes a pipeline with one target for each job."""
     text = stage_list(SHARED_STAGES) + (folder / "inputs.toml").read_text()
     for job in jobs:
-        stages = [*STAGES[job], f'use = "save", path = "{artifact(job)}"']
+        gate = ", max_error = 100" if job == "prune" else ""  # Pruning ruins a model with random weights.
+        stages = [*STAGES[job], f'use = "save", path = "{artifact(job)}"{gate}']
         text += f'[[target]]\nname = "{job}"\n{stage_list(stages)}'
     pipeline = folder / ("-".join(jobs) + ".toml")
     pipeline.write_text(text)

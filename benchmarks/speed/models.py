@@ -74,6 +74,7 @@ SUBJECTS: dict[str, Callable[[], Subject]] = {
     "12-layers": partial(bert, num_hidden_layers=12, hidden_size=24, intermediate_size=96),
     "120-layers": partial(bert, num_hidden_layers=120, hidden_size=24, intermediate_size=96),
     "0.44-GB": partial(stack, 26, 2048),
+    "2-GB": partial(stack, 26, 4386),
     "4.4-GB": partial(stack, 26, 6480),
     "300-blocks": partial(stack, 300, 16),
     "3000-blocks": partial(stack, 3000, 16),

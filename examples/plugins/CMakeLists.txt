@@ -8,3 +8,4 @@ kiln_add_plugin(normal4 normal4.cpp)
 kiln_add_plugin(folders shards.cpp onnx_methods.cpp)
 # A rewrite applies to every export that loads it, so it has a library of its own.
 kiln_add_plugin(fuse_rms_norm fuse_rms_norm.cpp)
+kiln_add_store(shelf shelf.cpp)

@@ -19,12 +19,24 @@ spec:
           containers:
             - name: kiln
               image: torchkiln
-              # The pipeline is on the volume, and so its state is too.
-              args: [run, /srv/models/nightly.toml, --timeout, 30m, --log-format, json]
+              args:
+                - run
+                - /etc/kiln/nightly.toml
+                - --set=root=s3://models
+                - --state-dir=s3://models/state
+                - --report=s3://models/reports/nightly.json
+                - --timeout=30m
+                - --log-format=json
+              envFrom:
+                # AWS_REGION and the keys, unless the service account has a role; AWS_ENDPOINT_URL for another store.
+                - secretRef: { name: kiln-s3 }
               resources:
                 limits: { cpu: "4", memory: 8Gi }
               volumeMounts:
-                - { name: models, mountPath: /srv/models }
+                - { name: pipelines, mountPath: /etc/kiln }
+                - { name: scratch, mountPath: /tmp }
           volumes:
-            - name: models
-              persistentVolumeClaim: { claimName: models }
+            - name: pipelines
+              configMap: { name: kiln-pipelines }
+            - name: scratch
+              emptyDir: {}

@@ -15,19 +15,26 @@ spec:
           image: torchkiln
           args:
             - run
-            - /srv/models/sweep.toml
+            - /etc/kiln/sweep.toml
+            - --set=root=s3://models
+            - --state-dir=s3://models/state
             - --shard=$(SHARD)/8
-            - --report=/srv/models/reports/$(SHARD).json
+            - --report=s3://models/reports/sweep-$(SHARD).json
             - --log-format=json
           env:
             - name: SHARD
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
+          envFrom:
+            - secretRef: { name: kiln-s3 }
           resources:
             limits: { cpu: "4", memory: 8Gi }
           volumeMounts:
-            - { name: models, mountPath: /srv/models }
+            - { name: pipelines, mountPath: /etc/kiln }
+            - { name: scratch, mountPath: /tmp }
       volumes:
-        - name: models
-          persistentVolumeClaim: { claimName: models }
+        - name: pipelines
+          configMap: { name: kiln-pipelines }
+        - name: scratch
+          emptyDir: {}

@@ -14,6 +14,7 @@
 #include "json_mutator.hpp"
 #include "pt2/exported.hpp"
 #include "pt2/reasoning.hpp"
+#include "triton/config_text.hpp"
 
 namespace kiln::fuzz {
 namespace {
@@ -114,6 +115,8 @@ void adapter_config(std::string_view input) {
   config.is_copied("model.classifier.weight");
 }
 
+void triton_config(std::string_view input) { save::triton::config_text(save::triton::parse_config(input)); }
+
 using Parser = void (*)(std::string_view);
 
 Parser& chosen_parser() {
@@ -133,7 +136,7 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
       {"pickle", pickle_with_storages},  {"legacy", legacy_stream},   {"zip", any_file},
       {"safetensors", safetensors_file}, {"npy", npy_file},           {"pt2", exported_program},
       {"sizes", size_expression},        {"pipeline", pipeline_file}, {"distributed", distributed_folder},
-      {"adapter", adapter_config}};
+      {"adapter", adapter_config},       {"triton", triton_config}};
   constexpr std::string_view flag = "--parser=";
   for (const std::string argument : std::span(*arguments, *count)) {
     if (argument.starts_with(flag)) chosen_parser() = parsers.at(argument.substr(flag.size()));

@@ -6,6 +6,7 @@ import torch
 
 pytest.register_assert_rewrite("harness", "onnx_harness", "outside")
 
+from buckets import Bucket, Proxy, running_server  # noqa: E402
 from harness import BUILD, KILN, KINDS, ROOT, Kiln, Net, capture, images  # noqa: E402
 from outside import build, run, with_compiler  # noqa: E402
 
@@ -56,6 +57,22 @@ def net(kiln):
     trained = Net()
     torch.save(trained.state_dict(), "best.pth")
     return trained
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with running_server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(s3_server, kiln):
+    """kiln gets its endpoint and its keys."""
+    with Proxy(s3_server) as proxy:
+        made = Bucket(s3_server, proxy)
+        kiln.environment |= made.environment
+        yield made
+        proxy.shutdown()
 
 
 @pytest.fixture(scope="session")

@@ -75,11 +75,12 @@ class Kiln:
 
     def __init__(self, folder):
         self.folder = folder
+        self.environment = {"OMP_NUM_THREADS": "1"}
 
     def call(self, *arguments, **options):
         report = self.folder / "report.json"
         report.unlink(missing_ok=True)
-        options = {"cwd": self.folder, "env": {"OMP_NUM_THREADS": "1", **options.pop("env", {})}, **options}
+        options = {"cwd": self.folder, "env": {**self.environment, **options.pop("env", {})}, **options}
         done = subprocess.run([KILN, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
         return Result(
             done.returncode, done.stdout, done.stderr, json.loads(report.read_text()) if report.exists() else None

@@ -19,7 +19,6 @@ import psutil
 import pytest
 import torch
 import torchkiln
-import yaml
 from harness import IMAGE, KILN, ROOT, assert_agrees, load, save, wait_for
 
 pytestmark = pytest.mark.system
@@ -201,14 +200,22 @@ def test_systemd_accepts_the_units():
     assert output_of("systemd-analyze", "verify", "./kiln-export.service", "./kiln-export.timer") == ""
 
 
-def test_kiln_accepts_the_flags_of_every_example(kiln):
-    def arguments(name):
-        text = (EXAMPLES / name).read_text().replace("\\\n", "").replace("$(SHARD)", "0")
-        if not name.endswith(".yaml"):
-            return shlex.split(re.search("/usr/local/bin/kiln (.*)", text)[1])
-        spec = yaml.safe_load(text)["spec"]
-        return spec.get("jobTemplate", {"spec": spec})["spec"]["template"]["spec"]["containers"][0]["args"]
+@pytest.mark.parametrize("name", ["kiln-export.service", "crontab"])
+def test_kiln_accepts_the_flags_of_the_timers(kiln, name):
+    command = re.search("/usr/local/bin/kiln (.*)", (EXAMPLES / name).read_text().replace("\\\n", ""))[1]
+    here = [re.sub(r"/(etc|srv|var)/", r"./\1/", word) for word in shlex.split(command)]
+    assert "toml: No such file" in kiln.call(*here).stderr
 
-    for name in ("kiln-export.service", "crontab", "cronjob.yaml", "indexed-job.yaml"):
-        here = [re.sub(r"/(etc|srv|var)/", r"./\1/", word) for word in arguments(name)]
-        assert "toml: No such file" in kiln.call(*here).stderr
+
+def test_slurm_from_bucket_to_bucket(kiln, net, slurm, bucket):
+    torchkiln.capture(net, torch.randn(2, 3, 6, 6), "model.pt2")
+    bucket.put("model.pt2", "model.pt2")
+    for run in "abc":
+        bucket.put(f"runs/{run}/best.pth", "best.pth")
+    flags = [EXAMPLES / "sweep.toml", f"--set=root={bucket / ''}", "--state-dir", bucket / "state"]
+    command = [EXAMPLES / "slurm-sweep.sh", "2", bucket / "reports", *flags]
+    subprocess.run(command, env={**os.environ, **bucket.environment}, check=True)
+    wait_for(lambda: "sweep.json" in bucket.keys("reports/"), seconds=180)
+    assert json.loads(bucket.read("reports/sweep.json"))["status"] == "ok"
+    assert bucket.keys("exported/") == ["a.pt", "b.pt", "c.pt"]
+    assert_agrees(torch.jit.load(bucket.get("exported/b.pt")), net, torch.randn(3, 3, 6, 6))

@@ -150,6 +150,7 @@ PAGES_OF_PIPELINES = [
     "quantization",
     "gates",
     "scheduling",
+    "serving",
     "security",
     "onnx",
 ]
@@ -166,6 +167,14 @@ def test_the_example_that_opens_a_page(folder, page):
     reader = Reader(PYTHONPATH=str(ROOT / "python"), **hub_settings())
     reader.follow((ROOT / f"docs/{page}.md").read_text().split("\n## ")[0])
     assert reader.statuses
+
+
+def test_the_example_of_buckets(folder, bucket):
+    bucket.put("digits.pt2", ROOT / "pipelines/quickstart/digits.pt2")
+    bucket.put("run/checkpoint-1.pth", ROOT / "pipelines/quickstart/best.pth")
+    reader = Reader(**bucket.environment)
+    reader.follow((ROOT / "docs/buckets.md").read_text().split("\n## ")[0].replace("s3://models/", bucket / ""))
+    assert reader.statuses == [0, 0]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,48 @@
+"""Times an export from bucket to bucket, beside copying down with rclone, exporting on the disk, and copying up."""
+
+import argparse
+import os
+import runpy
+import shlex
+from pathlib import Path
+
+from jobs import BUILD, kiln, prepared
+from timing import Command, medians
+
+SOURCES = ["model.pt", "checkpoint.pth"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=3)
+    runs = parser.parse_args().runs
+    buckets = runpy.run_path(str(BUILD.parent / "tests/integration/buckets.py"))
+    with prepared("2-GB") as folder, buckets["running_server"](folder) as server:
+        os.environ.update(server.environment(), TMPDIR=str(folder))
+        remote = {"TYPE": "s3", "PROVIDER": "Minio", "ENV_AUTH": "true", "ENDPOINT": os.environ["AWS_ENDPOINT_URL"]}
+        os.environ.update({f"RCLONE_CONFIG_STORE_{name}": value for name, value in remote.items()})
+        os.environ.pop("AWS_CA_BUNDLE", None)
+        client = server.client()
+        client.create_bucket(Bucket="bench")
+        for name in SOURCES:
+            client.upload_file(folder / name, "bench", f"in/{name}")
+
+        local: Command = [*kiln(folder, "trace"), "--force"]
+        text = (folder / "trace.toml").read_text().replace('"out/', '"s3://bench/out/')
+        for name in SOURCES:
+            text = text.replace(f'"{name}"', f'"s3://bench/in/{name}"')
+        Path(folder / "remote.toml").write_text(text)
+        rclone = f"{shlex.quote(str(buckets['tool']('rclone')))} copy --ignore-times"
+        by_hand = f"{rclone} store:bench/in . && {shlex.join(map(str, local))} && {rclone} out store:bench/copied"
+        commands: dict[str, Command] = {
+            "From bucket to bucket": [BUILD / "bin/kiln", "run", "remote.toml", "--force"],
+            "rclone down, kiln, rclone up": ["sh", "-c", by_hand],
+            "The export on the disk alone": local,
+        }
+        print("| way | cost |\n| --- | --- |")
+        for way, cost in medians(commands, folder, runs).items():
+            print(f"| {way} | {cost} |")
+
+
+if __name__ == "__main__":
+    main()
