@@ -44,9 +44,7 @@ Status Supervisor::perform() {
   using enum CommandLine::Command;
   std::vector<Job> jobs;
   if (line_.pipeline == "-" && std::filesystem::is_regular_file("/dev/stdin")) sources_.add("/dev/stdin");
-  if (line_.command == Run || line_.command == Check)
-    attempt([&] { jobs = read_jobs({line_.pipeline, line_.assignments, line_.targets, seek_stores_in}); },
-            Status::Invalid);
+  if (line_.command == Run || line_.command == Check) attempt([&] { jobs = own_jobs(); }, Status::Invalid);
   catch_stop_signals();
   attempt(
       [&] {
@@ -59,6 +57,12 @@ Status Supervisor::perform() {
   drop_harmful_reports();
   for (const auto& file : report_files_) attempt([&] { file.write(report_.json()); }, Status::Failed);
   return report_.status();
+}
+
+std::vector<Job> Supervisor::own_jobs() const {
+  const bool is_stored_folder = places::is_remote(line_.pipeline) && places::is_folder(line_.pipeline);
+  return read_jobs({is_stored_folder ? line_.pipeline / "kiln.toml" : line_.pipeline, line_.assignments, line_.targets,
+                    seek_stores_in});
 }
 
 bool Supervisor::attempt(const std::function<void()>& step, Status on_failure) {
@@ -161,6 +165,8 @@ bool Supervisor::drop_harmful_reports() {
 
 void Supervisor::require_harmless(const ReportFile& file) const {
   sources_.require_spared(file.path, file.flag());
+  if (places::is_remote(file.path) && (!file.path.has_filename() || places::is_folder(file.path)))
+    throw Error(std::format("{} names {}, which is a folder", file.flag(), display(file.path)), "name a file in it");
   if (writers_.contains(file_identity(file.path)))
     throw Error(std::format("{} names {}, which a stage writes", file.flag(), display(file.path)),
                 "choose another path");

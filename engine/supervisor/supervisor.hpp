@@ -27,6 +27,7 @@ class Supervisor {
   /// `kind` is the same for mistakes of which only one need be shown.
   using OnMistake = std::function<void(const Job&, const event::Failed&, const std::string& kind)>;
 
+  std::vector<Job> own_jobs() const;
   /// Reports a failure, and returns whether there was none.
   bool attempt(const std::function<void()>& step, Status on_failure);
   void notify(const Event& event);

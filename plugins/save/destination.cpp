@@ -62,9 +62,10 @@ void Destination::publish(const Context& context, Staging& staging, event::Artif
 
   context.require_unchanged_sources();
   if (is_versioned) {
+    const auto in_use = kept_versions ? versions_in_use(path) : std::set<std::uint64_t>();
     NewVersion version(*this, context, staging);
     report(version.publish(settings));
-    if (kept_versions) remove_old_versions(*this, version.ledger(), version.number(), context);
+    if (kept_versions) remove_old_versions(*this, version.ledger(), version.number(), in_use, context);
     return;
   }
   const auto old_data = kept_versions ? old_data_of(path, side_files) : std::vector<fs::path>();

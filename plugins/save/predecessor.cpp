@@ -17,7 +17,9 @@ namespace fs = std::filesystem;
 VerificationError unreadable(const fs::path& path, const std::string& cause) {
   return VerificationError(
       std::format("the new artifact cannot be compared with {}, which it would succeed: {}", display(path), cause),
-      "restore that, move it away, or publish once without `max_regression`");
+      "restore that, move it away, or publish once without `max_regression`; if only its batch is fixed, give "
+      "`evaluate` "
+      "that `batch_size`");
 }
 
 /// A file of weights is run in the model's architecture.
@@ -79,11 +81,15 @@ Names Published::files_to_copy(const fs::path& main_copy) const {
 /// What is there under another name, or is no artifact, may still be what a server is using.
 void Published::refuse_strangers() const {
   const auto& path = destination_.path;
+  if (!path_ && fs::is_symlink(path)) throw unreadable(path, "it is a link that leads nowhere");
+  if (path_ && !destination_.is_versioned) return;
+  const Versions versions(path);
   if (!destination_.is_versioned) {
-    if (!path_ && fs::is_symlink(path)) throw unreadable(path, "it is a link that leads nowhere");
+    const bool has_versions = versions.latest && places::exists(Ledger::path_for(path.parent_path()));
+    if (has_versions) throw unreadable(*versions.latest, "it is a version, and `versioned` is off now");
     return;
   }
-  const Versions versions(path);
+  if (!path_ && is_artifact(path)) throw unreadable(path, "it is no version, and `versioned` is on now");
   const auto unfinished = places::is_remote(path) ? Ledger::read(path.parent_path(), context_) : Ledger();
   for (const auto number : versions.numbers) {
     const auto version = path.parent_path() / std::to_string(number);

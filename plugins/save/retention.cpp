@@ -51,10 +51,22 @@ void remove_version(const Destination& destination, const fs::path& version, con
 
 }  // namespace
 
+std::set<std::uint64_t> versions_in_use(const fs::path& model) {
+  const auto folder = model.parent_path();
+  auto numbers = triton::pinned_versions(folder);
+  for (const auto& entry : places::entries(folder)) {
+    if (!fs::is_symlink(entry)) continue;
+    const Versions versions(model);
+    for (const auto number : versions.numbers) {
+      if (is_inside(entry / model.filename(), folder / std::to_string(number))) numbers.insert(number);
+    }
+  }
+  return numbers;
+}
+
 void remove_old_versions(const Destination& destination, const Ledger& ledger, std::uint64_t newest,
-                         const Context& context) {
+                         const std::set<std::uint64_t>& in_use, const Context& context) {
   const auto folder = destination.path.parent_path();
-  const auto pinned = triton::pinned_versions(folder);
   auto room = destination.kept_versions.value() - 1;
   for (const auto& [number, files] : ledger.versions | std::views::reverse) {
     const auto version = folder / std::to_string(number);
@@ -62,7 +74,7 @@ void remove_old_versions(const Destination& destination, const Ledger& ledger, s
     const auto is_there = [&](const auto& entry) { return places::exists(version / entry.first); };
     if (std::ranges::all_of(files, is_there) ? room-- > 0 : !places::is_remote(version) || !is_abandoned(version))
       continue;
-    if (pinned.contains(number) || !is_removable(version, files, context)) {
+    if (in_use.contains(number) || !is_removable(version, files, context)) {
       context.info(display(version) + " stays, since it is in use or has been changed");
       continue;
     }

@@ -158,6 +158,7 @@ def test_mistaken_addresses(kiln, net, bucket):
         load(), save("gs://b/m.ckpt"), status=2, saying="no plugin has a store for addresses that start with gs://"
     )
     kiln.refuse(load(), save(bucket / "m.ckpt", versioned=True), status=2, saying="a prefix of their own")
+    kiln.refuse(load(), save("m.ckpt"), flags=["--report", bucket / "o/"], status=2, saying="which is a folder")
     kiln.refuse(load(), plugins=[bucket / "code.so"], status=2, saying="no code from a store")
     kiln.refuse(load(checkpoint=source), flags=["--report", source], status=2, saying="would write over")
     assert (bucket.keys(), bucket.read("best.pth")) == (["best.pth"], Path("best.pth").read_bytes())
@@ -184,7 +185,7 @@ def test_the_other_commands(kiln, net, bucket):
     model, checkpoint = bucket.put("model.pt2", "model.pt2"), bucket.put("best.pth", "best.pth")
     assert "conv.weight" in kiln.call("inspect", checkpoint).stdout
     Path("first.toml").write_text(kiln.call("init", model, checkpoint).stdout)
-    result = kiln.call("run", bucket.put("job/kiln.toml", "first.toml"))
+    result = kiln.call("run", bucket.put("job/kiln.toml", "first.toml").removesuffix("/kiln.toml"))
     assert result.status == 0, result.stderr
     assert_agrees(torch.jit.load(bucket.get("job/out/model.pt")), net, images(3))
 

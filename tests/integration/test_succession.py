@@ -87,6 +87,21 @@ def test_a_predecessor_that_cannot_be_read_does_not_pass(kiln, place, rivals):
         assert (len(place.keys(key[:2])), place.read(key)) == (1, b"mine")
 
 
+@pytest.mark.parametrize("versioned", [False, True])
+def test_turning_versions_on_or_off_is_no_way_round(kiln, rivals, versioned):
+    capture(nn.Linear(300, 4).eval(), (), "scripted")
+    assert publish(kiln, "repo/m.pt", rivals[0][0], versioned=versioned).status == 0
+    assert publish(kiln, "repo/m.pt", rivals[2][0], champion(0.1), versioned=not versioned).status == 3
+
+
+def test_a_version_that_a_link_leads_to_stays(kiln):
+    capture(nn.Linear(300, 4).eval(), (), "scripted")
+    publish(kiln, "repo/m.pt", versioned=True)
+    Path("repo/live").symlink_to("1")
+    assert [publish(kiln, "repo/m.pt", versioned=True, keep_versions=1).status for _ in range(2)] == [0, 0]
+    assert sorted(path.name for path in Path("repo").iterdir()) == ["1", "3", "live"]
+
+
 def test_a_lower_score_may_be_the_better(kiln, rivals):
     (best, _), _, (bad, _) = rivals
     capture(nn.Linear(300, 4).eval(), (), "scripted")

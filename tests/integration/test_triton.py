@@ -121,7 +121,9 @@ def test_an_edited_config_is_checked_and_never_overwritten(kiln):
 
     for old, new, saying in [
         ("TYPE_INT64", "TYPE_INT32", "the input `mask` is TYPE_INT32"),
-        ("[ 16, 4 ]", "[ 16, -1 ]", "the input `tokens` has the shape [16, -1] after the batch"),
+        ("[ 16, 4 ]", "[ 16, -1 ]", "the input `tokens` has the shape [16, -1], and the model needs `dims: [-1, 4]`"),
+        ("[ 4, 8 ]", "[ 128 ]", "`preferred_batch_size`"),
+        ("dims: [ 3 ]", "dims: [ 4 ] reshape { shape: 3 }", "another number of elements"),
         ("'mask'", "'other'", "it lacks the input `mask`"),
         ('"output"', '"logits"', "the output `logits` is none of the model's"),
         ('"onnxruntime"', '"pytorch"', "`backend` is `pytorch`"),
@@ -141,6 +143,13 @@ def test_an_edited_config_is_checked_and_never_overwritten(kiln):
     ]:
         result = publish(kiln, model, labels=labels)
         assert (result.status, saying in result.stderr, Path("repo/m/3").exists()) == (3, True, False), result.stderr
+
+
+def test_an_older_version_that_is_served_keeps_its_labels(kiln):
+    assert publish(kiln, labels=list("abc")).status == 0
+    CONFIG.write_text(CONFIG.read_text() + "version_policy { specific { versions: [1] } }")
+    assert [publish(kiln, labels=list(order)).status for order in ("abc", "cba")] == [0, 3]
+    assert LABELS.read_text().split() == list("abc")
 
 
 def test_torchscript_goes_by_positions(kiln):

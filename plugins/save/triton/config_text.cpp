@@ -36,9 +36,13 @@ constexpr std::string_view schema = R"(
     optional bool allow_ragged_batch = 6;
   }
   message Supplied { optional string name = 1; optional string input_name = 2; repeated string target_name = 3; }
-  message Batching { repeated Supplied control_input = 1; repeated Supplied state = 2; }
-  message Specific { repeated int32 versions = 1; }
-  message Policy { optional Specific specific = 1; }
+  message Batching {
+    repeated Supplied control_input = 1;
+    repeated Supplied state = 2;
+    repeated int32 preferred_batch_size = 3;
+  }
+  message Versions { repeated int32 versions = 1; optional int32 num_versions = 2; }
+  message Policy { optional Versions specific = 1; optional Versions latest = 2; optional Versions all = 3; }
   message Config {
     optional string name = 1;
     optional string platform = 2;

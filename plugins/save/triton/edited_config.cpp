@@ -3,10 +3,23 @@
 #include <algorithm>
 #include <charconv>
 #include <format>
+#include <numeric>
 #include <set>
 
 namespace kiln::save::triton {
 namespace {
+
+using Sizes = std::vector<std::int64_t>;
+
+/// Each dynamic size counts as -1.
+double elements_in(const Sizes& shape) { return std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies()); }
+
+/// What an entry must say of a tensor.
+std::string spelling_of(const Tensor& tensor, bool is_batched) {
+  const Sizes dims(tensor.shape.begin() + (is_batched && !tensor.shape.empty() ? 1 : 0), tensor.shape.end());
+  if (!dims.empty()) return "dims: " + format_shape(dims);
+  return is_batched ? "dims: [1] reshape { shape: [] }" : "dims: [1]";
+}
 
 /// The 1 of "INPUT__1".
 std::optional<std::size_t> position_in(const Json& entry) {
@@ -19,7 +32,7 @@ std::optional<std::size_t> position_in(const Json& entry) {
 }
 
 /// A config may be stricter than the model about an input. It must say of an output what the file says.
-bool fits(std::vector<std::int64_t> dims, const Tensor& tensor, bool is_batched, bool is_exact) {
+bool fits(Sizes dims, const Tensor& tensor, bool is_batched, bool is_exact) {
   if (tensor.shape.empty()) return !is_batched && std::ranges::count(dims, 1) == std::ssize(dims);
   if (is_batched) dims.insert(dims.begin(), any_size);
   return std::ranges::equal(dims, tensor.shape, [&](std::int64_t listed, std::int64_t own) {
@@ -52,6 +65,10 @@ class Audit {
     if (batch_ > 0 && !interface_.takes_batch(batch_))
       found_.push_back(
           std::format("`max_batch_size` is {}, but so many requests cannot be joined along the first axis", batch_));
+    const auto preferred = config_.value(Json::json_pointer("/dynamic_batching/preferred_batch_size"), Sizes());
+    if (batch_ < 0 ||
+        std::ranges::any_of(preferred, [&](std::int64_t size) { return size > batch_ && !is_completed_; }))
+      found_.emplace_back("`max_batch_size` is below 0, or below a `preferred_batch_size`");
     check_side("input", /*is_input=*/true);
     check_side("output", /*is_input=*/false);
     return found_;
@@ -75,7 +92,7 @@ class Audit {
         found_.push_back(subject + " is none of the model's");
         continue;
       }
-      listed.insert(tensor->name);
+      if (!listed.insert(tensor->name).second && is_input) found_.push_back(subject + " is given twice");
       check_entry(entries[i], *tensor, subject, is_input);
     }
     if (!is_input || entries.empty() || is_completed_) return;
@@ -88,13 +105,15 @@ class Audit {
     if (const auto type = entry.value("data_type", is_completed_ ? tensor.type : "of no type"); type != tensor.type)
       found_.push_back(std::format("{} is {}, and the model's is {}", subject, type, tensor.type));
     if (entry.value("allow_ragged_batch", false) || (is_completed_ && !entry.contains("dims"))) return;
-    using Sizes = std::vector<std::int64_t>;
+    if (entry.contains("reshape") &&
+        elements_in(entry["reshape"].value("shape", Sizes())) != elements_in(entry.value("dims", Sizes())))
+      found_.push_back(subject + " has a `reshape` to another number of elements");
     const auto dims =
         entry.contains("reshape") ? entry["reshape"].value("shape", Sizes()) : entry.value("dims", Sizes());
     const bool is_exact = !is_input && interface_.is_onnx;
     if (fits(dims, tensor, batch_ > 0, is_exact) || (is_completed_ && fits(dims, tensor, true, is_exact))) return;
-    found_.push_back(std::format("{} has the shape {}{}, and the model's has {}", subject, format_shape(dims),
-                                 batch_ > 0 ? " after the batch" : "", format_shape(tensor.shape)));
+    found_.push_back(std::format("{} has the shape {}, and the model needs `{}`{}", subject, format_shape(dims),
+                                 spelling_of(tensor, batch_ > 0), batch_ > 0 ? ", as the batch is implied" : ""));
   }
 
   const Json& config_;

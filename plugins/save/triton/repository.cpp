@@ -67,6 +67,12 @@ Json config_in(const fs::path& file, const Bytes& bytes) {
   }
 }
 
+bool serves_older_versions(const Json& config) {
+  const auto policy = config.value("version_policy", Json::object());
+  return policy.contains("all") || policy.contains("specific") ||
+         policy.value(Json::json_pointer("/latest/num_versions"), 1) > 1;
+}
+
 /// What is wrong with a file of labels that the user has written.
 std::optional<std::string> objection_to_labels(std::string text, const Tensor& output, const Names& known) {
   std::erase(text, '\r');
@@ -92,16 +98,24 @@ class Repository {
     if (!is_edited) own[config_name] = heading + config_text(config);
     auto objections = is_edited ? objections_to(config, interface_, path_) : Names();
     add_objections_to_labels(config, own, objections);
+    if (serves_older_versions(config) && changes_labels(own))
+      objections.emplace_back("`version_policy` serves older versions, which would get the new labels");
     if (objections.empty()) return own;
-    throw VerificationError(std::format("the new version does not suit what you have edited in {}:\n    {}",
-                                        display(folder_), join(objections, "\n    ")),
-                            "change that file, or remove it, and kiln writes a new one");
+    throw VerificationError(
+        std::format("the new version does not suit the files in {} that are not on record as kiln's:\n    {}",
+                    display(folder_), join(objections, "\n    ")),
+        "change that file, or remove it, and kiln writes a new one");
   }
 
  private:
   bool is_users(const std::string& name) const {
     const auto file = folder_ / name;
     return fs::is_symlink(file) || (places::exists(file) && !ledger_.settings.contains(text_hash(map_file(file).view)));
+  }
+
+  bool changes_labels(const Settings& own) const {
+    const auto file = folder_ / labels_name;
+    return own.contains(labels_name) && places::exists(file) && map_file(file).view != own.at(labels_name);
   }
 
   void add_objections_to_labels(const Json& config, const Settings& own, Names& objections) const {
@@ -146,10 +160,15 @@ Settings settings_for(const Context& context, const fs::path& staged, const fs::
 }
 
 std::set<std::uint64_t> pinned_versions(const fs::path& model_folder) {
-  const auto file = model_folder / config_name;
-  if (!places::is_file(file)) return {};
-  const Json::json_pointer versions("/version_policy/specific/versions");
-  return config_in(file, map_file(file)).value(versions, std::set<std::uint64_t>());
+  auto files = places::entries(model_folder / "configs");  // Those that `--model-config-name` chooses from.
+  files.push_back(model_folder / config_name);
+  std::set<std::uint64_t> pinned;
+  for (const auto& file : files) {
+    if (file.extension() != ".pbtxt" || !places::is_file(file)) continue;
+    const Json::json_pointer versions("/version_policy/specific/versions");
+    pinned.merge(config_in(file, map_file(file)).value(versions, std::set<std::uint64_t>()));
+  }
+  return pinned;
 }
 
 }  // namespace kiln::save::triton
