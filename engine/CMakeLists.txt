@@ -39,6 +39,7 @@ target_link_libraries(kiln_allocator PUBLIC ${JEMALLOC_LIBRARY})
 add_executable(kiln-worker)
 kiln_add_unit(kiln-worker worker commands)
 target_link_libraries(kiln-worker PRIVATE kiln_allocator kiln_protocol kiln_engine)
+target_link_options(kiln-worker PRIVATE LINKER:--export-dynamic-symbol=mkl_serv_get_cpu_true)
 set_target_properties(kiln-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${KILN_PRIVATE_DIRECTORY})
 kiln_install(kiln-worker lib/kiln)
 

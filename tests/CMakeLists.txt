@@ -27,10 +27,12 @@ add_test(NAME stages COMMAND kiln_stage_tests --gtest_brief=1)
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
 set(loader ${PROJECT_SOURCE_DIR}/plugins/load-checkpoint)
 set(saver ${PROJECT_SOURCE_DIR}/plugins/save)
+set(exporter ${PROJECT_SOURCE_DIR}/plugins/onnx)
+set(with_protobuf ${saver}/triton/config_text.cpp ${exporter}/emit/wire.cpp)
 add_executable(kiln_fuzzer EXCLUDE_FROM_ALL ${fuzz_sources} ${loader}/adapter/config.cpp ${loader}/settings.cpp
-  ${saver}/triton/config_text.cpp)
-set_source_files_properties(${saver}/triton/config_text.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_include_directories(kiln_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/sdk/src ${loader} ${saver})
+  ${with_protobuf})
+set_source_files_properties(${with_protobuf} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_include_directories(kiln_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/sdk/src ${loader} ${saver} ${exporter})
 target_link_libraries(kiln_fuzzer PRIVATE kiln_document kiln::sdk nlohmann_json::nlohmann_json Boost::headers
   protobuf::libprotobuf)
 target_link_options(kiln_fuzzer PRIVATE -fsanitize=fuzzer)
@@ -40,7 +42,8 @@ target_include_directories(list_lowerings PRIVATE ${PROJECT_SOURCE_DIR}/plugins/
 target_link_libraries(list_lowerings PRIVATE kiln_onnx_ops kiln_lowering kiln_core)
 kiln_test_only(list_lowerings)
 
-foreach(name IN ITEMS mischief extensions foreign_stamp operators lowerings rewrites late_fault detector_faults own_nms)
+foreach(name IN ITEMS mischief extensions foreign_stamp operators lowerings rewrites late_fault detector_faults own_nms
+    sleeper)
   kiln_add_own_plugin(${name} ${CMAKE_CURRENT_BINARY_DIR}/plugins plugins/${name}.cpp)
   kiln_test_only(kiln_plugin_${name})
 endforeach()

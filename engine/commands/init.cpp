@@ -94,10 +94,11 @@ class PipelineText {
     return other_mode_evidence(model_, {.method = methods_.front()}, Mode::Eval);
   }
 
-  /// What gives the weights that were captured: the model file itself, or the adapter that it is the base of.
+  /// What gives the weights that were captured: the model file itself, or the adapter or checkpoint that it awaits.
   std::string captured_weights() const {
-    const auto adapter = binding::read_loading_rules(map_file(request_.model)).awaited_adapter;
-    return adapter.empty() ? "\"${model}\"" : quoted_path(request_.model.parent_path() / adapter);
+    const auto rules = binding::read_loading_rules(map_file(request_.model));
+    const auto awaited = rules.awaited_adapter.empty() ? rules.awaited_checkpoint : rules.awaited_adapter;
+    return awaited.empty() ? "\"${model}\"" : quoted_path(request_.model.parent_path() / awaited);
   }
 
   std::string op_libraries() const {

@@ -24,6 +24,7 @@ struct Makeup {
   double recurrent = 0;  ///< These are among the products too.
   bool has_attention = false;
   Names heads_tables;  ///< Those that are also the weight of a linear layer. They count among the products.
+  double parameters = 0;
 };
 
 /// The ties of the weights that a model's graphs use in each way.
@@ -73,8 +74,13 @@ Makeup makeup_of(Model model, const std::string& method) {
     for (const auto& tie : ties) count += static_cast<double>(model.weight(tie).value.numel());
     return count / std::max(all, 1.0);
   };
-  return {share_of(convolutions), share_of(tables), share_of(products),
-          share_of(recurrent),    has_attention,    heads_tables};
+  return {share_of(convolutions),
+          share_of(tables),
+          share_of(products),
+          share_of(recurrent),
+          has_attention,
+          heads_tables,
+          all};
 }
 
 class Recipes {
@@ -86,6 +92,8 @@ class Recipes {
     if (recipe_.int4)
       text += "min_bits = 5  # on average, with the scales; more would be slower\n" + budget("get 8 bits");
     if (recipe_.data) return {text + calibration + exclusion};
+    if (recipe_.int4 && makeup_.parameters > too_large_to_calibrate)
+      text += "generated_tokens = 0  # 16384 would round better, but take hours and the memory of several layers\n";
     if (recipe_.int4)
       text += "# calibration = \"data.npz\"  # without it, a decoder calibrates on text that it generates\n";
     return {text + exclusion};
@@ -155,6 +163,7 @@ qconfig_spec = ["LSTM", "GRU", "LSTMCell", "GRUCell", "RNNCell"]
 
  private:
   static constexpr double worth_a_stage = 0.02;
+  static constexpr double too_large_to_calibrate = 2e9;
 
   static std::string blocks(const char* dtype, int size) {
     return std::format("dtype = \"{}\"\nblock_size = {}  # weights that share a scale\n", dtype, size);

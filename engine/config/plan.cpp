@@ -96,6 +96,9 @@ void read_plan(Job& job, Plan& plan) {
   reader.add_source(job.pipeline, {});
   read_header(document, reader, plan);
   plan.inputs = read_inputs(document, reader);
+  for (const auto* key : {"seed", "input", "axes"}) {
+    if (const Setting* setting = document.find(key)) plan.examples_as_written += key + to_string(setting->literal());
+  }
 
   StageChecker checker(reader, plan.inputs);
   plan.shared = checker.read(reader.tables(document, "stage", "stage"), true);

@@ -49,7 +49,8 @@ struct Plan {
   std::string name;
   std::uint64_t seed = 0;
   Inputs inputs;
-  std::vector<Inputs> wrappers;  ///< The inputs of each enclosing stage in the file, whether or not it runs.
+  std::string examples_as_written;  ///< The settings from which the example inputs follow.
+  std::vector<Inputs> wrappers;     ///< The inputs of each enclosing stage in the file, whether or not it runs.
   std::vector<std::filesystem::path> op_libraries;
   std::vector<Step> shared;
   std::vector<Target> targets;

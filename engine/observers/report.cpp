@@ -103,6 +103,7 @@ void JobReport::add_artifact(const event::ArtifactPublished& artifact, const Jso
              {"sha256", artifact.sha256},
              {"verified", artifact.verified},
              {"verified_on", text_or_null(artifact.verified_on)},
+             {"proof", text_or_null(artifact.proof)},
              {"accepts", artifact.accepts},
              {"error", nullptr},
              {"drift", nullptr}};

@@ -37,6 +37,7 @@ void RunContext::apply(const Step& step) {
   require_sound_weights();
   if (step.declaration->outdates_derived()) drop_outdated_slots(&step);
   if (!job_->shown.contains(step.use)) show_model(step);
+  if (can_remember()) basis_ += basis_of_step();
   job_->sources.report_hashes();
 }
 
@@ -69,7 +70,9 @@ void RunContext::run_watched(const Step& step) {
 void RunContext::load(const Step& step) {
   begin(step);
   put(drift_is_bounded, false);
+  slots_.erase(architecture_file.name);
   step.stage->run(*this);
+  if (const auto* file = find(architecture_file)) files()(*file);
   history_.clear();
   calls_ = std::make_shared<Calls>(Calls{job_->inputs});
   record(step, Effect::Redefines);

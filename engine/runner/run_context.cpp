@@ -13,10 +13,11 @@ bool RunContext::Calls::has_real_data() const {
   return std::ranges::any_of(inputs.specs, [](const InputSpec& spec) { return spec.file || spec.value; });
 }
 
-RunContext::RunContext(const Plan& plan, const std::shared_ptr<Observer>& observer)
-    : job_(std::make_shared<Job>(
-          Job{observer, SourceLog(*observer), plan.inputs, plan.seed, plan.printed, plan.wrappers.size()})),
-      audience_(observer.get()) {
+RunContext::RunContext(const Plan& plan, const std::shared_ptr<Observer>& observer, ProofMemory memory)
+    : job_(std::make_shared<Job>(Job{observer, SourceLog(*observer), std::move(memory), plan.op_libraries, plan.inputs,
+                                     plan.seed, plan.printed, plan.wrappers.size()})),
+      audience_(observer.get()),
+      basis_(plan.examples_as_written) {
   for (const auto& wrapper : plan.wrappers)
     std::ranges::copy(axes_named_in(wrapper.specs), std::back_inserter(job_->known_axes));
 }
@@ -47,8 +48,11 @@ const Examples& RunContext::examples() const {
   progress("running the source model");
   // A reference that was redefined after tracing has lost the names and the samples that inputs bind by.
   const auto& source = reference().is_specialised() ? history_.front().model : reference();
-  return *calls_->examples.emplace_back(
-      std::make_unique<Examples>(source, entry_point(), calls_->inputs, seed(), files()));
+  const auto topic = "the axes of " + child_name(entry_point().layer, entry_point().method);
+  const auto& made = *calls_->examples.emplace_back(
+      std::make_unique<Examples>(source, entry_point(), calls_->inputs, seed(), files(), !recall(topic).empty()));
+  remember(topic, "none is fixed");
+  return made;
 }
 
 const Example* RunContext::calibration_rows() const {
@@ -96,6 +100,37 @@ std::unique_ptr<Context> RunContext::approximated(const std::string& stage, Mode
 FileOpener RunContext::files() const {
   return {[job = job_](const std::filesystem::path& path) { return job->sources.open(path); },
           [job = job_](const std::filesystem::path& path) { return job->sources.exists(path); }};
+}
+
+bool RunContext::can_remember() const { return !job_->memory.folder.empty() && find(architecture_file) != nullptr; }
+
+std::string RunContext::recall(const std::string& topic) const {
+  return can_remember() ? job_->memory.recall(basis_ + basis_of_step() + topic) : "";
+}
+
+void RunContext::remember(const std::string& topic, const std::string& line) const {
+  if (can_remember()) job_->memory.remember(basis_ + basis_of_step() + topic, line);
+}
+
+/// Paths count by their content. The rest of what a loading or a publishing stage is told concerns only the weights,
+/// or shows in the written bytes.
+std::string RunContext::basis_of_step() const {
+  const Declaration& stage = *step_->declaration;
+  const auto& opened = job_->sources.lately_opened();
+  std::vector<std::filesystem::path> files;
+  Names parts{step_->use, placement_.entry.layer, placement_.entry.method};
+  if (stage.provides_model()) {
+    files = job_->op_libraries;
+    files.push_back(*find(architecture_file));
+  } else if (!stage.is_publishing()) {
+    files.assign(opened.begin(), opened.end());
+    for (const auto& option : stage.options()) {
+      const Literal* value = option.takes_paths() ? nullptr : kiln::find(step_->options, option.name);
+      if (value) parts.push_back(option.name + " = " + to_string(*value));
+    }
+  }
+  for (const auto& file : files) parts.push_back(job_->sources.hash_of(file));
+  return text_hash(join(parts, "\n"));
 }
 
 void RunContext::add_check(Check check) {

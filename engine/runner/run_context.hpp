@@ -8,6 +8,7 @@
 #include <kiln/stage/context.hpp>
 
 #include "config/plan.hpp"
+#include "runner/proof_memory.hpp"
 #include "runner/source_log.hpp"
 
 namespace kiln {
@@ -15,7 +16,7 @@ namespace kiln {
 /// The context that the engine gives stages, and its means of running them. A copy goes on by itself.
 class RunContext final : public Context {
  public:
-  RunContext(const Plan& plan, const std::shared_ptr<Observer>& observer);
+  RunContext(const Plan& plan, const std::shared_ptr<Observer>& observer, ProofMemory memory);
 
   /// Runs a step's stage, and keeps the reference and the history in line with what it has declared.
   void apply(const Step& step);
@@ -38,6 +39,10 @@ class RunContext final : public Context {
   FileOpener files() const override;
   void require_unchanged_sources() const override { job_->sources.require_unchanged(); }
 
+  bool can_remember() const override;
+  std::string recall(const std::string& topic) const override;
+  void remember(const std::string& topic, const std::string& line) const override;
+
   void add_check(Check check) override;
   const std::vector<Check>& checks() const override { return checks_; }
 
@@ -50,6 +55,8 @@ class RunContext final : public Context {
   struct Job {
     std::shared_ptr<Observer> observer;
     SourceLog sources;
+    ProofMemory memory;
+    std::vector<std::filesystem::path> op_libraries;
     Inputs inputs;
     std::uint64_t seed = 0;
     Names printed;
@@ -98,6 +105,8 @@ class RunContext final : public Context {
   bool record(const Step& step, Effect effect);
   void drop_outdated_slots(const Step* spared);
   void show_model(const Step& step) const;
+  /// What the running stage adds to `basis_`.
+  std::string basis_of_step() const;
 
   std::shared_ptr<Job> job_;
   Observer* audience_;  ///< Null in a `rerun`.
@@ -109,6 +118,9 @@ class RunContext final : public Context {
   std::vector<State> history_;
   std::map<std::string, Filled> slots_;
   std::vector<Check> checks_;
+  /// All that has shaped the graph so far, but for the weights: the model file, and the options and files of the
+  /// stages.
+  std::string basis_;
 };
 
 }  // namespace kiln

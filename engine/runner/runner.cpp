@@ -98,7 +98,8 @@ std::list<Staging> lock_outputs(const Plan& plan, Observer& observer) {
   return locks;
 }
 
-std::optional<event::Failed> run_plan(const Plan& plan, Observer& observer, const TargetDone& on_done) {
+std::optional<event::Failed> run_plan(const Plan& plan, Observer& observer, const TargetDone& on_done,
+                                      const ProofMemory& memory) {
   const auto own_observer = std::make_shared<JobObserver>(plan, observer);
   WarningsAsDetails warnings(*own_observer);
   const c10::WarningUtils::WarningHandlerGuard redirect(&warnings);
@@ -108,7 +109,7 @@ std::optional<event::Failed> run_plan(const Plan& plan, Observer& observer, cons
   });
   const auto stop_watching = c10::make_scope_exit([] { places::watch_transfers({}); });
 
-  RunContext shared(plan, own_observer);
+  RunContext shared(plan, own_observer, memory);
   shared.put(job_sources, own_observer->sources());
   for (const auto& library : plan.op_libraries) shared.files()(library);
   load_operator_libraries(plan.op_libraries);

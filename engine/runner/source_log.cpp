@@ -10,8 +10,10 @@ Bytes SourceLog::open(const std::filesystem::path& path) {
   auto bytes = map_file(path);
   if (stamps_.emplace(path, stamp).second) {
     observer_.notify(event::SourceOpened{display(path), stamp});
-    unreported_hashes_.emplace_back(path, std::async(std::launch::async, content_hash, path));
+    hashes_[path] = std::async(std::launch::async, content_hash, path);
+    unreported_.push_back(path);
   }
+  lately_opened_.insert(path);
   return bytes;
 }
 
@@ -22,10 +24,11 @@ bool SourceLog::exists(const std::filesystem::path& path) {
 }
 
 void SourceLog::report_hashes() {
-  for (auto& [path, hash] : std::exchange(unreported_hashes_, {})) {
-    hash.wait();
+  lately_opened_.clear();
+  for (const auto& path : std::exchange(unreported_, {})) {
+    hashes_.at(path).wait();
     require_unchanged(path);
-    observer_.notify(event::SourceRead{display(path), hash.get()});
+    observer_.notify(event::SourceRead{display(path), hash_of(path)});
   }
 }
 

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <future>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,11 @@ class SourceLog {
   Bytes open(const std::filesystem::path& path);
   bool exists(const std::filesystem::path& path);
 
+  /// The files that have been opened since the last `report_hashes`, for the first time or not.
+  const std::set<std::filesystem::path>& lately_opened() const { return lately_opened_; }
+  /// Waits for the hash of a file that has been opened.
+  const std::string& hash_of(const std::filesystem::path& path) const { return hashes_.at(path).get(); }
+
   /// Waits for the hashes that were begun as files were opened, and reports them.
   void report_hashes();
   /// Throws, with the status TryLater, if any file has changed since it was opened.
@@ -29,7 +35,9 @@ class SourceLog {
 
   Observer& observer_;
   std::map<std::filesystem::path, std::string> stamps_;
-  std::vector<std::pair<std::filesystem::path, std::future<std::string>>> unreported_hashes_;
+  std::map<std::filesystem::path, std::shared_future<std::string>> hashes_;
+  std::vector<std::filesystem::path> unreported_;
+  std::set<std::filesystem::path> lately_opened_;
 };
 
 }  // namespace kiln

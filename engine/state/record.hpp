@@ -11,6 +11,9 @@
 
 namespace kiln {
 
+/// Where in the run state the proofs of graphs are remembered.
+inline constexpr const char* proofs_folder = "proofs";
+
 /// What decides a job's result, short of the files that it reads.
 struct Fingerprint {
   std::string options;
@@ -56,9 +59,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fingerprint, options, programs)
 namespace event {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StageStarted, use, target)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AgeLimited, path, seconds)
-// Older records have no `accepts`.
+// Older records have no `accepts` and no `proof`.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ArtifactPublished, path, format, bytes, sha256, verified, verified_on,
-                                                measures, side_files, accepts)
+                                                measures, side_files, accepts, proof)
 }  // namespace event
 
 }  // namespace kiln

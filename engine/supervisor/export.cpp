@@ -9,6 +9,7 @@
 #include <kiln/support/json.hpp>
 #include <kiln/support/mapped_file.hpp>
 
+#include "state/record.hpp"
 #include "supervisor/child.hpp"
 #include "supervisor/python.hpp"
 #include "supervisor/stopping.hpp"
@@ -47,6 +48,13 @@ void require_unedited(const fs::path& kept) {
               Status::Invalid);
 }
 
+/// The record of the run names the staging folder, but its proofs serve the next checkpoint.
+void keep_proofs(const fs::path& state, const fs::path& kept_state) {
+  if (!fs::exists(state / proofs_folder)) return;
+  fs::create_directory(kept_state);
+  fs::rename(state / proofs_folder, kept_state / proofs_folder);
+}
+
 class Export {
  public:
   explicit Export(const CommandLine& line) : line_(line), output_(output_folder(line.recipe.folder.value())) {
@@ -69,6 +77,7 @@ class Export {
     const bool is_first = !fs::exists(kept_) && !has_manifest(output_);
     if (status != Status::Ok && (status != Status::Unverified || !is_first)) return status;
     require_unedited(kept_);
+    keep_proofs(staging.folder() / "state", folder / ".kiln");
     staging.publish();
     const auto pipeline = shell_word(display(kept_ / pipeline_name));
     if (status != Status::Ok) {

@@ -87,6 +87,12 @@ class Worker final : public Observer {
     return reply;
   }
 
+  ProofMemory memory_for(const Order& order) const {
+    if (order.record_path.empty()) return {};
+    return {std::filesystem::path(order.record_path).parent_path() / proofs_folder, dump(order.fingerprint.programs),
+            !line_.force};
+  }
+
   void run(const Plan& plan, const Order& order) {
     const auto locks = lock_outputs(plan, *this);
     refuse_outdated_picks(order.job.picks, plan.staged_paths());
@@ -98,7 +104,7 @@ class Worker final : public Observer {
     const auto keep_last = [&](const std::string& target, const RunContext& context) {
       if (plan.targets.empty() || target == plan.targets.back().name) leftovers_ = context.history();
     };
-    if (run_plan(plan, recorder, keep_last) || order.record_path.empty()) return;
+    if (run_plan(plan, recorder, keep_last, memory_for(order)) || order.record_path.empty()) return;
     try {
       if (const auto whole = recorder.finish(plan.paths(Option::Access::Reads), plan.paths(Option::Access::Writes)))
         write_record(order.record_path, *whole);

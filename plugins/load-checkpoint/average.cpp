@@ -3,6 +3,8 @@
 #include <format>
 #include <set>
 
+#include <kiln/support/streaming.hpp>
+
 #include "bind.hpp"
 
 namespace kiln::load_checkpoint {
@@ -54,7 +56,8 @@ void bind_mean(Model& model, const std::vector<Term>& terms) {
     for (const auto& term : terms) require_same_keys(term, terms.back());
     for (const auto& [name, recipe] : mean.recipes) {
       for (const auto& key : recipe.keys)
-        mean.stored[key] = &(tensors[key] = Datum{mean_of(terms, key, model.weight(name).value.scalar_type())});
+        mean.stored[key] =
+            &(tensors[key] = Datum{set_aside(mean_of(terms, key, model.weight(name).value.scalar_type()))});
     }
   }
   bind_weights(model, mean);

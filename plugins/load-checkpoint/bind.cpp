@@ -5,6 +5,7 @@
 #include <set>
 
 #include <kiln/parallel.hpp>
+#include <kiln/support/streaming.hpp>
 
 #include "lost_state.hpp"
 
@@ -108,13 +109,16 @@ void bind_weights(Model& model, const Reading& reading) {
   for (const auto& weight : weights) {
     const auto recipe = reading.recipes.find(weight.name);
     if (recipe == reading.recipes.end()) continue;
-    const auto value = laid_out_like(converted(follow(recipe->second, reading.stored), weight), weight.value);
+    const auto stored = follow(recipe->second, reading.stored);
+    const auto value = set_aside(laid_out_like(converted(stored, weight), weight.value));
+    release_pages(stored);
     const auto& [first_name, first_value] = by_tie.try_emplace(weight.tie, weight.name, value).first->second;
     if (identity_of(value) != identity_of(first_value) && !same_bits(value, first_value)) {
       throw Error(
           std::format("`{}` and `{}` are tied in the model, but differ in the checkpoint", first_name, weight.name),
           "capture the model with them untied");
     }
+    for (const auto& compared : {value, first_value}) release_pages(compared);
   }
   for (auto& weight : weights) {
     if (const auto found = by_tie.find(weight.tie); found != by_tie.end()) weight.value = found->second.second;

@@ -182,6 +182,7 @@ class LoadCheckpoint final : public Stage {
     model.set_device(c10::Device(device_));
     // A script follows this flag. A later `set-mode` may choose otherwise.
     if (model.capture() == Capture::Scripted) model.set_mode(Mode::Eval);
+    context.put(architecture_file, *model_);
     context.put(captured_model, model);
     context.put(source_extra_files, users_extra_files(model_file));
     context.put(layer_state, state_of_layers(nullptr, rules));

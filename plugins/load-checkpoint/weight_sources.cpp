@@ -22,6 +22,10 @@ std::optional<std::filesystem::path> WeightSources::latest_file(const FileOpener
 
 void require_own_weights_to_suit(const std::optional<Adapter>& adapter, bool stands_for_checkpoint,
                                  const binding::LoadingRules& rules, const HasWeightsOf& has_weights_of) {
+  if (!rules.awaited_checkpoint.empty()) {
+    throw Error("the model file has only stand-ins for its large weights",
+                std::format("name a `checkpoint`, such as {}, from which it was captured", rules.awaited_checkpoint));
+  }
   if (!adapter) {
     if (rules.awaited_adapter.empty()) return;
     throw Error(std::format("the model file has only the base weights of the adapter {}", rules.awaited_adapter),

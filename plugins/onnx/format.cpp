@@ -1,9 +1,11 @@
 // The "onnx" format of `save`, verified in ONNX Runtime.
 #include <algorithm>
+#include <bit>
 #include <format>
 
 #include <ATen/Parallel.h>
 
+#include <kiln/format/graph_hash.hpp>
 #include <kiln/staging.hpp>
 
 #include "emit/read.hpp"
@@ -53,9 +55,19 @@ IValue as_result(const Values& tensors, const IValue& place) {
   return items;
 }
 
+at::Tensor aligned_tensor_of(const Value& stored) {
+  auto view = tensor_of(stored);
+  const auto bytes = stored.facts().data->bytes;
+  if (std::bit_cast<std::uintptr_t>(bytes.data()) % view.itemsize() == 0) return view;
+  auto copy = at::empty(view.sizes(), view.options());
+  bytes.copy(static_cast<char*>(copy.data_ptr()), bytes.size());
+  release_pages(bytes);
+  return copy;
+}
+
 NamedTensors weights_of(const StoredModel& model) {
   NamedTensors tensors;
-  for (const auto& [name, value] : model.initializers) tensors.emplace_back(name, tensor_of(value));
+  for (const auto& [name, value] : model.initializers) tensors.emplace_back(name, aligned_tensor_of(value));
   return tensors;
 }
 
@@ -71,16 +83,20 @@ std::vector<Contents::Port> listed_ports(const std::vector<StoredModel::Port>& s
   return ports;
 }
 
+bool is_very_large(const Model& model) {
+  std::size_t bytes = 0;
+  for (const auto& weight : model.weights()) bytes += weight.is_first_of_tie() ? weight.value.nbytes() : 0;
+  return bytes > std::size_t{2} << 30U;
+}
+
 /// A second copy of a very large model costs more than the few runs that verify it. For int8, packing picks the kernel.
 Session::Packing packing_to_verify(const Model& model) {
-  constexpr std::size_t very_large = std::size_t{2} << 30U;
-  std::size_t bytes = 0;
-  for (const auto& weight : model.weights()) {
-    if (weight.encoded) return Session::Packing::Once;
-    if (weight.tie == weight.name) bytes += weight.value.nbytes();
-  }
-  return bytes > very_large ? Session::Packing::EachRun : Session::Packing::Once;
+  const bool is_encoded =
+      std::ranges::any_of(model.weights(), [](const Weight& each) { return each.encoded.has_value(); });
+  return is_very_large(model) && !is_encoded ? Session::Packing::EachRun : Session::Packing::Once;
 }
+
+using Sessions = std::map<Session::Packing, std::shared_ptr<const Session>>;
 
 bool rounds_in_blocks(const Graph& graph) {
   return std::ranges::any_of(graph.nodes(), [](const Node* node) {
@@ -90,15 +106,17 @@ bool rounds_in_blocks(const Graph& graph) {
 
 class ReopenedOnnx final : public Artifact {
  public:
-  ReopenedOnnx(const Context& context, fs::path path, Session::Packing packing)
+  ReopenedOnnx(const Context& context, fs::path path, Session::Packing packing,
+               std::shared_ptr<Sessions> sessions = std::make_shared<Sessions>())
       : export_(export_in(context)),
         signature_(context.model().signature(context.entry_point())),
         path_(std::move(path)),
         packing_(packing),
-        session_(open(path_, packing_)) {
+        sessions_(std::move(sessions)) {
+    session(packing);
     // MatMulNBits multiplies in int8 only with weights that it has packed.
     if (packing == Session::Packing::Once && rounds_in_blocks(export_->graph()))
-      in_float_ = std::make_unique<ReopenedOnnx>(context, path_, Session::Packing::EachRun);
+      in_float_ = std::make_unique<ReopenedOnnx>(context, path_, Session::Packing::EachRun, sessions_);
   }
 
   std::string runtime() const override { return "ONNX Runtime " + runtime_version() + " on cpu"; }
@@ -110,23 +128,20 @@ class ReopenedOnnx final : public Artifact {
 
   IValue run(const IValues& arguments) const override {
     try {
-      return run_in(*session_, arguments);
+      return run_in(*session(packing_), arguments);
     } catch (const std::exception& error) {
       throw Error(explain(error) + suspects_among(export_->rewrites));
     }
   }
 
   std::function<void()> prepare(const IValues& arguments) const override {
-    const auto served = packing_ == Session::Packing::Once ? session_ : open(path_, Session::Packing::Once);
+    const auto served = session(Session::Packing::Once);
     return [this, served, arguments] { run_in(*served, arguments); };
   }
 
   /// As the model has them, whichever way round the file stores a matrix, and under each name of a tie.
   NamedTensors weights() const override {
-    std::set<std::string> turned;
-    for (const auto& [name, value] : export_->model_graph->names().initializers()) {
-      if (value.facts().data->is_transposed) turned.insert(name);
-    }
+    const auto turned = turned_matrices();
     auto weights = weights_of(read_model(path_).value());
     for (auto& [name, tensor] : weights) {
       if (turned.contains(name)) tensor = tensor.t().contiguous();
@@ -138,6 +153,22 @@ class ReopenedOnnx final : public Artifact {
         weights.emplace_back(weight.name, stored.at(weight.tie));
     }
     return weights;
+  }
+
+  bool add_to(GraphHash& hash) const override {
+    const auto turned = turned_matrices();
+    const auto stored = read_model(path_).value();
+    hash.add(stored.outline);
+    for (const auto& [name, value] : stored.initializers) {
+      const auto bytes = value.facts().data->bytes;
+      if (turned.contains(name)) {
+        hash.add_data(aligned_tensor_of(value).t().contiguous());
+        release_pages(bytes);
+      } else {
+        hash.add_data(bytes);
+      }
+    }
+    return true;
   }
 
   std::optional<Transcript> transcript(const Example& example) const override {
@@ -153,6 +184,21 @@ class ReopenedOnnx final : public Artifact {
   }
 
  private:
+  std::set<std::string> turned_matrices() const {
+    std::set<std::string> turned;
+    for (const auto& [name, value] : export_->model_graph->names().initializers()) {
+      if (value.facts().data->is_transposed) turned.insert(name);
+    }
+    return turned;
+  }
+
+  /// A large file is open in only one way at a time.
+  std::shared_ptr<const Session> session(Session::Packing packing) const {
+    if (!sessions_->contains(packing) && is_very_large(export_->model)) sessions_->clear();
+    if (!sessions_->contains(packing)) sessions_->emplace(packing, open(path_, packing));
+    return sessions_->at(packing);
+  }
+
   /// Runs a copy of the file that also gives every intermediate value, beside the model.
   std::string first_differing_operator(const Example& example, double tolerance) const {
     struct Compared {
@@ -222,7 +268,7 @@ class ReopenedOnnx final : public Artifact {
   std::vector<c10::Argument> signature_;
   fs::path path_;
   Session::Packing packing_;
-  std::shared_ptr<const Session> session_;
+  std::shared_ptr<Sessions> sessions_;
   std::unique_ptr<const Artifact> in_float_;
   mutable std::optional<TappedCopy> tapped_;
 };

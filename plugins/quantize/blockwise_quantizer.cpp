@@ -4,6 +4,7 @@
 #include <kiln/data/generation.hpp>
 #include <kiln/graph/kernels.hpp>
 #include <kiln/kiln.hpp>
+#include <kiln/support/streaming.hpp>
 
 #include "blocks/widths.hpp"
 #include "quantizer.hpp"
@@ -44,6 +45,7 @@ class BlockRounder {
     round_with_samples(chosen);
     std::map<std::string, Encoded> by_name;
     for (const auto& usage : chosen) {
+      context_.progress("rounding", by_name.size(), chosen.size());
       if (!done_.contains(key_of(usage))) round(usage, nullptr);
       by_name[usage.weight] = done_.at(key_of(usage));
     }
@@ -122,9 +124,10 @@ class BlockRounder {
     const auto encoding = std::make_shared<Blockwise>(blocks);
     const auto matrix = as_matrix(weight.masked_value().to(at::kFloat), usage.output_axis);
     const auto mask = weight.mask.defined() ? as_matrix(weight.mask, usage.output_axis) : at::Tensor();
-    done_[key_of(usage)] = {
-        encoding, encoding->parts_of(compensation ? compensation->rounded(matrix, mask, blocks.bits, blocks.size)
-                                                  : rounded_plainly(matrix, blocks.bits, blocks.size))};
+    auto parts = encoding->parts_of(compensation ? compensation->rounded(matrix, mask, blocks.bits, blocks.size)
+                                                 : rounded_plainly(matrix, blocks.bits, blocks.size));
+    for (auto& [name, part] : parts) part = set_aside(part);
+    done_[key_of(usage)] = {encoding, parts};
     release_pages(weight.value);
   }
 
@@ -151,6 +154,7 @@ Quantizer blockwise_quantizer(const Context& context, const Blocks& blocks, cons
     if (row_bytes <= own.size * own.bits / 8 + sizeof(float) + 1)
       usage.obstacle = "one block is larger than their rows";
     if (!all_finite(weight.value)) usage.obstacle = "they are not finite";
+    release_pages(weight.value);
   }
   const auto rounder = std::make_shared<BlockRounder>(model, usages, blocks, samples, context);
   const auto apply = [model, rounder, budget, samples, &context](const std::vector<Usage>& chosen) {

@@ -32,10 +32,13 @@ void keep_worst(event::ArtifactPublished& result, const std::string& name, doubl
 }
 
 /// Returns the drift from the reference.
-Distance judge_outputs(const Candidate& candidate, double tolerance, Generating& generating,
+Distance judge_outputs(const Candidate& candidate, double tolerance, KnownGraph& graph, Generating& generating,
                        event::ArtifactPublished& result) {
   const Context& context = candidate.context;
-  const auto verdict = verify_outputs(candidate, tolerance, generating);
+  const auto proof = graph.holds(*candidate.artifact) ? Proof::OfKnownGraph : Proof::Full;
+  const auto verdict = verify_outputs(candidate, tolerance, proof, generating);
+  if (verdict.is_plain) graph.note_proof();
+  if (proof == Proof::OfKnownGraph) result.proof = "known graph";
   if (verdict.distance) {
     keep_worst(result, "error", verdict.distance->error);
     if (result.verified == "no") result.verified = "outputs";
@@ -54,13 +57,14 @@ Distance judge_outputs(const Candidate& candidate, double tolerance, Generating&
 
 }  // namespace
 
-void judge_artifact(const Candidate& candidate, const Bounds& bounds, Generating& generating,
+void judge_artifact(const Candidate& candidate, const Bounds& bounds, KnownGraph& graph, Generating& generating,
                     event::ArtifactPublished& result) {
   const auto& [context, artifact, runs, predecessor] = candidate;
   result.verified_on = artifact->runtime();
+  result.proof = "full";
   Distance drift;
   if (runs) {
-    drift = judge_outputs(candidate, bounds.tolerance, generating, result);
+    drift = judge_outputs(candidate, bounds.tolerance, graph, generating, result);
   } else {
     verify_weights(context, *artifact);
     result.verified = "weights";

@@ -6,12 +6,13 @@
 
 #include "gates.hpp"
 #include "generating.hpp"
+#include "proof.hpp"
 
 namespace kiln::save {
 
 /// Verifies one entry point of an artifact, and then holds its model to the gates. What is measured goes in `result`,
 /// which keeps the worst of several entry points.
-void judge_artifact(const Candidate& candidate, const Bounds& bounds, Generating& generating,
+void judge_artifact(const Candidate& candidate, const Bounds& bounds, KnownGraph& graph, Generating& generating,
                     event::ArtifactPublished& result);
 
 /// Runs checks, and adds their figures to the stage's metrics and to `result`.

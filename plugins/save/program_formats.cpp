@@ -1,6 +1,7 @@
 // The formats that LibTorch runs.
 #include <format>
 
+#include <kiln/format/graph_hash.hpp>
 #include <kiln/graph.hpp>
 #include <kiln/kiln.hpp>
 
@@ -15,8 +16,8 @@ namespace jit = torch::jit;
 
 class ReopenedModel final : public Artifact {
  public:
-  ReopenedModel(Model model, const Context& context)
-      : model_(std::move(model)), entry_(context.model().locate(context.entry_point())) {
+  ReopenedModel(Model model, const Context& context, fs::path path)
+      : model_(std::move(model)), path_(std::move(path)), entry_(context.model().locate(context.entry_point())) {
     model_.set_device(context.model().device());
   }
 
@@ -31,9 +32,14 @@ class ReopenedModel final : public Artifact {
     call.entry = entry_;
     return transcript_of(model_, call);
   }
+  bool add_to(GraphHash& hash) const override {
+    hash.add_archive(map_file(path_));
+    return true;
+  }
 
  private:
   Model model_;
+  fs::path path_;
   EntryPoint entry_;
 };
 
@@ -117,10 +123,10 @@ class TorchScript final : public ProgramFormat {
   std::unique_ptr<Artifact> reopen(Context& context, const SaveOptions& /*options*/,
                                    const fs::path& path) const override {
     const auto model = Model::load(path);
-    if (!packs_) return std::make_unique<ReopenedModel>(model, context);
+    if (!packs_) return std::make_unique<ReopenedModel>(model, context, path);
     const auto module = graph::to_module(model, context.model().locate(context.entry_point()));
     call_on_each_layer(module, "_unpack");
-    return std::make_unique<ReopenedModel>(graph::from_module(module), context);
+    return std::make_unique<ReopenedModel>(graph::from_module(module), context, path);
   }
 
  private:
@@ -162,7 +168,7 @@ class Pt2 final : public ProgramFormat {
     const auto model = Model::load(path);
     // The file keeps every argument of the program, of which a specialised model takes only some.
     return std::make_unique<ReopenedModel>(context.model().is_specialised() ? context.specialised(model) : model,
-                                           context);
+                                           context, path);
   }
 };
 

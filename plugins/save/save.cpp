@@ -86,6 +86,7 @@ class Save final : public Stage, public StagedElsewhere {
   struct Trial {
     const fs::path& file;
     Published& predecessor;
+    KnownGraph& graph;
     event::ArtifactPublished& result;
   };
 
@@ -94,7 +95,10 @@ class Save final : public Stage, public StagedElsewhere {
 
   void save(const Context& context) const {
     const auto served = served_by(format_, context);
-    for (const auto& each : served) prepare(*each.context);
+    // The calls of several entry points build on each other, so they are all made each time.
+    KnownGraph graph(*served.front().context, served.size() == 1 && verify_ && format_->runs() ? format_.name : "",
+                     bounds_.tolerance);
+    for (const auto& each : served) prepare(*each.context, graph);
     destination_.require_open();
     Staging staging(staged_as(destination_.path));
     context.notify(event::StagingOpened{staging.folder()});
@@ -107,7 +111,7 @@ class Save final : public Stage, public StagedElsewhere {
     auto synced = std::async(std::launch::async, &Staging::sync_files, &staging);
 
     event::ArtifactPublished result{.format = format_.name, .verified = "no"};
-    if (verify_ || !context.checks().empty()) judge({file, predecessor, result}, served);
+    if (verify_ || !context.checks().empty()) judge({file, predecessor, graph, result}, served);
     if (is_compatible_) require_compatible(*served.front().context, *format_, options(), predecessor, file);
     const auto settings =
         is_for_triton_ ? triton::settings_for(*served.front().context, file, destination_.path) : Settings();
@@ -119,9 +123,11 @@ class Save final : public Stage, public StagedElsewhere {
   }
 
   /// Bad inputs fail before anything is written, and the model runs before the file takes memory beside it.
-  void prepare(const Context& context) const {
+  void prepare(const Context& context, const KnownGraph& graph) const {
     if (format_->runs() && !is_mode_chosen_) refuse_training_behaviour(context);
-    if (format_->runs() && verify_) context.examples().extremes();
+    if (!format_->runs() || !verify_) return;
+    const auto& examples = context.examples();
+    if (!graph.is_likely()) examples.extremes();
   }
 
   static void refuse_training_behaviour(const Context& context) {
@@ -190,16 +196,16 @@ class Save final : public Stage, public StagedElsewhere {
   }
 
   void judge_entry_point(const Trial& trial, const Served& served, const Bounds& bounds, Generating& generating) const {
-    const auto& [file, predecessor, result] = trial;
+    const auto& [file, predecessor, graph, result] = trial;
     if (!verify_ && served.checks.empty()) return;
     Context& context = *served.context;
-    if (verify_ && format_->runs()) run_ahead(context);
+    if (verify_ && format_->runs() && !graph.is_likely()) run_ahead(context);
     context.progress("reopening " + display(destination_.path));
     context.release_memory();
     const auto artifact = reopen(context, file);
     const Candidate candidate{context, artifact.get(), format_->runs(),
                               [&] { return trial.predecessor.open(context, *format_, options()); }};
-    if (verify_) judge_artifact(candidate, bounds, generating, result);
+    if (verify_) judge_artifact(candidate, bounds, graph, generating, result);
     if (verify_ && format_->runs() && result.accepts.empty())
       result.accepts = accepted_sizes(context.model(), context.entry_point(), candidate.examples().shapes());
     run_checks(served.checks, candidate, result);

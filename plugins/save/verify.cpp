@@ -13,18 +13,6 @@
 namespace kiln::save {
 namespace {
 
-/// Runs of states that must all compute what the first does.
-std::vector<std::span<const State>> stretches(const std::vector<State>& history) {
-  std::vector<std::span<const State>> found;
-  for (auto start = history.begin(); start != history.end();) {
-    const auto end =
-        std::find_if(start + 1, history.end(), [](const State& state) { return state.effect != Effect::Preserves; });
-    found.emplace_back(start, end);
-    start = end;
-  }
-  return found;
-}
-
 /// A tolerance below the default asks for more than rounding allows, so it gets no second opinion.
 bool is_rounding(const Context& context, const c10::IValue& outputs, const Model& model, const Example& example,
                  const Examples& examples, double tolerance) {
@@ -165,11 +153,21 @@ class Comparison {
     generating.go_through(examples_, [&](const Example& step) { return compare_step(step); });
     if (!is_comparable_) return {std::nullopt, context_.drift()};
     require_something_found();
-    return {worst_, rounding_ || served_.in_float() ? own_drift() : context_.drift()};
+    return {worst_, drift(), !has_made_allowance_ && !selecting_.selects_rows()};
+  }
+
+  /// The example at the second sizes shows both that the file runs with these weights, and that they are in place.
+  Verdict run_once() {
+    const auto& example = examples_.all().back();
+    context_.progress("verifying " + example.where());
+    compare(example, Call::Usual);
+    return {is_comparable_ ? std::optional(worst_) : std::nullopt, drift()};
   }
 
  private:
   enum class Call : std::uint8_t { Usual, Extreme, StepOfGeneration };
+
+  Distance drift() const { return rounding_ || served_.in_float() ? own_drift() : context_.drift(); }
 
   std::optional<c10::IValue> compare_step(const Example& step) {
     context_.progress("generating " + step.where());
@@ -177,6 +175,7 @@ class Comparison {
       context_.reference().run(step);
     } catch (const std::exception& error) {
       context_.warn(std::format("the model does not take a server's call {}: {}", step.where(), explain(error)));
+      has_made_allowance_ = true;
       return std::nullopt;
     }
     return compare(step, Call::StepOfGeneration);
@@ -229,6 +228,7 @@ class Comparison {
       // Another runtime cannot express all that the model does, such as a rank that depends on a size.
       context_.warn(std::format("the written file raises an error {}, where the model does not: {}", example.where(),
                                 explain(error)));
+      has_made_allowance_ = true;
       return std::nullopt;
     }
     auto allowed = bound();
@@ -241,6 +241,7 @@ class Comparison {
     const bool is_right = rounding_ ? (may_tip ? distance.error <= allowed : distance.within(allowed))
                                     : distance.within(allowed) || is_own_rounding(example, actual, followed);
     if (!is_right) refuse(example, distance.describe(allowed), allowed, !followed);
+    has_made_allowance_ |= !rounding_ && !distance.within(allowed);
     if (!is_comparable_ && is_usual) {
       const auto how = difference_in_draws(model_, artifact_, example, context_.model().arguments(example), allowed);
       if (how) refuse(example, *how, allowed);
@@ -303,10 +304,22 @@ class Comparison {
   bool is_decoder_ = role_of(examples_) == Role::Decoder;
   Selecting selecting_{model_, context_.entry_point()};
   bool lacks_transcript_ = false;
+  bool has_made_allowance_ = false;
   Distance worst_;
 };
 
 }  // namespace
+
+std::vector<std::span<const State>> stretches(const std::vector<State>& history) {
+  std::vector<std::span<const State>> found;
+  for (auto start = history.begin(); start != history.end();) {
+    const auto end =
+        std::find_if(start + 1, history.end(), [](const State& state) { return state.effect != Effect::Preserves; });
+    found.emplace_back(start, end);
+    start = end;
+  }
+  return found;
+}
 
 const Model& intended_model(const Context& context) { return stretches(context.history()).back().front().model; }
 
@@ -318,8 +331,10 @@ void run_ahead(const Context& context) {
   }
 }
 
-Verdict verify_outputs(const Candidate& candidate, double tolerance, Generating& generating) {
+Verdict verify_outputs(const Candidate& candidate, double tolerance, Proof proof, Generating& generating) {
   const Context& context = candidate.context;
+  if (proof == Proof::OfKnownGraph)
+    return Comparison(context, *candidate.artifact, candidate.examples(), tolerance).run_once();
   const auto all = stretches(context.history());
   for (const auto& earlier : all | std::views::take(all.size() - 1)) verify_stretch(context, earlier, tolerance);
   return Comparison(context, *candidate.artifact, candidate.examples(), tolerance).run(generating);

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -27,6 +27,7 @@ from torchkiln._origin import Origin
 from torchkiln._quantized import as_converted, beside_converted, is_converted, is_prepared, with_fixed_scales
 from torchkiln._replacing import require_replaceable
 from torchkiln._run import StrPath
+from torchkiln._stand_ins import RealWeights
 from torchkiln._trials import Subject
 from torchkiln._untrained import untrained_weights
 from torchkiln._values import tensors
@@ -212,8 +213,9 @@ def _expected_outputs(eager: EagerModel, subject: Subject, origin: Origin) -> An
     """The outputs for `expect`, which is defined in eval mode."""
     if origin.load_expected:
         return kept_outputs(subject.call.copied().on(origin.load_expected().eval()))
-    if not eager.training:
+    if not eager.training and not origin.pool:
         return subject.example.expected
     eager.rewind()
     eager.model.eval()
-    return eager.outputs(subject.call)
+    with RealWeights(origin.pool) if origin.pool else nullcontext():
+        return eager.outputs(subject.call)

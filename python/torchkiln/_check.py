@@ -13,6 +13,7 @@ from torchkiln._difference import difference
 from torchkiln._errors import CaptureError, summary
 from torchkiln._guards import Rejected, rejection_in
 from torchkiln._kinds import Capture
+from torchkiln._stand_ins import pool_of
 from torchkiln._state import KEEP_STATE
 from torchkiln._trials import Subject, Trial
 
@@ -121,6 +122,8 @@ def _mismatch(eager: EagerModel, outputs: Any, trial: Trial) -> str | None:
 
 
 def _in_float64(eager: EagerModel, call: Call) -> Any:
+    if any(map(pool_of, eager.as_captured.tensors())):
+        return None  # There would be no room for it.
     eager.rewind()
     try:
         for tensor in eager.as_captured.tensors():

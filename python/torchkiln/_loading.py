@@ -30,6 +30,7 @@ def loading_rules(model: nn.Module, left_random: Iterable[str], origin: Origin) 
         "subfolders": origin.subfolders,
         "base_name": origin.base_name,
         "awaited_adapter": origin.awaited_adapter,
+        "awaited_checkpoint": origin.awaited_checkpoint,
         "has_merged_adapter": origin.has_merged_adapter,
         "quantization": origin.quantization,
     }

@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 
 from torchkiln._calls import Call
+from torchkiln._stand_ins import Pool
 
 
 @dataclass
@@ -22,6 +23,8 @@ class Origin:
     subfolders: list[str] = field(default_factory=list)
     base_name: str = ""
     awaited_adapter: str = ""
+    awaited_checkpoint: str = ""
+    pool: Pool | None = None  # That of the stand-ins, for which the awaited checkpoint has the weights.
     has_merged_adapter: bool = False
     quantization: dict[str, Any] = field(default_factory=dict)
     # Gives the model whose outputs are the ones to expect, as with the awaited adapter in place, if that is another.

@@ -15,6 +15,7 @@ from torchkiln._check import outputs_of
 from torchkiln._difference import difference
 from torchkiln._errors import CaptureError, summary
 from torchkiln._kinds import Capture
+from torchkiln._stand_ins import pool_of
 from torchkiln._trials import Subject
 
 _NOISE_LENGTH = 4099  # A prime, so that no two rows of a weight move alike.
@@ -102,6 +103,9 @@ def _set_other_weights(eager: EagerModel, spread: float, *, moves_integers: bool
     """The same each time. Signs and zeros stay, since a buffer may be a mask or a variance."""
     noise = torch.rand(_NOISE_LENGTH, generator=torch.Generator().manual_seed(0))
     state = eager.model.state_dict(keep_vars=True).values()
+    for pool in {pool_of(each) for each in state if isinstance(each, Tensor)}:
+        if pool:
+            pool.fill(1)
     for weight in {id(each): each for each in state if _may_change(each)}.values():
         values = eager.as_trained.values_of(weight).to(weight.device)
         change = noise.to(values).repeat(values.numel() // _NOISE_LENGTH + 1)[: values.numel()].view(values.shape)
@@ -132,7 +136,7 @@ def _integers_of(model: nn.Module) -> list[Tensor]:
 
 
 def _may_change(weight: object) -> bool:
-    if not isinstance(weight, Tensor) or weight.layout != torch.strided or weight.is_inference():
+    if not isinstance(weight, Tensor) or weight.layout != torch.strided or weight.is_inference() or pool_of(weight):
         return False
     if weight.dtype not in (torch.float32, torch.float64, torch.float16, torch.bfloat16):
         return False

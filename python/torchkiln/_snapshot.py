@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torchkiln._stand_ins import pool_of
+
 _SAMPLED = 1 << 12
 
 
@@ -55,11 +57,12 @@ class Snapshot:
 class _Saved:
     def __init__(self, tensor: Tensor) -> None:
         self.tensor, self._data, self._requires_grad = tensor, tensor.data, tensor.requires_grad
-        self.values = tensor.detach().to("cpu", copy=True)
+        self._pool = pool_of(tensor)
+        self.values = tensor.detach() if self._pool else tensor.detach().to("cpu", copy=True)
         self._version = self._present_version()
 
     def has_changed(self) -> bool:
-        return not self.tensor.is_set_to(self._data) or not _is_same(self._data, self.values)
+        return not self.tensor.is_set_to(self._data) or not (self._pool or _is_same(self._data, self.values))
 
     def restore(self, *, is_thorough: bool) -> None:
         # All goes through `data`, so that a pending backward pass sees no change.
@@ -67,6 +70,8 @@ class _Saved:
             self.tensor.data = self._data
         if self.tensor.requires_grad != self._requires_grad and self.tensor.is_leaf:
             self.tensor.requires_grad_(self._requires_grad)
+        if self._pool:
+            return self._pool.fill(0)
         present, values = self._data, self.values
         if not is_thorough and self._version == self._present_version() and present.is_contiguous():
             step = present.numel() // _SAMPLED | 1

@@ -10,6 +10,7 @@
 
 #include "adapter/config.hpp"
 #include "document/jobs.hpp"
+#include "emit/wire.hpp"
 #include "files/readers.hpp"
 #include "json_mutator.hpp"
 #include "pt2/exported.hpp"
@@ -117,6 +118,12 @@ void adapter_config(std::string_view input) {
 
 void triton_config(std::string_view input) { save::triton::config_text(save::triton::parse_config(input)); }
 
+void onnx_fields(std::string_view input) {
+  for (const auto& graph : onnx::SplitMessage(input, 7).contents) {
+    for (const auto& tensor : onnx::SplitMessage(graph, 5).contents) text_hash(tensor);
+  }
+}
+
 using Parser = void (*)(std::string_view);
 
 Parser& chosen_parser() {
@@ -136,7 +143,7 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
       {"pickle", pickle_with_storages},  {"legacy", legacy_stream},   {"zip", any_file},
       {"safetensors", safetensors_file}, {"npy", npy_file},           {"pt2", exported_program},
       {"sizes", size_expression},        {"pipeline", pipeline_file}, {"distributed", distributed_folder},
-      {"adapter", adapter_config},       {"triton", triton_config}};
+      {"adapter", adapter_config},       {"triton", triton_config},   {"onnx", onnx_fields}};
   constexpr std::string_view flag = "--parser=";
   for (const std::string argument : std::span(*arguments, *count)) {
     if (argument.starts_with(flag)) chosen_parser() = parsers.at(argument.substr(flag.size()));

@@ -157,6 +157,17 @@ def adapter_configs():
     return [json.dumps(config.to_dict()).encode() for config in configs]
 
 
+def triton_configs():
+    ports = 'input [ { name: "x" data_type: TYPE_FP32 dims: [ -1, 4 ] reshape { shape: 1 } } ] # A comment\n'
+    return [f"{ports}max_batch_size: 8 instance_group [ {{ count: 2 }} ] version_policy {{ all {{ }} }}".encode()]
+
+
+def onnx_files():
+    file = io.BytesIO()
+    torch.onnx.export(nn.Linear(2, 3), (torch.ones(1, 2),), file, dynamo=False)
+    return [file.getvalue()]
+
+
 SEEDS = {
     "pickle": pickles,
     "legacy": legacy_streams,
@@ -168,4 +179,6 @@ SEEDS = {
     "pipeline": pipelines,
     "distributed": distributed_folders,
     "adapter": adapter_configs,
+    "triton": triton_configs,
+    "onnx": onnx_files,
 }

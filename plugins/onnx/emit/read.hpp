@@ -22,11 +22,12 @@ struct StoredModel {
 
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  /// Those of the types that kiln computes with.
+  /// Those of the types that kiln computes with. Their elements lie in the mapped file, and may be misaligned.
   std::vector<std::pair<std::string, Value>> initializers;
   std::map<std::string, std::int64_t> operators;
   std::map<std::string, std::int64_t> opsets;
   std::map<std::string, std::string> metadata;
+  std::string outline;  ///< All of the file but its metadata and the elements of those initializers.
 };
 
 /// Nothing if the file is no ONNX model.

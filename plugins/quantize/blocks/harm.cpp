@@ -10,6 +10,7 @@
 #include <kiln/graph.hpp>
 #include <kiln/kiln.hpp>
 #include <kiln/model/values.hpp>
+#include <kiln/support/streaming.hpp>
 
 #include "linear_inputs.hpp"
 
@@ -32,6 +33,14 @@ at::Tensor random_projection(const c10::IValue& outputs, const at::Generator& ge
     sum = sum + (values * at::randn(values.sizes(), generator)).sum() / values.detach().norm().clamp_min(1e-30);
   }
   return sum;
+}
+
+/// The errors of different rows are independent, so their effects add up as squares.
+double harm_at(const at::Tensor& gradient, const Weight& weight, std::int64_t output_axis) {
+  const at::NoGradGuard no_grad;
+  const auto effects = weight.effective().sub_(weight.masked_value()).mul_(gradient);
+  release_pages(weight.value);
+  return as_matrix(effects, output_axis).sum(1).nan_to_num().square().sum().item<double>();
 }
 
 /// A model of plain weights, which a run may write into, and of which those of these ties take gradients.
@@ -64,11 +73,22 @@ std::vector<double> harm_of_rounding(const Model& model, const Model& rounded, c
   leaves.reserve(weights.size());
   for (const auto& usage : weights) leaves.push_back(attribute(usage.weight).toTensor());
 
+  std::vector<double> harms(weights.size());
+  // Each gradient is used up as it comes, or all of them would be as large as the model.
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    leaves[i].register_hook([&, i](const at::Tensor& gradient) {
+      if (!gradient.defined()) return gradient;
+      harms[i] += harm_at(gradient, rounded.weight(weights[i].weight), weights[i].output_axis) /
+                  static_cast<double>(samples.count);
+      return at::zeros({}, gradient.options()).expand_as(gradient);
+    });
+  }
+
+  const PageStream stream;
   const at::AutoGradMode with_gradients(true);
   const torch::jit::GraphOptimizerEnabledGuard no_optimiser(false);
   const auto generator = at::detail::createCPUGenerator(context.seed());
   const bool is_decoder = role_of(context.examples()) == Role::Decoder;
-  std::vector<double> harms(weights.size());
   for (std::int64_t index = 0; index < samples.count; ++index) {
     context.progress("weighing the layers", index, samples.count);
     auto arguments = model.arguments(samples.at(index));
@@ -76,15 +96,7 @@ std::vector<double> harm_of_rounding(const Model& model, const Model& rounded, c
     const auto outputs = attribute(entry.layer).toModule().get_method(entry.method)(arguments);
     const auto logits = is_decoder ? output_named(outputs, "logits") : at::Tensor();
     const auto loss = logits.defined() ? drawn_likelihood(logits, generator) : random_projection(outputs, generator);
-    const auto gradients = torch::autograd::grad({loss}, leaves, {}, false, false, /*allow_unused=*/true);
-    for (std::size_t i = 0; i < weights.size(); ++i) {
-      if (!gradients[i].defined()) continue;
-      const Weight& weight = rounded.weight(weights[i].weight);
-      // The errors of different rows are independent, so their effects add up as squares.
-      const auto effects =
-          as_matrix(gradients[i] * (weight.effective() - weight.masked_value()), weights[i].output_axis);
-      harms[i] += effects.sum(1).nan_to_num().square().sum().item<double>() / static_cast<double>(samples.count);
-    }
+    torch::autograd::grad({loss}, leaves, {}, false, false, /*allow_unused=*/true);
   }
   return harms;
 }

@@ -55,10 +55,14 @@ Grid best_grid(const at::Tensor& blocks, const at::Tensor& importance, std::int6
   return best;
 }
 
-/// Searches a few rows at a time, which stay in the cache for all the tries.
-Grid grid_for(const at::Tensor& blocks, const at::Tensor& importance, std::int64_t bits) {
+/// A few rows each, which stay in the cache for all the tries.
+std::vector<at::Tensor> in_pieces(const at::Tensor& rows) {
   constexpr std::int64_t cached_elements = 65536;
-  const auto pieces = blocks.split(std::max<std::int64_t>(cached_elements / blocks[0].numel(), 1));
+  return rows.split(std::max<std::int64_t>(cached_elements / rows[0].numel(), 1));
+}
+
+Grid grid_for(const at::Tensor& blocks, const at::Tensor& importance, std::int64_t bits) {
+  const auto pieces = in_pieces(blocks);
   std::vector<at::Tensor> scales(pieces.size());
   std::vector<at::Tensor> zeros(pieces.size());
   for_each_in_parallel(pieces.size(), [&](std::size_t i) {
@@ -76,9 +80,17 @@ RoundedBlocks result_of(const at::Tensor& codes, const Grid& grid) {
 }  // namespace
 
 RoundedBlocks rounded_plainly(const at::Tensor& matrix, std::int64_t bits, std::int64_t size) {
-  const auto blocks = in_blocks(matrix, size);
-  const auto grid = grid_for(blocks, at::ones({1}), bits);
-  return result_of(grid.codes_of(blocks, top_level(bits)), grid);
+  const auto pieces = in_pieces(matrix);
+  std::vector<at::Tensor> codes(pieces.size());
+  std::vector<at::Tensor> scales(pieces.size());
+  std::vector<at::Tensor> zeros(pieces.size());
+  for_each_in_parallel(pieces.size(), [&](std::size_t i) {
+    const auto blocks = in_blocks(pieces[i], size).contiguous();
+    const auto grid = best_grid(blocks, at::ones({1}), bits);
+    const auto rounded = result_of(grid.codes_of(blocks, top_level(bits)), grid);
+    std::tie(codes[i], scales[i], zeros[i]) = std::tie(rounded.codes, rounded.scales, rounded.zeros);
+  });
+  return {at::cat(codes), at::cat(scales), at::cat(zeros)};
 }
 
 // The damping goes by the median. The first token's activations are so large that the mean would drown the others.

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <format>
+#include <span>
 
 #include <ATen/ATen.h>
 
 #include <kiln/onnx.hpp>
+#include <kiln/parallel.hpp>
 
 #include "linear_inputs.hpp"
 
@@ -21,6 +23,18 @@ at::Tensor in_half_bytes(const at::Tensor& numbers) {
 
 at::Tensor from_half_bytes(const at::Tensor& bytes) {
   return at::stack({bytes.bitwise_and(15), bytes.bitwise_right_shift(4)}, -1).flatten(-2);
+}
+
+/// A very large model is decoded in every run, where LibTorch's operators would pass over it five times.
+void decode_block(std::span<const std::uint8_t> codes, std::int64_t bits, int zero, float scale, float* values) {
+  if (bits == 8) {
+    for (const int code : codes) *values++ = static_cast<float>(code - zero) * scale;
+    return;
+  }
+  for (const int pair : codes) {
+    *values++ = static_cast<float>(pair % 16 - zero) * scale;
+    *values++ = static_cast<float>(pair / 16 - zero) * scale;
+  }
 }
 
 graph::Value* insert_from_half_bytes(graph::Graph& graph, graph::Value* bytes) {
@@ -74,8 +88,24 @@ Encoding::Parts Blockwise::encode(const at::Tensor& weight) const {
 }
 
 at::Tensor Blockwise::decode(const Parts& parts, at::IntArrayRef shape) const {
-  const auto [codes, scales, zeros] = unpacked(parts);
-  const auto rows = codes.to(at::kFloat).sub_(zeros.unsqueeze(2).to(at::kFloat)).mul_(scales.unsqueeze(2)).flatten(1);
+  const auto bytes = parts.at("values").contiguous();
+  const auto scales = parts.at("scale").contiguous();
+  const auto& stored_zeros = parts.at("zero_point");
+  const auto zeros =
+      (blocks_.bits == 4 ? from_half_bytes(stored_zeros) : stored_zeros).slice(1, 0, scales.size(1)).contiguous();
+  const auto rows = at::empty({scales.size(0), scales.size(1) * blocks_.size});
+  const auto count = scales.numel();
+  const auto pieces = std::min<std::int64_t>(count, 64);
+  for_each_in_parallel(pieces, [&](std::int64_t piece) {
+    const auto* codes = bytes.const_data_ptr<std::uint8_t>();
+    const auto* scale = scales.const_data_ptr<float>();
+    const auto* zero = zeros.const_data_ptr<std::uint8_t>();
+    auto* values = rows.data_ptr<float>();
+    const auto stride = bytes.size(2);
+    for (auto block = count * piece / pieces; block < count * (piece + 1) / pieces; ++block)
+      decode_block({codes + block * stride, codes + (block + 1) * stride}, blocks_.bits, zero[block], scale[block],
+                   values + block * blocks_.size);
+  });
   return rows.slice(1, 0, row_length(shape)).reshape(turned(shape)).transpose(0, blocks_.output_axis);
 }
 

@@ -19,6 +19,7 @@ from torchkiln._preprocessing import steps_of_processor
 from torchkiln._sources import adapters, tasks
 from torchkiln._sources.batches import Batches, detects_objects
 from torchkiln._sources.generating import generating
+from torchkiln._sources.large import load_sparingly
 from torchkiln._sources.saved import Saved
 from torchkiln._sources.sentences import SentenceHead, embeds_sentences
 from torchkiln._sources.side_files import (
@@ -39,7 +40,7 @@ def from_transformers(name: str, arguments: Mapping[str, Any], task: str | None,
         transformers.logging.disable_progress_bar()
     saved = Saved(name, arguments)
     loader = _Loader(saved, task, serves=beside is not None)
-    model, origin = loader.load()
+    model, origin = loader.load_sparingly()
     if saved.adapter is not None:
         adapters.await_adapter(saved, origin, lambda: loader.load()[0], beside)
 
@@ -53,6 +54,8 @@ def from_transformers(name: str, arguments: Mapping[str, Any], task: str | None,
         _excuse_training_aids(model, source.batch, origin)
     if saved.adapter is None and origin.untrained:
         _object_to_random(name, type(model).__name__, origin.untrained, is_final=beside is not None)
+    if origin.pool:
+        origin.untrained = [*(origin.untrained or ()), *(origin.pool.names_in(model) or ())]
     if "pixel_values" in source.batch and _has_image_processor(saved):
         origin.preprocessing = steps_of_processor(saved.image_processor, source.batch["pixel_values"].size(1))
         origin.processor_settings = source.data_settings = processor_settings(saved, (*SIZE_SETTINGS, *VALUE_SETTINGS))
@@ -111,6 +114,9 @@ class _Loader:
             self._keywords |= {**changes, "ignore_mismatched_sizes": True}
             if (saved.folder / "config.json").exists():
                 self._keywords["config"] = str(saved.folder)
+
+    def load_sparingly(self) -> tuple[nn.Module, Origin]:
+        return self.load() if self.embeds_sentences else load_sparingly(self._saved, self._class, self.load)
 
     def load(self) -> tuple[nn.Module, Origin]:
         base = self._saved.base

@@ -92,8 +92,9 @@ VerificationError fixed_axis(const std::string& axis, const std::string& evidenc
 
 }  // namespace
 
-Examples::Examples(Model source, EntryPoint entry, const Inputs& inputs, std::uint64_t seed, const FileOpener& open)
-    : source_(std::move(source)), entry_(std::move(entry)), axes_(inputs.axes) {
+Examples::Examples(Model source, EntryPoint entry, const Inputs& inputs, std::uint64_t seed, const FileOpener& open,
+                   bool are_axes_proven)
+    : source_(std::move(source)), entry_(std::move(entry)), axes_(inputs.axes), are_axes_proven_(are_axes_proven) {
   const auto recorded = source_.recorded_inputs(entry_);
   const auto specs = completed(source_, entry_, inputs, recorded);
   const auto records = paired(specs, recorded);
@@ -167,7 +168,7 @@ void Examples::make_calls() {
   } else if (varies(Fill::VariedSamples)) {
     if (auto varied = make(sizes_, Fill::VariedSamples); !rejection(source_, varied)) examples_.push_back(varied);
   }
-  if (source_.capture() == Capture::Traced) refuse_baked_sizes();
+  if (source_.capture() == Capture::Traced && !are_axes_proven_) refuse_baked_sizes();
 }
 
 void Examples::find_id_tables() {

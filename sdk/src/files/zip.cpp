@@ -166,7 +166,7 @@ Names ZipArchive::names() const {
   return found;
 }
 
-Bytes ZipArchive::read(const std::string& name) const {
+Bytes ZipArchive::read(const std::string& name, bool is_checked) const {
   const auto found = entries_.find(root_ + name);
   if (found == entries_.end()) throw Error(std::format("its entry `{}` is missing", name), "save the file again");
   const Entry& entry = found->second;
@@ -177,7 +177,7 @@ Bytes ZipArchive::read(const std::string& name) const {
   try {
     auto bytes = extract(entry);
     // PyTorch can be told to write no checksums at all.
-    if (has_checksums_ && libdeflate_crc32(0, bytes.view.data(), bytes.view.size()) != entry.crc) {
+    if (is_checked && has_checksums_ && libdeflate_crc32(0, bytes.view.data(), bytes.view.size()) != entry.crc) {
       throw Error(entry.crc == 0 ? "it was never filled in, as under torch.serialization.skip_data"
                                  : "its CRC checksum does not match");
     }

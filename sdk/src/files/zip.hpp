@@ -23,7 +23,7 @@ class ZipArchive {
   bool contains(const std::string& name) const { return entries_.contains(root_ + name); }
 
   /// An entry whose checksum holds: a view of the file if it is stored, a copy if it is deflated.
-  Bytes read(const std::string& name) const;
+  Bytes read(const std::string& name, bool is_checked = true) const;
   /// The same for every entry in a folder such as "data/", on all cores, by the rest of its name.
   std::map<std::string, Bytes> read_folder(const std::string& folder) const;
 

@@ -5,13 +5,17 @@
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
 #include <kiln/model/values.hpp>
+#include <kiln/support/streaming.hpp>
 #include <kiln/support/tensors.hpp>
 
 #include "model/assemble.hpp"
+#include "model/records.hpp"
 
 namespace kiln {
 
 namespace jit = torch::jit;
+
+constexpr std::size_t worth_streaming = std::size_t{32} << 20U;
 
 struct Model::Outcome {
   c10::IValue outputs;
@@ -101,7 +105,7 @@ void Model::set(const std::string& name, const at::Tensor& value) {
                             format_shape(old.sizes()), format_shape(value.sizes())));
   }
   // Captured graphs rely on the type and the memory order that they were captured with.
-  const auto conformed = laid_out_like(value.detach().cpu(), old);
+  const auto conformed = set_aside(laid_out_like(value.detach().cpu(), old));
   edit(name, [&](Weight& tied) { tied.set_value(conformed); });
 }
 
@@ -228,6 +232,8 @@ Model::Outcome Model::execute(const EntryPoint& entry, const std::vector<c10::IV
   at::manual_seed(0);
   const auto generator = at::globalContext().defaultGenerator(device_);
   const auto seeded = generator.get_state();
+  std::optional<PageStream> stream;
+  if (float_bytes_of(*this) > worth_streaming) stream.emplace();
   const auto outputs = prepared();
   return {outputs, !generator.get_state().equal(seeded)};
 }

@@ -2,12 +2,42 @@
 
 #include <set>
 
+#include <torch/csrc/jit/runtime/custom_operator.h>
+
 #include <kiln/graph/kernels.hpp>
+#include <kiln/support/streaming.hpp>
 #include <kiln/support/tensors.hpp>
 
 #include "graph/passes.hpp"
 
 namespace kiln {
+
+namespace {
+
+struct HeldWeight : torch::CustomClassHolder {
+  explicit HeldWeight(Weight held) : weight(std::move(held)) {}
+  Weight weight;
+};
+
+void register_decoding_operator() {
+  static const torch::jit::RegisterOperators registered({torch::jit::Operator(
+      "kiln::decoded(Capsule weight) -> Tensor",
+      [](torch::jit::Stack& stack) {
+        const auto held = torch::jit::pop(stack).toCapsule();
+        const Weight& weight = dynamic_cast<const HeldWeight&>(*held).weight;
+        torch::jit::push(stack, laid_out_like(weight.effective(), weight.value));
+      },
+      c10::AliasAnalysisKind::CONSERVATIVE)});
+}
+
+}  // namespace
+
+std::size_t float_bytes_of(const Model& model) {
+  std::size_t bytes = 0;
+  for (const auto& weight : model.weights())
+    bytes += weight.is_first_of_tie() ? weight.value.numel() * weight.value.itemsize() : 0;
+  return bytes;
+}
 
 void RecordLowering::lower(graph::Graph& graph) {
   insert_kernels(graph);
@@ -42,8 +72,23 @@ void RecordLowering::lower_read(graph::Value* read, const Weight& weight) {
     read->replaceAllUsesWith(part("_shape"));
   } else if (graph::Value* decoded = insert_decoded(graph, weight)) {
     read->replaceAllUsesWith(graph::insert(graph, "aten::to", {decoded, dtype}));
+  } else if (decodes_late_) {
+    decode_at_each_use(read, weight);
   } else if (!attributes_.contains(weight.name)) {
-    attributes_[weight.name] = laid_out_like(weight.effective(), weight.value);
+    attributes_[weight.name] = set_aside(laid_out_like(weight.effective(), weight.value));
+  }
+}
+
+void RecordLowering::decode_at_each_use(graph::Value* read, const Weight& weight) {
+  register_decoding_operator();
+  graph::Graph& graph = *read->owningGraph();
+  const auto name = weight.name + "_encoded";
+  attributes_[name] = c10::IValue::make_capsule(c10::make_intrusive<HeldWeight>(weight));
+  for (const auto& [user, position] : std::vector(read->uses())) {
+    const torch::jit::WithInsertPoint before(user);
+    graph::Value* held = graph::insert_attribute(graph, name)->setType(c10::CapsuleType::get());
+    user->replaceInput(position,
+                       graph.insertNode(graph.create(c10::Symbol::fromQualString("kiln::decoded"), {held}))->output());
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include <kiln/model/weight.hpp>
 #include <kiln/support/error.hpp>
+#include <kiln/support/streaming.hpp>
 #include <kiln/support/tensors.hpp>
 #include <kiln/support/text.hpp>
 
@@ -36,6 +37,7 @@ std::string part_name(const std::string& weight, const std::string& part) {
 at::Tensor Weight::effective() const {
   if (!encoded) return masked_value();
   auto decoded = encoded->encoding->decode(encoded->parts, value.sizes());
+  for (const auto& [part, tensor] : encoded->parts) release_pages(tensor);
   if (decoded.sizes() == value.sizes() && decoded.scalar_type() == at::kFloat) return decoded;
   throw Error(std::format("the encoding `{}` decodes `{}` to {}", encoded->encoding->name(), name, describe(decoded)),
               std::format("its `decode` must give float32{}", format_shape(value.sizes())));
@@ -46,15 +48,15 @@ at::Tensor Weight::masked_value() const {
   return is_known ? product->masked : masked(value, mask);
 }
 
-void Weight::set_value(at::Tensor new_value) {
-  value = std::move(new_value);
+void Weight::set_value(const at::Tensor& new_value) {
+  value = set_aside(new_value);
   if (encoded) encode(encoded->encoding);
 }
 
-void Weight::set_mask(at::Tensor new_mask) {
-  mask = std::move(new_mask);
-  const auto pruned = masked(value, mask);
-  product = encoded ? nullptr : std::make_shared<const Product>(Product{value, mask, pruned});
+void Weight::set_mask(const at::Tensor& new_mask) {
+  const auto pruned = masked(value, new_mask);
+  mask = set_aside(new_mask);
+  product = encoded ? nullptr : std::make_shared<const Product>(Product{value, mask, set_aside(pruned)});
   if (encoded) encoded->parts = encoded->encoding->after_pruning(encoded->parts, pruned.to(at::kFloat), mask);
 }
 
@@ -64,11 +66,13 @@ void Weight::encode(std::shared_ptr<const Encoding> encoding) {
                 "encode only floating-point weights");
   }
   auto parts = encoding->encode(masked_value().to(at::kFloat, /*non_blocking=*/false, /*copy=*/true));
+  release_pages(value);
+  for (auto& [part, tensor] : parts) tensor = set_aside(tensor);
   encoded = Encoded{std::move(encoding), std::move(parts)};
 }
 
 void Weight::fold_mask() {
-  value = masked_value();
+  value = mask.defined() ? set_aside(masked_value()) : value;
   mask.reset();
   product.reset();
 }

@@ -35,11 +35,20 @@ std::int64_t zeros_in(const at::Tensor& values) {
   return zeros;
 }
 
-std::int64_t zeros_in(const Weight& weight) {
-  const auto values = weight.effective();
-  const auto zeros = zeros_in(values);
-  release_pages(values);
-  return zeros;
+/// Row by row, so that it needs no third copy.
+double rounding_error_of(const at::Tensor& decoded, const Weight& weight) {
+  const auto exact = at::atleast_1d(weight.masked_value());
+  const auto rows =
+      std::max<std::int64_t>((std::int64_t{1} << 20U) * exact.size(0) / std::max<std::int64_t>(exact.numel(), 1), 1);
+  double error = 0;
+  double size = 0;
+  for (std::int64_t first = 0; first < exact.size(0); first += rows) {
+    const auto piece = exact.slice(0, first, first + rows).to(at::kFloat);
+    error += std::pow(at::dist(at::atleast_1d(decoded).slice(0, first, first + rows), piece).item<double>(), 2);
+    size += std::pow(piece.norm().item<double>(), 2);
+    release_pages(exact);
+  }
+  return std::sqrt(error / std::max(size, 1e-60));
 }
 
 struct Tally {
@@ -49,19 +58,33 @@ struct Tally {
   double sparsity() const { return elements > 0 ? zeros / elements : 0; }
 };
 
-void report_encodings(const Context& context, const Model& model, Names names) {
-  std::erase_if(names, [&](const std::string& name) { return !model.weight(name).encoded; });
-  Literal::Table bits(names.size());
-  Literal::Table errors(names.size());
-  for_each_in_parallel(names.size(), [&](std::size_t i) {
-    const Weight& weight = model.weight(names[i]);
-    const auto exact = weight.masked_value().to(at::kFloat);
-    const auto elements = std::max<double>(static_cast<double>(exact.numel()), 1);
-    bits[i] = {names[i], {8 * static_cast<double>(weight.stored_bytes()) / elements}};
-    errors[i] = {names[i], {(at::dist(weight.effective(), exact) / exact.norm().clamp_min(1e-30)).item<double>()}};
-    release_pages(weight.value);
-  });
-  if (names.empty()) return;
+/// What is reported of one weight, for which that is decoded once.
+struct Figures {
+  Tally tally;
+  double error = 0;
+};
+
+Figures figures_of(const Weight& weight) {
+  const auto values = weight.effective();
+  const Figures figures{{static_cast<double>(zeros_in(values)), static_cast<double>(values.numel())},
+                        weight.encoded ? rounding_error_of(values, weight) : 0};
+  release_pages(values);
+  return figures;
+}
+
+using FiguresByName = std::map<std::string, Figures>;
+
+void report_encodings(const Context& context, const Model& model, const Names& names, const FiguresByName& figures) {
+  Literal::Table bits;
+  Literal::Table errors;
+  for (const auto& name : names) {
+    const Weight& weight = model.weight(name);
+    if (!weight.encoded) continue;
+    const auto& [tally, error] = figures.at(name);
+    bits.emplace_back(name, Literal{8 * static_cast<double>(weight.stored_bytes()) / std::max(tally.elements, 1.0)});
+    errors.emplace_back(name, Literal{error});
+  }
+  if (bits.empty()) return;
   context.metric("layer_bits", {bits});
   context.metric("layer_error", {errors});
 }
@@ -76,16 +99,20 @@ void set_compressed(Context& context, const Model& after, const Names& touched) 
   Literal::Table each;
   auto counted = after.weights();
   std::erase_if(counted, [](const Weight& weight) { return !weight.is_parameter || !weight.is_first_of_tie(); });
-  std::vector<Tally> tallies(counted.size());
-  for_each_in_parallel(counted.size(), [&](std::size_t i) {
-    tallies[i] = {static_cast<double>(zeros_in(counted[i])), static_cast<double>(counted[i].value.numel())};
-  });
-  for (std::size_t i = 0; i < counted.size(); ++i) {
-    const Weight& weight = counted[i];
-    const auto [zeros, elements] = tallies[i];
+  FiguresByName figures;
+  for (const auto& weight : counted) figures[weight.name];
+  for (const auto& name : touched) {
+    if (after.weight(name).encoded) figures[name];
+  }
+  const Names measured(std::views::keys(figures).begin(), std::views::keys(figures).end());
+  const auto measure_one = [&](std::size_t i) { figures.at(measured[i]) = figures_of(after.weight(measured[i])); };
+  for_each_in_parallel(measured.size(), measure_one);
+  for (const auto& weight : counted) {
+    const auto tally = figures.at(weight.name).tally;
+    const auto [zeros, elements] = tally;
     whole = {whole.zeros + zeros, whole.elements + elements};
     if (touched_ties.contains(weight.tie)) part = {part.zeros + zeros, part.elements + elements};
-    if (touched_ties.contains(weight.tie)) each.emplace_back(weight.name, Literal{tallies[i].sparsity()});
+    if (touched_ties.contains(weight.tie)) each.emplace_back(weight.name, Literal{tally.sparsity()});
   }
   if (touched.empty()) part = whole;
 
@@ -94,7 +121,7 @@ void set_compressed(Context& context, const Model& after, const Names& touched) 
   context.metric("sparsity", {part.sparsity()});
   context.metric("model_sparsity", {whole.sparsity()});
   context.metric("layer_sparsity", {each});
-  report_encodings(context, after, touched);
+  report_encodings(context, after, touched, figures);
   context.metric("bytes_before", {bytes_before});
   context.metric("bytes_after", {bytes_after});
   context.info(std::format("sparsity {:.1f}% ({:.1f}% of all parameters); the weights go from {} to {}",

@@ -6,9 +6,19 @@
 #include "descriptor.hpp"
 
 namespace kiln {
+namespace {
+
+/// ext4 writes a file that was truncated to the disk as it is closed, which a scratch file has no need of.
+int truncation_of(const std::filesystem::path& path) {
+  std::error_code is_absent;
+  return std::filesystem::file_size(path, is_absent) == 0 ? 0 : O_TRUNC;
+}
+
+}  // namespace
 
 OutputFile::OutputFile(std::filesystem::path path)
-    : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+    : path_(std::move(path)),
+      descriptor_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | truncation_of(path_), 0666)) {
   if (descriptor_ < 0) throw file_error("create", path_);
 }
 

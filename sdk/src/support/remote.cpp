@@ -8,33 +8,19 @@
 
 #include <kiln/support/registry.hpp>
 
-#include "descriptor.hpp"
-
 namespace kiln {
 
-class Remote::Download {
- public:
-  Download() {
-    // A distributed checkpoint may have thousands of files.
-    if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
-      files.rlim_cur = files.rlim_max;
-      ::setrlimit(RLIMIT_NOFILE, &files);
-    }
-    const auto folder = std::filesystem::temp_directory_path();
-    std::string name = folder / "kiln-XXXXXX";
-    descriptor_ = ::mkostemp(name.data(), O_CLOEXEC);
-    if (descriptor_ < 0) throw file_error("keep a download in TMPDIR, which is", folder);
-    ::unlink(name.c_str());
-  }
-  ~Download() { ::close(descriptor_); }
-  Download(const Download&) = delete;
-  Download& operator=(const Download&) = delete;
+namespace {
 
-  std::filesystem::path file() const { return std::format("/proc/self/fd/{}", descriptor_); }
+/// A distributed checkpoint may have thousands of files, and each download stays open.
+void allow_many_files() {
+  rlimit files{};
+  if (::getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &files);
+}
 
- private:
-  int descriptor_ = -1;
-};
+}  // namespace
 
 Remote& Remote::instance() {
   static auto* const remote = new Remote;  // A store's library may not bear being torn down at the exit.
@@ -105,11 +91,12 @@ Bytes Remote::map(const Address& address) {
   const std::pair key(address, required_object(address).identity);
   downloads_.insert(last_jobs_downloads_.extract(key));
   if (!downloads_.contains(key)) {
-    auto fresh = std::make_shared<Download>();
-    download(address, fresh->file());
+    allow_many_files();
+    auto fresh = std::make_shared<NamelessFile>();
+    download(address, fresh->path());
     downloads_[key] = std::move(fresh);
   }
-  return map_file(downloads_[key]->file());
+  return map_file(downloads_[key]->path());
 }
 
 void Remote::download(const Address& address, const std::filesystem::path& file) {

@@ -8,6 +8,7 @@
 #include <kiln/support/store.hpp>
 
 #include "address.hpp"
+#include "scratch_copy.hpp"
 
 namespace kiln {
 
@@ -36,9 +37,6 @@ class Remote {
   std::function<void(const std::string&, std::uint64_t, std::uint64_t)> report_transfer;
 
  private:
-  /// A file with no name, which the kernel removes however the process ends.
-  class Download;
-
   Store& store_of(const Address& address);
   Store::Object required_object(const Address& address);
   Store::Progress progress_of(std::string task, std::uint64_t size) const;
@@ -49,7 +47,7 @@ class Remote {
   std::map<Address, std::optional<Store::Object>> objects_;
   std::map<Address, std::shared_ptr<const Store::Listing>> listings_;
   /// By address and identity. The jobs of a sweep mostly share their model file.
-  std::map<std::pair<Address, std::string>, std::shared_ptr<Download>> downloads_, last_jobs_downloads_;
+  std::map<std::pair<Address, std::string>, std::shared_ptr<NamelessFile>> downloads_, last_jobs_downloads_;
 };
 
 }  // namespace kiln

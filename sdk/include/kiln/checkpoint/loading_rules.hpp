@@ -68,6 +68,8 @@ struct LoadingRules {
   std::string base_name;
   /// The adapter for which those weights are only the base, if the capture was made for one.
   std::string awaited_adapter;
+  /// The folder with the weights of a model that was too large to capture with them. The file has only stand-ins.
+  std::string awaited_checkpoint;
   /// Whether an adapter has been merged into them.
   bool has_merged_adapter = false;
   std::vector<SavedLayout> layouts;

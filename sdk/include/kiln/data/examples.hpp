@@ -28,7 +28,9 @@ Example bind_inputs(const Model& model, const EntryPoint& entry, const std::vect
 class Examples {
  public:
   /// Runs `source` to find sizes that it accepts. A dynamic axis that it has fixed is a VerificationError.
-  Examples(Model source, EntryPoint entry, const Inputs& inputs, std::uint64_t seed, const FileOpener& open);
+  /// The search for such axes in a trace is skipped if `are_axes_proven`.
+  Examples(Model source, EntryPoint entry, const Inputs& inputs, std::uint64_t seed, const FileOpener& open,
+           bool are_axes_proven = false);
   /// The same inputs with other dynamic axes. A new axis starts at the size that its dimension has in `original`.
   Examples(const Examples& original, const std::vector<InputShape>& shapes);
   ~Examples();
@@ -81,6 +83,7 @@ class Examples {
   EntryPoint entry_;
   std::vector<Source> inputs_;
   std::map<std::string, AxisSpec> axes_;
+  bool are_axes_proven_ = false;
   Sizes sizes_;
   std::vector<Example> examples_;
   mutable std::optional<std::vector<Example>> extremes_;

@@ -38,9 +38,9 @@ struct Weight {
   at::Tensor masked_value() const;
 
   /// Replaces the value. The mask stays, and any parts are made anew.
-  void set_value(at::Tensor new_value);
+  void set_value(const at::Tensor& new_value);
   /// Replaces the mask, and brings any parts in line with it.
-  void set_mask(at::Tensor new_mask);
+  void set_mask(const at::Tensor& new_mask);
   /// Stores the masked value in an encoding, in place of any that it had. Throws unless it is of a floating-point type.
   void encode(std::shared_ptr<const Encoding> encoding);
   /// Makes the mask permanent, and drops it.

@@ -13,6 +13,8 @@
 
 namespace kiln {
 
+class GraphHash;
+
 /// Written bytes, opened again in the runtime that will serve them.
 class Artifact {
  public:
@@ -44,6 +46,9 @@ class Artifact {
   /// A run with the values by which it decided, if it can show them. A detector's file is then right wherever it breaks
   /// a near tie, and can be verified on an image in which it finds nothing.
   virtual std::optional<Transcript> transcript(const Example& /*example*/) const { return std::nullopt; }
+  /// Adds all of the written bytes that bear on its outputs, and returns true. The same graph with other weights then
+  /// needs a shorter proof.
+  virtual bool add_to(GraphHash& /*hash*/) const { return false; }
   /// Where its values first leave the model's by more than `tolerance`, if it can tell. Asked only after a failure.
   virtual std::string first_difference(const Example& /*example*/, double /*tolerance*/) const { return {}; }
 };

@@ -94,6 +94,15 @@ class Context {
   /// Throws, with the status TryLater, if a source has changed since it was opened. Call it just before publishing.
   virtual void require_unchanged_sources() const = 0;
 
+  // For later runs. They share it if they have the same binaries, model file and stages, whatever their weights.
+
+  /// Whether the run has a state in which to keep anything.
+  virtual bool can_remember() const = 0;
+  /// The line that such a run last noted under a topic. It is empty if there is none, and under `--force`.
+  virtual std::string recall(const std::string& topic) const = 0;
+  /// Notes a line. It may be lost or damaged at any time, so that must cost only time.
+  virtual void remember(const std::string& topic, const std::string& line) const = 0;
+
   // For later stages.
 
   /// Fills a slot, in place of what it held.

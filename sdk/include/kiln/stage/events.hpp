@@ -88,6 +88,7 @@ struct ArtifactPublished {
   std::vector<std::string> side_files;
   std::string hash;                  ///< The main file's `content_hash`, if that is known.
   std::vector<std::string> accepts;  ///< Its `accepted_sizes`, if it runs and has examples.
+  std::string proof;                 ///< "full" or "known graph". Empty if it was not verified.
 };
 
 /// A graph that `--print-after` asked for, as it is after the stage or the step of this name.

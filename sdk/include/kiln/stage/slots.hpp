@@ -23,6 +23,9 @@ inline constexpr Slot<std::vector<std::filesystem::path>> source_folders{"source
 /// What the user stored along with the model file, such as its labels.
 inline constexpr Slot<Metadata> source_extra_files{"extra files"};
 
+/// The file that the architecture came from. Unless the stage that loads a model fills it, no run remembers anything.
+inline constexpr Slot<std::filesystem::path> architecture_file{"architecture file"};
+
 /// The model as its file has it, before any checkpoint.
 inline constexpr Slot<Model> captured_model{"captured model"};
 

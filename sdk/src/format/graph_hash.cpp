@@ -1,0 +1,108 @@
+#include <algorithm>
+
+#include <ATen/ATen.h>
+
+#include <kiln/format/graph_hash.hpp>
+#include <kiln/support/tensors.hpp>
+
+#include "files/zip.hpp"
+
+namespace kiln {
+namespace {
+
+/// As it lies in memory, and so in a file of PyTorch's, whatever the order of its dimensions.
+std::string_view memory_of(const at::Tensor& dense) {
+  return {static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()};
+}
+
+at::Tensor made_dense(const at::Tensor& tensor) {
+  return tensor.is_non_overlapping_and_dense() ? tensor : tensor.contiguous();
+}
+
+bool is_plain(const at::Tensor& tensor) { return tensor.layout() == at::kStrided && !tensor.is_meta(); }
+
+std::string start_of(std::string_view bytes) {
+  return std::to_string(bytes.size()).append(":").append(bytes.substr(0, 32));
+}
+
+/// It gives the pages back as it goes.
+bool are_same_bytes(std::string_view one, std::string_view other) {
+  constexpr std::size_t piece = std::size_t{8} << 20U;
+  bool are_same = true;
+  for (std::size_t start = 0; are_same && start < one.size(); start += piece) {
+    are_same = one.substr(start, piece) == other.substr(start, piece);
+    for (const auto& bytes : {one, other}) release_pages(bytes.substr(start, piece));
+  }
+  return are_same;
+}
+
+}  // namespace
+
+GraphHash::GraphHash(const Model& model) {
+  for (const auto& weight : model.weights()) {
+    if (!weight.encoded) {
+      if (weight.is_first_of_tie() && is_plain(weight.value)) know(weight.name, weight.masked_value());
+      continue;
+    }
+    for (const auto& [part, tensor] : weight.encoded->parts) {
+      know(part_name(weight.name, part), tensor);
+      // LibTorch's quantized tensors keep a scale for each row, or one in all, in float64.
+      if (tensor.scalar_type() == at::kFloat && tensor.squeeze().dim() <= 1)
+        know(part_name(weight.name, part) + " in float64", tensor.to(at::kDouble));
+    }
+  }
+}
+
+void GraphHash::know(const std::string& name, const at::Tensor& tensor) {
+  const auto dense = made_dense(tensor);
+  by_start_.emplace(start_of(memory_of(dense)), Known{name, dense});
+  release_pages(dense);
+}
+
+void GraphHash::add(std::string_view text) { hashes_ += text_hash(text); }
+
+void GraphHash::add_data(std::string_view bytes) {
+  const auto [first, end] = by_start_.equal_range(start_of(bytes));
+  const auto same = std::find_if(
+      first, end, [&](const auto& entry) { return are_same_bytes(bytes, memory_of(entry.second.tensor)); });
+  hashes_ += same == end ? "=" : "@";
+  add(same == end ? bytes : same->second.name);
+  release_pages(bytes);
+}
+
+void GraphHash::add_data(const at::Tensor& tensor) {
+  add(describe(tensor) + format_shape(is_plain(tensor) ? tensor.strides() : at::IntArrayRef()));
+  add_data(memory_of(made_dense(tensor.layout() == at::kStrided ? tensor : tensor.to_dense())));
+}
+
+void GraphHash::add_archive(const Bytes& file) {
+  ZipArchive archive(file);
+  for (const auto* marker : {"constants.pkl", "archive_format"}) archive.enter_folder_of(marker);
+  for (const auto& name : archive.names()) {
+    if (name.starts_with("extra/") || name.ends_with("serialization_id")) continue;
+    add(name);
+    const auto entry = archive.read(name, /*is_checked=*/false);
+    if (name == "data.pkl") {
+      add_pickle(entry.view);
+    } else {
+      add_data(entry.view);
+    }
+  }
+}
+
+/// A scale stands in it as `G` and a big-endian double. To take other bytes for one does no harm, as its name tells
+/// what they are.
+void GraphHash::add_pickle(std::string_view pickle) {
+  for (auto mark = pickle.find('G'); mark != std::string_view::npos; mark = pickle.find('G')) {
+    add(pickle.substr(0, mark + 1));
+    pickle.remove_prefix(mark + 1);
+    std::string number(pickle.substr(0, sizeof(double)));
+    std::ranges::reverse(number);
+    if (!by_start_.contains(start_of(number))) continue;
+    add_data(number);
+    pickle.remove_prefix(number.size());
+  }
+  add(pickle);
+}
+
+}  // namespace kiln
