@@ -19,7 +19,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failed, status, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Setting, kind, scalar, members, key, key_span, span, is_from_command_line, concealed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Pick, folder, pattern, is_by_time, chosen)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, pipeline, targets, document, diagnostics, newest, picks)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, kind, job, threads, record_path, fingerprint)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, kind, job, threads, record_path, fingerprint, hashes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, plan, sources, outputs)
 
 namespace {

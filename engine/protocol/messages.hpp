@@ -9,6 +9,7 @@
 #include <kiln/stage/events.hpp>
 
 #include "document/jobs.hpp"
+#include "document/known_hashes.hpp"
 #include "state/record.hpp"
 
 namespace kiln {
@@ -22,6 +23,7 @@ struct Order {
   int threads = 0;
   std::string record_path;  ///< Where a success is noted. Empty for nowhere.
   Fingerprint fingerprint;
+  KnownHashes hashes;
 };
 
 struct Reply {

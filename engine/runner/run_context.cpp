@@ -13,9 +13,9 @@ bool RunContext::Calls::has_real_data() const {
   return std::ranges::any_of(inputs.specs, [](const InputSpec& spec) { return spec.file || spec.value; });
 }
 
-RunContext::RunContext(const Plan& plan, const std::shared_ptr<Observer>& observer, ProofMemory memory)
-    : job_(std::make_shared<Job>(Job{observer, SourceLog(*observer), std::move(memory), plan.op_libraries, plan.inputs,
-                                     plan.seed, plan.printed, plan.wrappers.size()})),
+RunContext::RunContext(const Plan& plan, const std::shared_ptr<Observer>& observer, const Memory& memory)
+    : job_(std::make_shared<Job>(Job{observer, SourceLog(*observer, memory.hashes), memory, plan.op_libraries,
+                                     plan.inputs, plan.seed, plan.printed, plan.wrappers.size()})),
       audience_(observer.get()),
       basis_(plan.examples_as_written) {
   for (const auto& wrapper : plan.wrappers)

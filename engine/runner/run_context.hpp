@@ -8,7 +8,7 @@
 #include <kiln/stage/context.hpp>
 
 #include "config/plan.hpp"
-#include "runner/proof_memory.hpp"
+#include "runner/memory.hpp"
 #include "runner/source_log.hpp"
 
 namespace kiln {
@@ -16,7 +16,7 @@ namespace kiln {
 /// The context that the engine gives stages, and its means of running them. A copy goes on by itself.
 class RunContext final : public Context {
  public:
-  RunContext(const Plan& plan, const std::shared_ptr<Observer>& observer, ProofMemory memory);
+  RunContext(const Plan& plan, const std::shared_ptr<Observer>& observer, const Memory& memory);
 
   /// Runs a step's stage, and keeps the reference and the history in line with what it has declared.
   void apply(const Step& step);
@@ -55,7 +55,7 @@ class RunContext final : public Context {
   struct Job {
     std::shared_ptr<Observer> observer;
     SourceLog sources;
-    ProofMemory memory;
+    Memory memory;
     std::vector<std::filesystem::path> op_libraries;
     Inputs inputs;
     std::uint64_t seed = 0;

@@ -99,7 +99,7 @@ std::list<Staging> lock_outputs(const Plan& plan, Observer& observer) {
 }
 
 std::optional<event::Failed> run_plan(const Plan& plan, Observer& observer, const TargetDone& on_done,
-                                      const ProofMemory& memory) {
+                                      const Memory& memory) {
   const auto own_observer = std::make_shared<JobObserver>(plan, observer);
   WarningsAsDetails warnings(*own_observer);
   const c10::WarningUtils::WarningHandlerGuard redirect(&warnings);

@@ -18,6 +18,6 @@ using TargetDone = std::function<void(const std::string& target, const RunContex
 /// Runs the shared stages, then each target on its own copy of the context. A failure ends only its own target. Each
 /// goes to the observer, and the first is returned too.
 std::optional<event::Failed> run_plan(const Plan& plan, Observer& observer, const TargetDone& on_done,
-                                      const ProofMemory& memory = {});
+                                      const Memory& memory = {});
 
 }  // namespace kiln

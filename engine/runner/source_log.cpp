@@ -10,7 +10,9 @@ Bytes SourceLog::open(const std::filesystem::path& path) {
   auto bytes = map_file(path);
   if (stamps_.emplace(path, stamp).second) {
     observer_.notify(event::SourceOpened{display(path), stamp});
-    hashes_[path] = std::async(std::launch::async, content_hash, path);
+    hashes_[path] = std::async(std::launch::async, [path, stamp, known = known_[path]] {
+      return known.first == stamp ? known.second : content_hash(path);
+    });
     unreported_.push_back(path);
   }
   lately_opened_.insert(path);

@@ -10,12 +10,14 @@
 #include <kiln/stage/events.hpp>
 #include <kiln/support/mapped_file.hpp>
 
+#include "document/known_hashes.hpp"
+
 namespace kiln {
 
 /// Opens the files that a job reads, tells the observer of each, and notices if one changes.
 class SourceLog {
  public:
-  explicit SourceLog(Observer& observer) : observer_(observer) {}
+  SourceLog(Observer& observer, KnownHashes known) : observer_(observer), known_(std::move(known)) {}
 
   Bytes open(const std::filesystem::path& path);
   bool exists(const std::filesystem::path& path);
@@ -34,6 +36,7 @@ class SourceLog {
   void require_unchanged(const std::filesystem::path& source) const;
 
   Observer& observer_;
+  KnownHashes known_;
   std::map<std::filesystem::path, std::string> stamps_;
   std::map<std::filesystem::path, std::shared_future<std::string>> hashes_;
   std::vector<std::filesystem::path> unreported_;

@@ -58,7 +58,9 @@ std::variant<Record, std::string> Freshness::judge(const std::filesystem::path& 
 const std::string& Freshness::hash_of(const std::filesystem::path& path) {
   if (!hashes_.contains(path)) {
     const bool has_content = places::is_file(path) || (places::is_folder(path) && has_manifest(path));
+    const auto stamp = places::is_remote(path) ? "" : change_stamp(path);
     hashes_[path] = has_content ? content_hash(path) : places::exists(path) ? "no file" : "";
+    if (has_content && !stamp.empty()) lately_hashed_[path] = {stamp, hashes_[path]};
   }
   return hashes_[path];
 }
@@ -68,6 +70,9 @@ void Freshness::require_unchanged(const Record& record, const Fingerprint& now) 
   if (const auto [old, current] = std::ranges::mismatch(record.fingerprint.programs, now.programs);
       old != record.fingerprint.programs.end() || current != now.programs.end()) {
     throw Error("kiln or a plugin has changed: " + (current != now.programs.end() ? current : old)->first);
+  }
+  for (const auto& [path, hash] : record.outputs) {
+    if (!hash.empty() && !places::exists(path)) throw Error("the artifact " + display(path) + " is missing");
   }
   for (const auto& [kind, files] : {std::pair{"source", &record.sources}, {"artifact", &record.outputs}}) {
     for (const auto& [path, hash] : *files) {

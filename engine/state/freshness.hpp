@@ -3,10 +3,12 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
 #include "document/jobs.hpp"
+#include "document/known_hashes.hpp"
 #include "state/record.hpp"
 
 namespace kiln {
@@ -23,6 +25,9 @@ class Freshness {
   /// The record if it still holds, or else why the job must run.
   std::variant<Record, std::string> judge(const std::filesystem::path& record_path, const Fingerprint& now);
 
+  /// Those of the sources that judging has read, so that a run need not read them again.
+  KnownHashes take_hashes() { return std::exchange(lately_hashed_, {}); }
+
  private:
   const std::string& hash_of(const std::filesystem::path& path);
   void require_unchanged(const Record& record, const Fingerprint& now);
@@ -31,6 +36,7 @@ class Freshness {
   std::vector<std::filesystem::path> programs_;
   bool wants_sha256_;
   std::map<std::filesystem::path, std::string> hashes_;  ///< The jobs of a sweep share most of their files.
+  KnownHashes lately_hashed_;
 };
 
 /// The name of a job's record. Runs with other targets or `--set` values each keep their own.

@@ -199,6 +199,7 @@ std::vector<Supervisor::Due> Supervisor::due_among(const std::vector<Job>& jobs)
         log.recall(*record);
         continue;
       }
+      own.order.hashes = freshness.take_hashes();
       log.notify(event::Message{Level::Debug, "running, since " + std::get<std::string>(verdict)});
     }
     due.push_back(std::move(own));

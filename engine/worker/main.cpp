@@ -87,10 +87,10 @@ class Worker final : public Observer {
     return reply;
   }
 
-  ProofMemory memory_for(const Order& order) const {
+  Memory memory_for(const Order& order) const {
     if (order.record_path.empty()) return {};
     return {std::filesystem::path(order.record_path).parent_path() / proofs_folder, dump(order.fingerprint.programs),
-            !line_.force};
+            !line_.force, order.hashes};
   }
 
   void run(const Plan& plan, const Order& order) {

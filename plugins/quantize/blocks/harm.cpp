@@ -38,8 +38,15 @@ at::Tensor random_projection(const c10::IValue& outputs, const at::Generator& ge
 /// The errors of different rows are independent, so their effects add up as squares.
 double harm_at(const at::Tensor& gradient, const Weight& weight, std::int64_t output_axis) {
   const at::NoGradGuard no_grad;
-  const auto effects = weight.effective().sub_(weight.masked_value()).mul_(gradient);
-  release_pages(weight.value);
+  const auto effects = weight.effective();
+  const auto exact = weight.masked_value();
+  // A piece at a time, so that the largest weight is not in memory a third time.
+  constexpr std::int64_t rows = 4096;
+  for (std::int64_t first = 0; first < exact.size(0); first += rows) {
+    effects.slice(0, first, first + rows).sub_(exact.slice(0, first, first + rows));
+    release_pages(exact);
+  }
+  effects.mul_(gradient);
   return as_matrix(effects, output_axis).sum(1).nan_to_num().square().sum().item<double>();
 }
 

@@ -25,12 +25,16 @@ std::string without_folders(std::string_view file) {
 }
 
 std::string with_bare_frames(std::string_view stack) {
+  // The operators of a trace share most of their frames, and matching is slow.
+  thread_local std::map<std::string, std::string> known;
   auto lines = split(stack, '\n');
   for (auto& line : lines) {
     if (line.find_first_of("/\\") == std::string::npos) continue;
+    const auto [entry, is_new] = known.try_emplace(line, line);
     const bool is_traceback = line.starts_with(' ') || line.starts_with("File \"");
-    if (const auto frame = match_line(is_traceback ? python_frame : traced_frame, line))
-      line.replace(line.find(frame->front()), frame->front().size(), without_folders(frame->front()));
+    if (const auto frame = is_new ? match_line(is_traceback ? python_frame : traced_frame, line) : std::nullopt)
+      entry->second.replace(line.find(frame->front()), frame->front().size(), without_folders(frame->front()));
+    line = entry->second;
   }
   return join(lines, "\n");
 }

@@ -1,4 +1,4 @@
-#include "runner/proof_memory.hpp"
+#include "runner/memory.hpp"
 
 #include <kiln/staging.hpp>
 #include <kiln/support/mapped_file.hpp>
@@ -24,11 +24,11 @@ std::string line_in(const std::filesystem::path& file, const std::string& key) {
 
 }  // namespace
 
-std::string ProofMemory::recall(const std::string& key) const {
+std::string Memory::recall(const std::string& key) const {
   return recalls ? line_in(folder / text_hash(programs + key), programs + key) : "";
 }
 
-void ProofMemory::remember(const std::string& key, const std::string& line) const {
+void Memory::remember(const std::string& key, const std::string& line) const {
   const auto file = folder / text_hash(programs + key);
   try {
     if (line_in(file, programs + key) != line) replace_file(file, sealed(programs + key, line));
