@@ -95,9 +95,16 @@ Example nudged(Example example, std::uint64_t seed) {
 /// Another release or machine may break a detector's near ties the other way. The record has only its outputs, so
 /// those may differ by twice as much as the model's own do when the last bits of its input change.
 std::optional<double> error_beyond_ties(const Model& model, const Example& example, const Leaves& expected) {
-  constexpr std::uint64_t draws = 4;
-  if (selection_in(model, example.entry) == Selection::None) return std::nullopt;
+  constexpr unsigned draws = 4;
+  const auto selection = selection_in(model, example.entry);
   const auto own = flatten(model.run(example));
+  // The order of a ranking is its result, unless the last bits change that too.
+  const auto reorders = [&](std::uint64_t seed) {
+    return !measure(flatten(model.run(nudged(example, seed))), own).within(default_tolerance);
+  };
+  if (selection == Selection::None ||
+      (selection != Selection::Rows && std::ranges::none_of(std::views::iota(0U, draws), reorders)))
+    return std::nullopt;
   const auto distance = measure_matching_rows(own, expected);
   Distance unsteady;
   for (std::uint64_t seed = 0; distance.mismatch.empty() && seed <= draws; ++seed) {

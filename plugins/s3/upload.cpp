@@ -43,8 +43,8 @@ class Uploader {
   template <class Request>
   std::string fill(Request& request, Piece piece) const {
     auto bytes = read_piece(upload_.file, piece);
-    auto checksum = Aws::Utils::HashingUtils::Base64Encode(Aws::Utils::HashingUtils::CalculateCRC32(bytes));
-    request.SetChecksumCRC32(checksum);
+    auto checksum = Aws::Utils::HashingUtils::Base64Encode(Aws::Utils::HashingUtils::CalculateCRC32C(bytes));
+    request.SetChecksumCRC32C(checksum);
     request.SetContentLength(std::ssize(bytes));
     request.SetBody(std::make_shared<std::stringstream>(std::move(bytes)));
     return checksum;
@@ -89,7 +89,7 @@ class Uploader {
     auto request = location_.request<model::CreateMultipartUploadRequest>();
     request.AddMetadata(hash_entry, upload_.content_hash);
     request.SetContentType(content_type());
-    request.SetChecksumAlgorithm(model::ChecksumAlgorithm::CRC32);
+    request.SetChecksumAlgorithm(model::ChecksumAlgorithm::CRC32C);
     const auto begun = client_.CreateMultipartUpload(request);
     if (!begun.IsSuccess()) throw failure(begun.GetError(), location_, put_action);
     const auto& id = begun.GetResult().GetUploadId();
@@ -114,7 +114,7 @@ class Uploader {
       const auto sent = client_.UploadPart(request);
       if (!sent.IsSuccess() && is_conflict(sent.GetError())) throw overtaken(location_.address());
       if (!sent.IsSuccess()) throw failure(sent.GetError(), location_, put_action);
-      parts[index].WithPartNumber(number).WithETag(sent.GetResult().GetETag()).SetChecksumCRC32(checksum);
+      parts[index].WithPartNumber(number).WithETag(sent.GetResult().GetETag()).SetChecksumCRC32C(checksum);
     };
     for_each_piece(pieces, send, upload_.progress);
     auto request = conditional<model::CompleteMultipartUploadRequest>();

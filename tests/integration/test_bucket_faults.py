@@ -140,7 +140,7 @@ def test_parts_of_different_sizes(kiln, bucket):
 def test_a_damaged_upload_is_refused(kiln, bucket, weights):
     def meddle(request, forward):
         if request.method == "PUT":
-            assert "x-amz-checksum-crc32" in request.headers
+            assert "x-amz-checksum-crc32c" in request.headers
             request.body = flipped(request.body)
         return forward()
 

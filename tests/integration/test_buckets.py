@@ -52,7 +52,7 @@ def test_from_bucket_to_bucket_with_no_disk(kiln, net, bucket):
     assert report["artifacts"][0]["path"] == bucket / "out/m.pt"
     assert report["artifacts"][0]["sha256"] == hashlib.sha256(bucket.read("out/m.pt")).hexdigest()
     assert (Path(".kiln").exists(), list(Path("scratch").iterdir())) == (False, [])
-    assert not any(bucket.server.secret.encode() in bucket.read(key) for key in bucket.keys())
+    assert not any(bucket.server.secret.encode() in bucket.read(key) for key in bucket.keys(""))
 
     again = run()
     assert (again["status"], again["artifacts"]) == ("up-to-date", report["artifacts"])

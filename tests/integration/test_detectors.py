@@ -10,7 +10,7 @@ import torch
 import torchkiln
 import torchvision
 from detectors import STOCK, detections_of, lively, picture, share_of_same_rows, stock, tiny
-from harness import KILN, ROOT, TEST_PLUGINS, Function, load, save, stage
+from harness import KILN, ROOT, TEST_PLUGINS, Function, capture, load, save, stage
 from onnx_harness import error_of, serve
 from outside import run
 from torch import nn
@@ -232,3 +232,11 @@ def test_yolo_exports_with_its_suppression(kiln):
     environment = {**os.environ, **offline, "PYTHONPATH": str(ROOT / "python"), "KILN_PROGRAM": str(KILN)}
     script = shutil.copy(ROOT / "tests/integration/export_yolo.py", kiln.folder)
     subprocess.run([python, script], env=environment, check=True)
+
+
+def test_expect_holds_a_ranking_to_its_order(kiln):
+    scores = torch.randn(1, 50)
+    capture(Function(lambda _, x: tuple(x[0].topk(5))), scores, "traced")
+    for order, status in (([0, 1, 2, 3, 4], 0), ([1, 0, 2, 3, 4], 3)):
+        torch.save({"inputs": scores, "outputs": [each[order] for each in scores[0].topk(5)]}, "expect.pt")
+        assert kiln.attempt(load(expect="expect.pt")).status == status
