@@ -9,7 +9,8 @@ from jobs import BUILD, HERE, STAGES, artifact, kiln, prepared, script
 from timing import Command, Cost, medians
 
 MODELS = ["ResNet-50", "BERT-base"]
-OTHERS = ["swap", "dynamo", "Optimum"]
+OTHERS = ["swap", "dynamo", "Optimum", "Olive"]
+FIRST, NEXT = "the first export", "the next checkpoint"
 
 
 def environment(name: str) -> Path:
@@ -24,8 +25,13 @@ def floor(job: str) -> Command:
 
 
 def contenders(model: str, job: str, folder: Path, has_others: bool) -> dict[str, Command]:
-    commands = {"kiln": [*kiln(folder, job), "--force"], "script": script(model, job)}
-    subprocess.run([*commands["kiln"], "-q"], check=True, stdout=subprocess.DEVNULL)
+    # The second has other weights, and nothing on record but the proof that the first has left.
+    commands: dict[str, Command] = {
+        FIRST: [*kiln(folder, job), "--force"],
+        NEXT: [*kiln(folder, job), "--set=checkpoint=next.pth"],
+    }
+    commands["script"] = script(model, job)
+    subprocess.run([*commands[FIRST], "-q"], check=True, stdout=subprocess.DEVNULL)
     (folder / artifact(job)).replace(folder / "kept" / Path(artifact(job)).name)
     commands["floor"] = floor(job)
     if has_others and job == "trace":
@@ -33,6 +39,7 @@ def contenders(model: str, job: str, folder: Path, has_others: bool) -> dict[str
     if has_others and job == "onnx":
         python = environment("peers") / "bin" / "python"
         commands["dynamo"] = script(model, "dynamo", python)
+        commands["Olive"] = [environment("olive") / "bin" / "python", "-Wignore", HERE / "with_olive.py", model]
         if model == "BERT-base":
             commands["Optimum"] = [python, HERE / "with_optimum.py", "optimum"]
     return commands
@@ -49,22 +56,26 @@ def up_to_date(folder: Path) -> str:
     return f"{run:.3f} s, against {hashing:.3f} s to hash its files: {run / hashing:.2f} times"
 
 
-def print_tables(cases: dict[str, dict[str, Cost]]) -> None:
-    speeds = [costs["script"].seconds / costs["kiln"].seconds for costs in cases.values()]
-    memories = [costs["kiln"].mebibytes / costs["script"].mebibytes for costs in cases.values()]
-    print("| case | kiln | script | speed | memory | floor | its speed |\n" + "| --- " * 7 + "|")
+def print_ratios(cases: dict[str, dict[str, Cost]], export: str) -> None:
+    speeds = [costs["script"].seconds / costs[export].seconds for costs in cases.values()]
+    memories = [costs[export].mebibytes / costs["script"].mebibytes for costs in cases.values()]
+    print(f"| {export} | kiln | script | speed | memory |\n" + "| --- " * 5 + "|")
     for (case, costs), speed, memory in zip(cases.items(), speeds, memories, strict=True):
-        ours, theirs, least = costs["kiln"], costs["script"], costs["floor"].seconds
-        ratios = f"{speed:.1f} | {memory:.2f}"
-        print(f"| {case} | {ours} | {theirs} | {ratios} | {least:.2f} s | {theirs.seconds / least:.1f} |")
+        print(f"| {case} | {costs[export]} | {costs['script']} | {speed:.1f} | {memory:.2f} |")
     speed, memory = map(statistics.geometric_mean, (speeds, memories))
+    print(f"| geometric mean | | | {speed:.1f} | {memory:.2f} |\n")
+
+
+def print_tables(cases: dict[str, dict[str, Cost]]) -> None:
+    for export in (FIRST, NEXT):
+        print_ratios(cases, export)
     best = statistics.geometric_mean(costs["script"].seconds / costs["floor"].seconds for costs in cases.values())
-    print(f"| geometric mean | | | {speed:.1f} | {memory:.2f} | | {best:.1f} |\n")
+    print(f"The floor is {best:.1f} times as fast as the script.\n")
 
     print("| case | exporter | cost | kiln's speed | kiln's memory |\n" + "| --- " * 5 + "|")
     for case, costs in cases.items():
         for name in [name for name in OTHERS if name in costs]:
-            ours, theirs = costs["kiln"], costs[name]
+            ours, theirs = costs[FIRST], costs[name]
             ratios = f"{theirs.seconds / ours.seconds:.1f} | {ours.mebibytes / theirs.mebibytes:.2f}"
             print(f"| {case} | {name} | {theirs} | {ratios} |")
 

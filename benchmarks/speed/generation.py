@@ -36,20 +36,22 @@ def by_optimum(model: str) -> Path:
     return made(folder, [environment("peers") / "bin/optimum-cli", "export", "onnx", "--model", model, folder])
 
 
-def by_builder(model: str, precision: str) -> Path:
-    folder = FOLDERS / f"builder-{precision}-{Path(model).name}"
+def builder(model: str, precision: str, folder: Path) -> Command:
     # Its wheel would load the system's C++ library, which is too old for the PyTorch beside it.
     own = environment("genai")
-    builder: Command = [
+    program: Command = [
         "env",
         f"LD_LIBRARY_PATH={own}/lib",
         own / "bin/python",
         "-m",
         "onnxruntime_genai.models.builder",
     ]
-    return made(
-        folder, [*builder, "-m", model, "-o", folder, "-p", precision, "-e", "cpu", "--extra_options", "hf_token=false"]
-    )
+    return [*program, "-m", model, "-o", folder, "-p", precision, "-e", "cpu", "--extra_options", "hf_token=false"]
+
+
+def by_builder(model: str, precision: str) -> Path:
+    folder = FOLDERS / f"builder-{precision}-{Path(model).name}"
+    return made(folder, builder(model, precision, folder))
 
 
 def print_medians(title: str, python: Path, script: str, folders: dict[str, Path], runs: int) -> None:

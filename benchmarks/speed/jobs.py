@@ -18,7 +18,7 @@ STAGES = {
     "prune": ['use = "prune", pruning_fn = "l1_unstructured", amount = 0.3', 'use = "remove-reparam"', 'use = "trace"'],
     "onnx": ['use = "onnx"'],
 }
-SHARED_STAGES = ['use = "load-checkpoint", model = "model.pt", checkpoint = "checkpoint.pth"', 'use = "set-mode"']
+SHARED_STAGES = ['use = "load-checkpoint", model = "model.pt", checkpoint = "${checkpoint}"', 'use = "set-mode"']
 
 
 @contextmanager
@@ -39,7 +39,9 @@ def stage_list(stages: list[str]) -> str:
 
 def kiln(folder: Path, *jobs: str) -> Command:
     """Writes a pipeline with one target for each job."""
-    text = stage_list(SHARED_STAGES) + (folder / "inputs.toml").read_text()
+    text = (
+        'vars = { checkpoint = "checkpoint.pth" }\n' + stage_list(SHARED_STAGES) + (folder / "inputs.toml").read_text()
+    )
     for job in jobs:
         gate = ", max_error = 100" if job == "prune" else ""  # Pruning ruins a model with random weights.
         stages = [*STAGES[job], f'use = "save", path = "{artifact(job)}"{gate}']

@@ -1,6 +1,7 @@
 """Whole-process time and peak memory. It imports no PyTorch, since a child's peak starts at its parent's size."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -26,6 +27,7 @@ def measure(command: Command, folder: Path, keeps_files: bool) -> Cost:
     """A program may print `uncounted SECONDS` for work that is no part of what it shows."""
     for old in [] if keeps_files else [*folder.glob("peer.*"), *folder.glob("out/*"), *folder.glob("optimum/*")]:
         old.unlink()
+    shutil.rmtree(folder / "olive", ignore_errors=True)
     os.sync()  # So that no run pays for what the one before it left unwritten.
     with tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()

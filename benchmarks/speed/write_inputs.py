@@ -15,6 +15,8 @@ def main(name: str) -> None:
     with torch.no_grad():
         torch.jit.trace(subject.build().eval(), tuple(example.values()), check_trace=False).save("model.pt")
     torch.save(subject.build().state_dict(), "checkpoint.pth")
+    if name in ("ResNet-50", "BERT-base"):
+        torch.save(subject.build().state_dict(), "next.pth")
     torch.save(example, "batch.pt")
     torch.save([list(batch.values()) for batch in batches], "calls.pt")
 

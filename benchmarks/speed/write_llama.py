@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import safetensors.torch
+import tokenizers
 import torch
 import transformers
 
@@ -23,6 +24,8 @@ def main(folder: Path, layers: int) -> None:
         dtype="bfloat16",
     )
     config.save_pretrained(folder)
+    words = tokenizers.Tokenizer(tokenizers.models.BPE({str(number): number for number in range(1000)}, []))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="2").save_pretrained(folder)
     with torch.device("meta"):
         shapes = {name: each.shape for name, each in transformers.LlamaForCausalLM(config).named_parameters()}
     torch.manual_seed(0)

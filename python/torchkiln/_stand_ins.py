@@ -20,7 +20,7 @@ _pools: "weakref.WeakValueDictionary[int, Pool]" = weakref.WeakValueDictionary()
 
 
 def is_worth_standing_in(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() and tensor.dim() >= 2 and tensor.numel() >= _SMALLEST
+    return bool(tensor.is_floating_point() and tensor.dim() >= 2 and tensor.numel() >= _SMALLEST)
 
 
 def pool_of(tensor: Tensor) -> "Pool | None":
