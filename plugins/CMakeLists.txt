@@ -19,7 +19,7 @@ set_source_files_properties(save/triton/config_text.cpp PROPERTIES SKIP_UNITY_BU
 
 file(GLOB sources CONFIGURE_DEPENDS s3/*.cpp)
 kiln_add_store(kiln_plugin_s3 ${sources})
-target_link_libraries(kiln_plugin_s3 PRIVATE aws-cpp-sdk-s3 aws-cpp-sdk-core)
+target_link_libraries(kiln_plugin_s3 PRIVATE aws-cpp-sdk-s3 aws-cpp-sdk-core Boost::headers libdeflate::libdeflate_shared)
 set_target_properties(kiln_plugin_s3 PROPERTIES OUTPUT_NAME s3 LIBRARY_OUTPUT_DIRECTORY ${KILN_PRIVATE_DIRECTORY}/plugins)
 kiln_install(kiln_plugin_s3 lib/kiln/plugins)
 

@@ -33,10 +33,15 @@ def main() -> None:
             text = text.replace(f'"{name}"', f'"s3://bench/in/{name}"')
         Path(folder / "remote.toml").write_text(text)
         rclone = f"{shlex.quote(str(buckets['tool']('rclone')))} copy --ignore-times"
-        by_hand = f"{rclone} store:bench/in . && {shlex.join(map(str, local))} && {rclone} out store:bench/copied"
+        # Like the run from the bucket, it starts on an empty disk and leaves that empty.
+        steps = [
+            f"mkdir job && cp trace.toml batch.pt job && {rclone} store:bench/in job",
+            f"{shlex.quote(str(BUILD / 'bin/kiln'))} run job/trace.toml",
+            f"{rclone} job/out store:bench/copied && rm -r job",
+        ]
         commands: dict[str, Command] = {
             "From bucket to bucket": [BUILD / "bin/kiln", "run", "remote.toml", "--force"],
-            "rclone down, kiln, rclone up": ["sh", "-c", by_hand],
+            "rclone down, kiln, rclone up": ["sh", "-c", " && ".join(steps)],
             "The export on the disk alone": local,
         }
         print("| way | cost |\n| --- | --- |")

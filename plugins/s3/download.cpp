@@ -32,7 +32,11 @@ bool fetch(const Aws::S3::S3Client& client, const Location& location, const std:
   auto request = location.request<model::GetObjectRequest>();
   request.SetIfMatch(etag_of(identity));
   request.SetRange(std::format("bytes={}-{}", piece.start, piece.start + piece.size - 1));
-  request.SetResponseStreamFactory([] { return Aws::New<std::stringstream>("kiln"); });
+  request.SetResponseStreamFactory([&] {
+    std::string room;
+    room.reserve(piece.size);
+    return Aws::New<std::stringstream>("kiln", std::move(room));
+  });
   auto outcome = client.GetObject(request);
   if (!outcome.IsSuccess()) {
     const int code = code_of(outcome.GetError());

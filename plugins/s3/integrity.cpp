@@ -1,7 +1,8 @@
 #include "integrity.hpp"
 
 #include <algorithm>
-#include <span>
+#include <iterator>
+#include <sstream>
 
 #include <aws/core/utils/HashingUtils.h>
 #include <aws/core/utils/crypto/CRC32.h>
@@ -9,6 +10,7 @@
 #include <aws/core/utils/crypto/MD5.h>
 #include <aws/core/utils/crypto/Sha1.h>
 #include <aws/core/utils/crypto/Sha256.h>
+#include <libdeflate.h>
 
 #include <kiln/support/mapped_file.hpp>
 
@@ -24,7 +26,7 @@ using Aws::Utils::HashingUtils;
 /// A digest of an object. That of one which came in parts may be the digest of their digests, followed by `-COUNT`.
 struct Checksum {
   std::string text;
-  std::unique_ptr<crypto::Hash> (*new_hash)();
+  ByteBuffer (*digest)(std::istream&);
   std::string (*spell)(const ByteBuffer&) = HashingUtils::Base64Encode;
 
   std::string digits() const { return text.substr(0, text.find('-')); }
@@ -36,8 +38,17 @@ struct Checksum {
 };
 
 template <class Hash>
-std::unique_ptr<crypto::Hash> new_hash() {
-  return std::make_unique<Hash>();
+ByteBuffer digest_by(std::istream& bytes) {
+  return Hash().Calculate(bytes).GetResult();
+}
+
+/// Most tools upload with this one, for which the AWS SDK has only slow code on x86.
+ByteBuffer crc32_of(std::istream& bytes) {
+  std::uint32_t crc = 0;
+  std::string chunk(std::size_t{1} << 16U, '\0');
+  while (const auto size = bytes.read(chunk.data(), std::ssize(chunk)).gcount())
+    crc = libdeflate_crc32(crc, chunk.data(), size);
+  return crypto::ConvertToBuffer(crc);
 }
 
 /// The ETag is made with MD5, unless the object is encrypted with a key of KMS or of the customer.
@@ -52,33 +63,25 @@ std::string md5_in(const Head& head) {
 }
 
 std::optional<Checksum> quickest_checksum(const Head& head) {
-  for (const Checksum& each : {Checksum{head.GetChecksumCRC64NVME(), new_hash<crypto::CRC64>},
-                               {head.GetChecksumCRC32C(), new_hash<crypto::CRC32C>},
-                               {head.GetChecksumCRC32(), new_hash<crypto::CRC32>},
-                               {head.GetChecksumSHA256(), new_hash<crypto::Sha256>},
-                               {head.GetChecksumSHA1(), new_hash<crypto::Sha1>},
-                               {md5_in(head), new_hash<crypto::MD5>, HashingUtils::HexEncode}}) {
+  for (const Checksum& each : {Checksum{head.GetChecksumCRC64NVME(), digest_by<crypto::CRC64>},
+                               {head.GetChecksumCRC32C(), digest_by<crypto::CRC32C>},
+                               {head.GetChecksumCRC32(), crc32_of},
+                               {head.GetChecksumSHA256(), digest_by<crypto::Sha256>},
+                               {head.GetChecksumSHA1(), digest_by<crypto::Sha1>},
+                               {md5_in(head), digest_by<crypto::MD5>, HashingUtils::HexEncode}}) {
     if (!each.text.empty()) return each;
   }
   return std::nullopt;
 }
 
-ByteBuffer digest_of(const std::filesystem::path& file, Piece part, const Checksum& checksum) {
-  const auto hash = checksum.new_hash();
-  for (const auto& [start, size] : cut_up(part.size, std::uint64_t{1} << 20U)) {
-    auto bytes = read_piece(file, {part.start + start, size});
-    hash->Update(reinterpret_cast<unsigned char*>(bytes.data()), bytes.size());
-  }
-  return hash->GetHash().GetResult();
-}
-
 bool fits_parts(const std::filesystem::path& file, const std::vector<Piece>& parts, const Checksum& checksum) {
   if (std::ssize(parts) != checksum.parts() || parts.back().start + parts.back().size != file_size(file)) return false;
   std::vector<ByteBuffer> digests(parts.size());
-  for_each_piece(parts, [&](std::size_t i) { digests[i] = digest_of(file, parts[i], checksum); }, [](auto) {});
-  const auto hash = checksum.new_hash();
-  for (auto& digest : digests) hash->Update(digest.GetUnderlyingData(), digest.GetLength());
-  return checksum.spell(hash->GetHash().GetResult()) == checksum.digits();
+  for_each_piece(parts, [&](std::size_t i) { digests[i] = checksum.digest(*open_piece(file, parts[i])); }, [](auto) {});
+  std::stringstream joined;
+  for (const auto& digest : digests)
+    std::copy_n(digest.GetUnderlyingData(), digest.GetLength(), std::ostreambuf_iterator(joined));
+  return checksum.spell(checksum.digest(joined)) == checksum.digits();
 }
 
 }  // namespace
@@ -91,7 +94,7 @@ bool is_intact(const std::filesystem::path& file, const Head& head,
   const auto checksum = quickest_checksum(head);
   if (!checksum) return !metadata.contains(hash_entry);
   const auto total = file_size(file);
-  if (checksum->parts() == 0) return checksum->spell(digest_of(file, {0, total}, *checksum)) == checksum->text;
+  if (checksum->parts() == 0) return checksum->spell(checksum->digest(*open_piece(file, {0, total}))) == checksum->text;
 
   // Nearly every tool makes parts of one size.
   if (const auto first = size_of_part(1); first > 0 && fits_parts(file, cut_up(total, first), *checksum)) return true;

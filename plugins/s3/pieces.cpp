@@ -5,6 +5,10 @@
 #include <fstream>
 #include <future>
 
+#include <boost/iostreams/device/file.hpp>
+#include <boost/iostreams/restrict.hpp>
+#include <boost/iostreams/stream.hpp>
+
 #include "connection.hpp"
 
 namespace kiln::s3 {
@@ -39,12 +43,14 @@ void for_each_piece(const std::vector<Piece>& pieces, const std::function<void(s
   progress(done);
 }
 
-std::string read_piece(const std::filesystem::path& file, Piece piece) {
-  std::string bytes(piece.size, '\0');
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream.seekg(static_cast<std::streamoff>(piece.start)).read(bytes.data(), std::ssize(bytes)))
-    throw Error("cannot read back a file in TMPDIR");
-  return bytes;
+std::shared_ptr<std::iostream> open_piece(const std::filesystem::path& file, Piece piece) {
+  namespace io = boost::iostreams;
+  constexpr std::streamsize buffer_size = 128 << 10;
+  const io::file whole(file, std::ios::in | std::ios::binary);
+  if (!whole.is_open()) throw Error("cannot read back a file in TMPDIR");
+  const io::restriction<io::file> part(whole, static_cast<io::stream_offset>(piece.start),
+                                       static_cast<io::stream_offset>(piece.size));
+  return std::make_shared<io::stream<io::restriction<io::file>>>(part, buffer_size);
 }
 
 void write_piece(const std::filesystem::path& file, std::uint64_t start, std::string_view bytes) {

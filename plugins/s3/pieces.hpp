@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <string>
+#include <iosfwd>
+#include <memory>
+#include <string_view>
 #include <vector>
 
 #include <kiln/support/store.hpp>
@@ -24,7 +26,8 @@ std::vector<Piece> cut_up(std::uint64_t total, std::uint64_t size);
 void for_each_piece(const std::vector<Piece>& pieces, const std::function<void(std::size_t)>& task,
                     const Store::Progress& progress);
 
-std::string read_piece(const std::filesystem::path& file, Piece piece);
+/// A stream of the piece alone, which can seek and holds little of it in memory.
+std::shared_ptr<std::iostream> open_piece(const std::filesystem::path& file, Piece piece);
 /// Writes into a file that exists.
 void write_piece(const std::filesystem::path& file, std::uint64_t start, std::string_view bytes);
 

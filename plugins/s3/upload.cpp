@@ -1,7 +1,6 @@
 #include "upload.hpp"
 
 #include <algorithm>
-#include <sstream>
 
 #include <aws/core/utils/HashingUtils.h>
 #include <aws/s3/model/AbortMultipartUploadRequest.h>
@@ -42,11 +41,11 @@ class Uploader {
   /// The store refuses bytes that do not have the checksum. Returns that.
   template <class Request>
   std::string fill(Request& request, Piece piece) const {
-    auto bytes = read_piece(upload_.file, piece);
-    auto checksum = Aws::Utils::HashingUtils::Base64Encode(Aws::Utils::HashingUtils::CalculateCRC32C(bytes));
+    const auto body = open_piece(upload_.file, piece);
+    auto checksum = Aws::Utils::HashingUtils::Base64Encode(Aws::Utils::HashingUtils::CalculateCRC32C(*body));
     request.SetChecksumCRC32C(checksum);
-    request.SetContentLength(std::ssize(bytes));
-    request.SetBody(std::make_shared<std::stringstream>(std::move(bytes)));
+    request.SetContentLength(static_cast<std::int64_t>(piece.size));
+    request.SetBody(body);
     return checksum;
   }
 

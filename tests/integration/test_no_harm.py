@@ -161,7 +161,7 @@ def test_the_environment_shows_only_in_paths(kiln, net):
     results.append(kiln.refuse(load(checkpoint="best.pth", key="${token}"), env=env, **top))
     results.append(kiln.refuse(load(), stage("set-mode", mode="${token}"), env=env, status=2, **top))
     shown = "".join(f"{result.stdout}{result.stderr}{result.report}" for result in results)
-    shown += "".join(state.read_text() for state in Path(".kiln").iterdir())
+    shown += "".join(state.read_text() for state in Path(".kiln").rglob("*") if state.is_file())
     assert "made-up" not in shown and "x42x" not in shown
     assert "published/m.pt" in results[1].stdout and "key ${env.TOKEN}" in results[1].stdout
     found = {"licence": ""}
@@ -176,6 +176,6 @@ def test_the_environment_does_not_show_as_a_key_or_a_name(kiln, net):
     inputs = [{**IMAGE[0], "shape": ["${env.AXIS}", *IMAGE[0]["shape"][1:]]}]
     ran = kiln.run(load(checkpoint="last.pth", expect="${env.KEY}"), save(), input=inputs, env=env, flags=["-v"])
     shown = f"{ran.stdout}{ran.stderr}{ran.report}{kiln.call('check', 'pipeline.toml', env=env).stdout}"
-    shown += "".join(state.read_text() for state in Path(".kiln").iterdir())
+    shown += "".join(state.read_text() for state in Path(".kiln").rglob("*") if state.is_file())
     assert "${env.KEY}" in shown and "${env.AXIS}" in shown
     assert not [value for value in env.values() if value in shown]

@@ -34,7 +34,8 @@ def test_the_examples_classify_real_digits(kiln, name, artifacts):
 def test_nothing_links_python_and_the_supervisor_links_no_libtorch():
     assert "libtorch" not in linked_by(KILN)
     for path in [BUILD / "lib/kiln/kiln-worker", *(BUILD / "lib/kiln/plugins").glob("*.so")]:
-        assert "libkiln_sdk" in linked_by(path) and "libpython" not in linked_by(path)
+        assert "libkiln_core" in linked_by(path) and "libpython" not in linked_by(path)
+    assert "libtorch" not in linked_by(BUILD / "lib/kiln/plugins/s3.so")
 
 
 def test_dev_says_how_to_get_an_installer(tmp_path):
@@ -80,6 +81,7 @@ def test_report(kiln, net):
         "bytes": len(content),
         "sha256": hashlib.sha256(content).hexdigest(),
         "verified": "outputs",
+        "proof": "full",
         "accepts": ["x: [batch, 3, 6, 6]"],
         "error": 0,
         "drift": 0,

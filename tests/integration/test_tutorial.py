@@ -191,3 +191,20 @@ def test_the_example_of_buckets(folder, bucket):
 def test_only_figures_may_differ_from_a_page(printed, is_same):
     shown = "load: done in 0.02 s\n...\nout: 4 weights, error 2.1e-07, accuracy 0.897"
     assert matches(lines_of(shown), lines_of(printed)) == is_same
+
+
+def prose_of(page):
+    return re.sub(r"(?ms)^```.*?^```$", "", page.read_text())
+
+
+def anchors_of(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose_of(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_of_the_manual_leads_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose_of(page)):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            assert not anchor or anchor in anchors_of(target), f"{page.name} links to {path}#{anchor}"

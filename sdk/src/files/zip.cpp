@@ -17,6 +17,7 @@ namespace {
 constexpr std::uint16_t stored = 0;
 constexpr std::uint16_t deflated = 8;
 constexpr std::uint64_t best_deflate_ratio = 1032;
+constexpr std::size_t huge_page = std::size_t{2} << 20U;
 
 void expect_signature(Cursor& cursor, std::string_view signature) {
   if (cursor.take(4) != signature) throw Error("a zip record is not where the directory says");
@@ -138,6 +139,8 @@ void ZipArchive::read_directory(std::uint64_t offset, std::uint64_t count) {
     cursor.take(comment_size);
 
     entry.offset = data_offset(file_.view, header_offset, name);
+    // Reading the header may have mapped a huge page.
+    release_pages(file_.view.substr(header_offset, std::min(entry.stored_size, huge_page)));
     if (name.ends_with('/') || name.starts_with("__MACOSX/")) continue;
     has_checksums_ = has_checksums_ || entry.crc != 0;
     entries_[name] = entry;
