@@ -2,8 +2,10 @@
 
 #include <atomic>
 #include <format>
+#include <fstream>
 #include <sstream>
 
+#include <aws/core/http/HttpResponse.h>
 #include <aws/s3/model/GetObjectRequest.h>
 #include <aws/s3/model/HeadObjectRequest.h>
 #include <aws/s3/model/ListObjectsV2Request.h>
@@ -19,7 +21,6 @@ namespace {
 namespace model = Aws::S3::Model;
 
 constexpr std::string_view identity_label = "etag:";
-constexpr std::uint64_t range_size = std::uint64_t{4} << 20U;
 
 StoreError damaged(const Location& location) {
   return StoreError(location.address() + " arrived damaged: its bytes do not have its size and checksum",
@@ -32,10 +33,26 @@ bool fetch(const Aws::S3::S3Client& client, const Location& location, const std:
   auto request = location.request<model::GetObjectRequest>();
   request.SetIfMatch(etag_of(identity));
   request.SetRange(std::format("bytes={}-{}", piece.start, piece.start + piece.size - 1));
+  std::ofstream kept(file, std::ios::binary | std::ios::in);
+  std::uint64_t received = 0;
+  int write_error = 0;
+  const auto keep = [&](std::iostream& stream) {
+    auto& body = dynamic_cast<std::stringstream&>(stream);
+    if (!(kept << body.view()).flush() && write_error == 0) write_error = errno;
+    received += body.view().size();
+    body.str("");
+  };
+  // Each attempt gets a new stream. The text of an error stays in it, and the object's bytes go on to the file.
   request.SetResponseStreamFactory([&] {
-    std::string room;
-    room.reserve(piece.size);
-    return Aws::New<std::stringstream>("kiln", std::move(room));
+    kept.seekp(static_cast<std::streamoff>(piece.start));
+    received = 0;
+    return Aws::New<std::stringstream>("kiln");
+  });
+  request.SetDataReceivedEventHandler([&](const auto* /*request*/, Aws::Http::HttpResponse* response, auto /*size*/) {
+    constexpr std::streamoff slice = 64 << 10;
+    auto& body = response->GetResponseBody();
+    if (response->GetResponseCode() == Aws::Http::HttpResponseCode::PARTIAL_CONTENT && body.tellp() >= slice)
+      keep(body);
   });
   auto outcome = client.GetObject(request);
   if (!outcome.IsSuccess()) {
@@ -44,9 +61,12 @@ bool fetch(const Aws::S3::S3Client& client, const Location& location, const std:
     throw failure(outcome.GetError(), location, "s3:GetObject");
   }
   if (identity_of(outcome.GetResult().GetETag()) != identity) return false;
-  const auto bytes = dynamic_cast<std::stringstream&>(outcome.GetResult().GetBody()).view();
-  if (bytes.size() != piece.size) throw damaged(location);
-  write_piece(file, piece.start, bytes);
+  keep(outcome.GetResult().GetBody());
+  if (!kept) {
+    throw Error("cannot keep a download: " + std::generic_category().message(write_error),
+                "set TMPDIR to a folder with room for the sources and the artifact");
+  }
+  if (received != piece.size) throw damaged(location);
   return true;
 }
 
@@ -83,7 +103,7 @@ bool download_object(const Aws::S3::S3Client& client, const Location& location, 
   write_file(file, "");
   if (object.size == 0) return true;
 
-  const auto pieces = cut_up(object.size, range_size);
+  const auto pieces = pieces_to_move(object.size);
   std::atomic<bool> is_same = true;
   const auto fetch_piece = [&](std::size_t index) {
     if (is_same && !fetch(client, location, object.identity, pieces[index], file)) is_same = false;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <fstream>
 #include <future>
 
 #include <boost/iostreams/device/file.hpp>
@@ -17,6 +16,12 @@ std::vector<Piece> cut_up(std::uint64_t total, std::uint64_t size) {
   std::vector<Piece> pieces{{0, std::min(size, total)}};
   for (auto start = size; start < total; start += size) pieces.push_back({start, std::min(size, total - start)});
   return pieces;
+}
+
+std::vector<Piece> pieces_to_move(std::uint64_t total) {
+  // Each request has its cost, but every lane needs work. S3 takes at most 10,000 parts, of at least 5 MiB each.
+  const auto size = std::clamp(total / lanes / 8, std::uint64_t{8} << 20U, std::uint64_t{64} << 20U);
+  return cut_up(total, std::max(size, total / 10'000 + 1));
 }
 
 void for_each_piece(const std::vector<Piece>& pieces, const std::function<void(std::size_t)>& task,
@@ -51,13 +56,6 @@ std::shared_ptr<std::iostream> open_piece(const std::filesystem::path& file, Pie
   const io::restriction<io::file> part(whole, static_cast<io::stream_offset>(piece.start),
                                        static_cast<io::stream_offset>(piece.size));
   return std::make_shared<io::stream<io::restriction<io::file>>>(part, buffer_size);
-}
-
-void write_piece(const std::filesystem::path& file, std::uint64_t start, std::string_view bytes) {
-  std::ofstream stream(file, std::ios::binary | std::ios::in);
-  if (stream.seekp(static_cast<std::streamoff>(start)).write(bytes.data(), std::ssize(bytes)).flush()) return;
-  throw Error("cannot keep a download: " + std::generic_category().message(errno),
-              "set TMPDIR to a folder with room for the sources and the artifact");
 }
 
 }  // namespace kiln::s3

@@ -7,7 +7,6 @@
 #include <functional>
 #include <iosfwd>
 #include <memory>
-#include <string_view>
 #include <vector>
 
 #include <kiln/support/store.hpp>
@@ -21,6 +20,7 @@ struct Piece {
 
 /// Pieces of one size, and the rest. An empty file has one empty piece.
 std::vector<Piece> cut_up(std::uint64_t total, std::uint64_t size);
+std::vector<Piece> pieces_to_move(std::uint64_t total);
 
 /// Calls `task` with the index of each piece, while this thread reports the progress. Throws the first failure.
 void for_each_piece(const std::vector<Piece>& pieces, const std::function<void(std::size_t)>& task,
@@ -28,7 +28,5 @@ void for_each_piece(const std::vector<Piece>& pieces, const std::function<void(s
 
 /// A stream of the piece alone, which can seek and holds little of it in memory.
 std::shared_ptr<std::iostream> open_piece(const std::filesystem::path& file, Piece piece);
-/// Writes into a file that exists.
-void write_piece(const std::filesystem::path& file, std::uint64_t start, std::string_view bytes);
 
 }  // namespace kiln::s3

@@ -1,7 +1,5 @@
 #include "upload.hpp"
 
-#include <algorithm>
-
 #include <aws/core/utils/HashingUtils.h>
 #include <aws/s3/model/AbortMultipartUploadRequest.h>
 #include <aws/s3/model/CompleteMultipartUploadRequest.h>
@@ -20,9 +18,6 @@ namespace model = Aws::S3::Model;
 
 constexpr auto put_action = "s3:PutObject";
 
-/// S3 takes at most 10,000 parts, of at least 5 MiB each.
-std::uint64_t part_size(std::uint64_t total) { return std::max(std::uint64_t{8} << 20U, total / 10'000 + 1); }
-
 void abort_upload(const Aws::S3::S3Client& client, const Location& location, const std::string& id) {
   client.AbortMultipartUpload(location.request<model::AbortMultipartUploadRequest>().WithUploadId(id));
 }
@@ -32,8 +27,7 @@ class Uploader {
   Uploader(const Aws::S3::S3Client& client, const Store::Upload& upload) : client_(client), upload_(upload) {}
 
   std::optional<std::string> run() const {
-    const auto total = file_size(upload_.file);
-    const auto pieces = cut_up(total, part_size(total));
+    const auto pieces = pieces_to_move(file_size(upload_.file));
     return pieces.size() == 1 ? put(pieces.front()) : put_in_parts(pieces);
   }
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include <kiln/staging.hpp>
@@ -27,15 +28,16 @@ OutputFile::~OutputFile() {
 }
 
 void OutputFile::write(std::string_view bytes) noexcept {
-  while (!bytes.empty() && error_ == 0) {
-    const auto written = ::write(descriptor_, bytes.data(), bytes.size());
-    if (written >= 0) {
-      release_pages(bytes.substr(0, static_cast<std::size_t>(written)));
-      bytes.remove_prefix(static_cast<std::size_t>(written));
-    } else if (errno != EINTR) {
+  // A large write makes Linux look for huge pages, which a virtual machine must often get back from its host first.
+  constexpr std::size_t slice = std::size_t{64} << 10U;
+  for (auto rest = bytes; !rest.empty() && error_ == 0;) {
+    const auto written = ::write(descriptor_, rest.data(), std::min(rest.size(), slice));
+    if (written >= 0)
+      rest.remove_prefix(static_cast<std::size_t>(written));
+    else if (errno != EINTR)
       error_ = errno;
-    }
   }
+  release_pages(bytes);
 }
 
 void OutputFile::close() {
