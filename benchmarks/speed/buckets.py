@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 
 from jobs import BUILD, kiln, prepared
-from timing import Command, medians
+from timing import Command, measure, medians
 
 SOURCES = ["model.pt", "checkpoint.pth"]
 
@@ -42,10 +42,12 @@ def main() -> None:
         commands: dict[str, Command] = {
             "From bucket to bucket": [BUILD / "bin/kiln", "run", "remote.toml", "--force"],
             "rclone down, kiln, rclone up": ["sh", "-c", " && ".join(steps)],
-            "The export on the disk alone": local,
         }
+        # A run gains by the pages that the one before it has just freed, so these two only follow each other.
+        measure(commands["rclone down, kiln, rclone up"], folder, keeps_files=False)
+        costs = medians(commands, folder, runs) | medians({"The export on the disk alone": local}, folder, runs)
         print("| way | cost |\n| --- | --- |")
-        for way, cost in medians(commands, folder, runs).items():
+        for way, cost in costs.items():
             print(f"| {way} | {cost} |")
 
 

@@ -32,8 +32,10 @@ void decode_block(std::span<const std::uint8_t> codes, std::int64_t bits, int ze
     return;
   }
   for (const int pair : codes) {
-    *values++ = static_cast<float>(pair % 16 - zero) * scale;
-    *values++ = static_cast<float>(pair / 16 - zero) * scale;
+    const int low = pair % 16;
+    const int high = pair / 16;
+    *values++ = static_cast<float>(low - zero) * scale;
+    *values++ = static_cast<float>(high - zero) * scale;
   }
 }
 
