@@ -27,33 +27,58 @@ StoreError damaged(const Location& location) {
                     "try again; if it stays so, upload the object again", Status::TryLater);
 }
 
+/// Moves the bytes of a piece from the answer to their place in a file as they arrive.
+class Receiver {
+ public:
+  Receiver(const std::filesystem::path& file, Piece piece)
+      : file_(file, std::ios::binary | std::ios::in), start_(static_cast<std::streamoff>(piece.start)) {}
+
+  /// The stream for an answer, which the SDK owns.
+  std::iostream* start_attempt() {
+    file_.seekp(start_);
+    received_ = 0;
+    return Aws::New<std::stringstream>("kiln");
+  }
+
+  /// The text of an error stays in the answer. This runs inside libcurl, so it must not throw.
+  void pass_on(const Aws::Http::HttpResponse& response) {
+    constexpr std::streamoff slice = 64 << 10;
+    auto& body = response.GetResponseBody();
+    if (response.GetResponseCode() == Aws::Http::HttpResponseCode::PARTIAL_CONTENT && body.tellp() >= slice) keep(body);
+  }
+
+  /// Returns how many bytes the last attempt has brought.
+  std::uint64_t finish(std::iostream& body) {
+    keep(body);
+    if (file_) return received_;
+    throw Error("cannot keep a download: " + std::generic_category().message(write_error_),
+                "set TMPDIR to a folder with room for the sources and the artifact");
+  }
+
+ private:
+  void keep(std::iostream& stream) {
+    auto& body = dynamic_cast<std::stringstream&>(stream);
+    if (!(file_ << body.view()).flush() && write_error_ == 0) write_error_ = errno;
+    received_ += body.view().size();
+    body.str("");
+  }
+
+  std::ofstream file_;
+  std::streamoff start_;
+  std::uint64_t received_ = 0;
+  int write_error_ = 0;
+};
+
 /// Returns false if the object has been replaced or removed.
 bool fetch(const Aws::S3::S3Client& client, const Location& location, const std::string& identity, Piece piece,
            const std::filesystem::path& file) {
   auto request = location.request<model::GetObjectRequest>();
   request.SetIfMatch(etag_of(identity));
   request.SetRange(std::format("bytes={}-{}", piece.start, piece.start + piece.size - 1));
-  std::ofstream kept(file, std::ios::binary | std::ios::in);
-  std::uint64_t received = 0;
-  int write_error = 0;
-  const auto keep = [&](std::iostream& stream) {
-    auto& body = dynamic_cast<std::stringstream&>(stream);
-    if (!(kept << body.view()).flush() && write_error == 0) write_error = errno;
-    received += body.view().size();
-    body.str("");
-  };
-  // Each attempt gets a new stream. The text of an error stays in it, and the object's bytes go on to the file.
-  request.SetResponseStreamFactory([&] {
-    kept.seekp(static_cast<std::streamoff>(piece.start));
-    received = 0;
-    return Aws::New<std::stringstream>("kiln");
-  });
-  request.SetDataReceivedEventHandler([&](const auto* /*request*/, Aws::Http::HttpResponse* response, auto /*size*/) {
-    constexpr std::streamoff slice = 64 << 10;
-    auto& body = response->GetResponseBody();
-    if (response->GetResponseCode() == Aws::Http::HttpResponseCode::PARTIAL_CONTENT && body.tellp() >= slice)
-      keep(body);
-  });
+  Receiver receiver(file, piece);
+  request.SetResponseStreamFactory([&] { return receiver.start_attempt(); });
+  request.SetDataReceivedEventHandler(
+      [&](const auto* /*request*/, const auto* response, auto /*size*/) { receiver.pass_on(*response); });
   auto outcome = client.GetObject(request);
   if (!outcome.IsSuccess()) {
     const int code = code_of(outcome.GetError());
@@ -61,12 +86,7 @@ bool fetch(const Aws::S3::S3Client& client, const Location& location, const std:
     throw failure(outcome.GetError(), location, "s3:GetObject");
   }
   if (identity_of(outcome.GetResult().GetETag()) != identity) return false;
-  keep(outcome.GetResult().GetBody());
-  if (!kept) {
-    throw Error("cannot keep a download: " + std::generic_category().message(write_error),
-                "set TMPDIR to a folder with room for the sources and the artifact");
-  }
-  if (received != piece.size) throw damaged(location);
+  if (receiver.finish(outcome.GetResult().GetBody()) != piece.size) throw damaged(location);
   return true;
 }
 
