@@ -1,5 +1,8 @@
 #include "runner/memory.hpp"
 
+#include <fstream>
+#include <iterator>
+
 #include <kiln/staging.hpp>
 #include <kiln/support/mapped_file.hpp>
 
@@ -11,12 +14,26 @@ std::string sealed(const std::string& key, const std::string& line) {
   return line + "\n" + text_hash(key + line) + "\n";
 }
 
+/// Not mapped, since another run may be writing over it.
+std::string text_of(const std::filesystem::path& file) {
+  if (places::is_remote(file)) return std::string(map_file(file).view);
+  std::ifstream stream(file);
+  return {std::istreambuf_iterator(stream), {}};
+}
+
+/// The seal shows a torn file. So on a disk it needs no sync, and no staging folder that a killed run would leave.
+void store(const std::filesystem::path& file, const std::string& text) {
+  if (places::is_remote(file)) return replace_file(file, text);
+  std::filesystem::create_directories(file.parent_path());
+  write_file(file, text);
+}
+
 std::string line_in(const std::filesystem::path& file, const std::string& key) {
   try {
     if (!places::is_file(file)) return {};
-    const auto bytes = map_file(file);
-    const std::string line(bytes.view.substr(0, bytes.view.find('\n')));
-    return bytes.view == sealed(key, line) ? line : "";
+    const auto text = text_of(file);
+    const auto line = text.substr(0, text.find('\n'));
+    return text == sealed(key, line) ? line : "";
   } catch (const std::exception&) {
     return {};
   }
@@ -31,7 +48,7 @@ std::string Memory::recall(const std::string& key) const {
 void Memory::remember(const std::string& key, const std::string& line) const {
   const auto file = folder / text_hash(programs + key);
   try {
-    if (line_in(file, programs + key) != line) replace_file(file, sealed(programs + key, line));
+    if (line_in(file, programs + key) != line) store(file, sealed(programs + key, line));
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): writing the record meets the same, and warns
   }
 }
