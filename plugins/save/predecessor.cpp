@@ -18,8 +18,7 @@ VerificationError unreadable(const fs::path& path, const std::string& cause) {
   return VerificationError(
       std::format("the new artifact cannot be compared with {}, which it would succeed: {}", display(path), cause),
       "restore that, move it away, or publish once without `max_regression`; if only its batch is fixed, give "
-      "`evaluate` "
-      "that `batch_size`");
+      "`evaluate` that `batch_size`");
 }
 
 /// A file of weights is run in the model's architecture.

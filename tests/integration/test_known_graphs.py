@@ -94,14 +94,15 @@ def test_a_graph_that_the_weights_steer_is_proved_each_time(kiln):
 
 
 class Positions(nn.Module):
-    """The example sizes read only the first rows of its table."""
+    """The example sizes read only the first rows of its first table."""
 
     def __init__(self):
         super().__init__()
-        self.table, self.layer = nn.Parameter(torch.randn(128, 4)), nn.Linear(4, 4)
+        self.table, self.far_table = (nn.Parameter(torch.randn(64, 4)) for _ in range(2))
+        self.layer = nn.Linear(4, 4)
 
     def forward(self, x):
-        return self.layer(x + self.table[: x.size(1)]).tanh()
+        return self.layer(x + torch.cat([self.table, self.far_table])[: x.size(1)]).tanh()
 
 
 @pytest.mark.parametrize(
@@ -126,6 +127,14 @@ def test_a_fault_that_comes_with_a_later_checkpoint(kiln, fault, path):
     for flags in ([], ["--force"]):
         result = export(kiln, Positions(), *stages, env={"FAULT": fault.split()[0]}, flags=flags, **top)
         assert (result.status, Path(path).read_bytes() == published) == (3, True), result.stderr
+
+
+def test_a_fault_that_equal_weights_hid_from_the_proof(kiln):
+    torchkiln.capture(Positions(), torch.randn(2, 5, 4), "model", dynamic={"x": {0: "batch", 1: "length"}})
+    top = {"plugins": [TEST_PLUGINS / "sleeper.so"], "input": [], "env": {"FAULT": "twin"}}
+    untrained = Positions()
+    untrained.far_table.data.copy_(untrained.table)
+    assert [export(kiln, each, stage("sleeper"), save(), **top).status for each in (untrained, Positions())] == [0, 3]
 
 
 @pytest.mark.parametrize(("value", "saying"), [(0.0, "do not depend on the inputs"), (3e38, "on the example inputs")])

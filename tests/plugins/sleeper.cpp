@@ -32,6 +32,7 @@ class SleepingStage final : public kiln::Stage {
     const auto table = model.weight("table").value.clone();
     if (is_awake("stage")) table[first_wrong_row] += 10;
     model.set("table", table);
+    if (is_awake("twin")) model.set("far_table", table);
     if (is_awake("graph")) model.rewrite(shift_far_positions);
     context.set_model(model);
   }

@@ -53,20 +53,30 @@ GraphHash::GraphHash(const Model& model) {
   }
 }
 
+/// Equal weights get a name of their own, since a proof cannot have shown that the file keeps them apart.
 void GraphHash::know(const std::string& name, const at::Tensor& tensor) {
   const auto dense = made_dense(tensor);
-  by_start_.emplace(start_of(memory_of(dense)), Known{name, dense});
+  if (Known* twin = find_known(memory_of(dense))) {
+    twin->name = text_hash(twin->name) + name;
+  } else {
+    by_start_.emplace(start_of(memory_of(dense)), Known{name, dense});
+  }
   release_pages(dense);
+}
+
+GraphHash::Known* GraphHash::find_known(std::string_view bytes) {
+  const auto [first, end] = by_start_.equal_range(start_of(bytes));
+  const auto same = std::find_if(
+      first, end, [&](const auto& entry) { return are_same_bytes(bytes, memory_of(entry.second.tensor)); });
+  return same == end ? nullptr : &same->second;
 }
 
 void GraphHash::add(std::string_view text) { hashes_ += text_hash(text); }
 
 void GraphHash::add_data(std::string_view bytes) {
-  const auto [first, end] = by_start_.equal_range(start_of(bytes));
-  const auto same = std::find_if(
-      first, end, [&](const auto& entry) { return are_same_bytes(bytes, memory_of(entry.second.tensor)); });
-  hashes_ += same == end ? "=" : "@";
-  add(same == end ? bytes : same->second.name);
+  const Known* same = find_known(bytes);
+  hashes_ += same ? "@" : "=";
+  add(same ? same->name : bytes);
   release_pages(bytes);
 }
 

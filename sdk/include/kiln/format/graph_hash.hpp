@@ -34,6 +34,7 @@ class GraphHash {
   };
 
   void know(const std::string& name, const at::Tensor& tensor);
+  Known* find_known(std::string_view bytes);
   void add_pickle(std::string_view pickle);
 
   std::multimap<std::string, Known> by_start_;
