@@ -35,6 +35,8 @@ set_source_files_properties(${with_protobuf} PROPERTIES SKIP_UNITY_BUILD_INCLUSI
 target_include_directories(kiln_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/sdk/src ${loader} ${saver} ${exporter})
 target_link_libraries(kiln_fuzzer PRIVATE kiln_document kiln::sdk nlohmann_json::nlohmann_json Boost::headers
   protobuf::libprotobuf)
+# Under a sanitizer, Abseil would give its tables another layout than they have in the library of protobuf.
+target_compile_definitions(kiln_fuzzer PRIVATE NDEBUG_SANITIZER)
 target_link_options(kiln_fuzzer PRIVATE -fsanitize=fuzzer)
 
 add_executable(list_lowerings tools/list_lowerings.cpp)
