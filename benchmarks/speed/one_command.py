@@ -26,7 +26,7 @@ def main() -> None:
     commands: dict[str, Command] = {
         "optimum-cli": [optimum, "export", "onnx", "--model", "saved", "--task", "text-classification", "optimum"],
         "kiln export": [kiln, "export", "hf:saved", "-o", "served"],
-        "the next checkpoint": [kiln, "run", "served.kiln/kiln.toml", "--set", "checkpoint=next", "--force"],
+        "the next checkpoint": [kiln, "run", "served.kiln/kiln.toml", "--set", "checkpoint=next"],
     }
     with tempfile.TemporaryDirectory(dir=BUILD) as name:
         folder = Path(name)
