@@ -159,8 +159,6 @@ class LoadCheckpoint final : public Stage {
     if (expect_for_ && !expect_) review.error("expect_for", "`expect_for` needs an `expect`", "add it");
     if (expect_for_ && (adapter_ || !is_only_checkpoint(*expect_for_))) expect_.reset();
     if (model_ && is_only_checkpoint(*model_)) checkpoints_.clear();
-    directions_.will_be_proven = expect_.has_value();
-    if (expect_) directions_.forms.weight_norm = {"*"};
     if (max_age_ && !parse_duration(*max_age_))
       review.error("max_age", std::format("`{}` is no duration", *max_age_), "write \"36h\", with s, m, h, d or w");
     if (expect_) locate_expectation(*expect_, review);
@@ -178,6 +176,10 @@ class LoadCheckpoint final : public Stage {
     const auto original = Model::load(model_.value(), open);
     const auto model_file = open(*model_);
     const auto rules = binding::read_loading_rules(model_file);
+    if (expect_ && expect_for_ && was_overwritten(*expect_for_, rules)) {
+      context.info(display(*expect_for_) + " has other weights than `expect` was recorded for");
+      expect_.reset();
+    }
     auto model = original;
     model.set_device(c10::Device(device_));
     // A script follows this flag. A later `set-mode` may choose otherwise.
@@ -195,6 +197,8 @@ class LoadCheckpoint final : public Stage {
     std::optional<Adapter> adapter;
     if (sources.adapter) adapter.emplace(*sources.adapter, model, rules, open);
     auto directions = directions_;
+    directions.will_be_proven = expect_.has_value();
+    if (expect_) directions.forms.weight_norm = {"*"};
     if (adapter) directions.supplied = adapter->supplied(model);
     const auto has_weights_of = [&](const fs::path& base) {
       return expect_ || has_same_weights(model, base, rules, directions, context);

@@ -20,6 +20,14 @@ std::optional<std::filesystem::path> WeightSources::latest_file(const FileOpener
   return checkpoints.empty() ? std::nullopt : std::optional(weights_file(checkpoints.back(), open));
 }
 
+bool was_overwritten(const std::filesystem::path& folder, const binding::LoadingRules& rules) {
+  if (places::is_remote(folder) || !places::is_folder(folder)) return false;
+  return std::ranges::any_of(rules.awaited_files, [&](const auto& entry) {
+    const auto file = file_within(folder, entry.first);
+    return !places::is_file(file) || digests_of(file).sha256 != entry.second;
+  });
+}
+
 void require_own_weights_to_suit(const std::optional<Adapter>& adapter, bool stands_for_checkpoint,
                                  const binding::LoadingRules& rules, const HasWeightsOf& has_weights_of) {
   if (!rules.awaited_checkpoint.empty()) {

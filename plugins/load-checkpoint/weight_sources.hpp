@@ -28,4 +28,7 @@ using HasWeightsOf = std::function<bool(const std::filesystem::path&)>;
 void require_own_weights_to_suit(const std::optional<Adapter>& adapter, bool stands_for_checkpoint,
                                  const binding::LoadingRules& rules, const HasWeightsOf& has_weights_of);
 
+/// Whether the folder that the model file awaits has other weights now than at the capture.
+bool was_overwritten(const std::filesystem::path& folder, const binding::LoadingRules& rules);
+
 }  // namespace kiln::load_checkpoint

@@ -31,6 +31,7 @@ def loading_rules(model: nn.Module, left_random: Iterable[str], origin: Origin) 
         "base_name": origin.base_name,
         "awaited_adapter": origin.awaited_adapter,
         "awaited_checkpoint": origin.awaited_checkpoint,
+        "awaited_files": origin.awaited_files,
         "has_merged_adapter": origin.has_merged_adapter,
         "quantization": origin.quantization,
     }

@@ -24,6 +24,7 @@ class Origin:
     base_name: str = ""
     awaited_adapter: str = ""
     awaited_checkpoint: str = ""
+    awaited_files: dict[str, str] = field(default_factory=dict)
     pool: Pool | None = None  # That of the stand-ins, for which the awaited checkpoint has the weights.
     has_merged_adapter: bool = False
     quantization: dict[str, Any] = field(default_factory=dict)

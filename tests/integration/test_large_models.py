@@ -29,3 +29,8 @@ def test_a_capture_with_stand_ins_exports_the_real_weights(kiln, is_tied):
     kiln.refuse(load("served.kiln/architecture.pt"), save(), saying="only stand-ins")
     again = kiln.call("run", "served.kiln", "--report", "report.json")
     assert again.report["artifacts"][0]["proof"] == "known graph"
+    assert "agrees with `expect`" in again.stderr
+
+    transformers.LlamaForCausalLM(config).bfloat16().save_pretrained("llama")  # As a training does.
+    overwritten = kiln.call("run", "served.kiln")
+    assert (overwritten.status, "llama has other weights" in overwritten.stderr) == (0, True), overwritten.stderr

@@ -39,5 +39,7 @@ def loading(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         hint = "check the name" + ("; `--arg pretrained=False` downloads nothing" if name.startswith("timm:") else "")
+        if Path(name.partition(":")[2]).is_dir():
+            hint = "see that the folder is complete, and that your version of its library can load it"
         is_absent = isinstance(error, ImportError)
         raise KilnError(f"cannot load {name}: {summary(error)}", "install it" if is_absent else hint) from error

@@ -47,6 +47,7 @@ def await_adapter(saved: Saved, origin: Origin, load_base: Callable[[], nn.Modul
     origin.load_expected = load_adapted
     origin.base_name = (saved.adapter or {}).get("base_model_name_or_path") or origin.base_name
     origin.awaited_adapter = "adapter" if beside else str(saved.folder.resolve())
+    origin.awaited_files = saved.weight_digests()
     if beside:
         (beside / "adapter").mkdir()
         for file in filter(Path.exists, (saved.folder / name for name in ADAPTER_FILES)):

@@ -8,6 +8,7 @@ from unittest import mock
 
 from torch import nn
 
+from torchkiln._errors import usage_error
 from torchkiln._origin import Origin
 from torchkiln._sources.adapters import outline_of
 from torchkiln._sources.saved import Saved
@@ -31,11 +32,20 @@ def load_sparingly(saved: Saved, model_class: Any, load: Callable[[], Loaded]) -
         del model, pool
         return load()
     origin.pool, origin.awaited_checkpoint = pool, str(saved.folder.resolve())
+    origin.awaited_files = saved.weight_digests()
     return model, origin
 
 
+def _least_parameters() -> float:
+    text = os.environ.get("KILN_LARGE_MODEL") or "5e8"
+    try:
+        return float(text)
+    except ValueError:
+        raise usage_error(f"KILN_LARGE_MODEL is {text!r}, which is no number", "write it as in 5e8") from None
+
+
 def _pool_for(saved: Saved, model_class: Any) -> Pool | None:
-    least_parameters = float(os.environ.get("KILN_LARGE_MODEL", 5e8))
+    least_parameters = _least_parameters()
     if saved.adapter is not None or _CHOOSE_WEIGHTS & saved.arguments.keys():
         return None
     with suppress(Exception):  # Loading says what is wrong with the config.

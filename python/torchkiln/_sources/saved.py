@@ -1,5 +1,6 @@
 """A model as Hugging Face's libraries save it, in a folder or on the hub: everything but its weights."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from functools import cached_property
@@ -57,6 +58,10 @@ class Saved:
             return json.loads(path.read_bytes()) if path.exists() else None
         except ValueError as error:
             raise KilnError(f"{path} is not valid JSON: {error}", "correct it, or save the model again") from error
+
+    def weight_digests(self) -> dict[str, str]:
+        files = [*self.folder.glob("*model*.safetensors"), *self.folder.glob("*model*.bin")]
+        return {file.name: _sha256_of(file) for file in sorted(files)}
 
     def holder_of(self, files: tuple[str, ...]) -> "Saved | None":
         return next((each for each in (self, self.base) if any((each.folder / file).exists() for file in files)), None)
@@ -118,3 +123,11 @@ class Saved:
             return "name the folder that `save_pretrained` wrote"
         last = max(inner, key=lambda path: (len(path.name), path.name))  # So step 12 comes after step 8.
         return f"name a folder that has one, such as {last}"
+
+
+def _sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            digest.update(piece)
+    return digest.hexdigest()

@@ -49,6 +49,7 @@ binding::LoadingRules parse_rules(const Json& json) {
   read_optional("shared_layers", rules.shared_layers);
   read_optional("base_name", rules.base_name);
   read_optional("awaited_checkpoint", rules.awaited_checkpoint);
+  read_optional("awaited_files", rules.awaited_files);
   read_optional("awaited_adapter", rules.awaited_adapter);
   read_optional("has_merged_adapter", rules.has_merged_adapter);
   if (json.contains("quantization")) rules.quantization = json["quantization"].dump();

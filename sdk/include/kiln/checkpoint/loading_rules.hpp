@@ -70,6 +70,8 @@ struct LoadingRules {
   std::string awaited_adapter;
   /// The folder with the weights of a model that was too large to capture with them. The file has only stand-ins.
   std::string awaited_checkpoint;
+  /// The SHA-256 that each file of weights in either folder had at the capture, by its name.
+  Metadata awaited_files;
   /// Whether an adapter has been merged into them.
   bool has_merged_adapter = false;
   std::vector<SavedLayout> layouts;
