@@ -36,4 +36,11 @@ void write_record(const std::filesystem::path& path, const Record& record) {
       path, dump({{"version", record_version}, {"checksum", text_hash(dump(content))}, {"record", content}}, 1) + "\n");
 }
 
+void withdraw_record(const std::filesystem::path& path) try {
+  auto record = read_record(path);
+  record.fingerprint.options.clear();
+  write_record(path, record);
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): the run has failed already, and mostly has no record
+}
+
 }  // namespace kiln

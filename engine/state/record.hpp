@@ -16,7 +16,7 @@ inline constexpr const char* proofs_folder = "proofs";
 
 /// What decides a job's result, short of the files that it reads.
 struct Fingerprint {
-  std::string options;
+  std::string options;                          ///< Empty in a record that was withdrawn.
   std::map<std::string, std::string> programs;  ///< The hash of each binary, by its file's name.
 };
 
@@ -53,6 +53,8 @@ struct Record {
 /// Throws if the file is missing, damaged or of a later version. That costs only a rerun.
 Record read_record(const std::filesystem::path& path);
 void write_record(const std::filesystem::path& path, const Record& record);
+/// Makes a job run again. Its record stays, since that also tells which checkpoint is published.
+void withdraw_record(const std::filesystem::path& path);
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fingerprint, options, programs)
 

@@ -104,7 +104,13 @@ class Worker final : public Observer {
     const auto keep_last = [&](const std::string& target, const RunContext& context) {
       if (plan.targets.empty() || target == plan.targets.back().name) leftovers_ = context.history();
     };
-    if (run_plan(plan, recorder, keep_last, memory_for(order)) || order.record_path.empty()) return;
+    const auto failure = run_plan(plan, recorder, keep_last, memory_for(order));
+    if (order.record_path.empty()) return;
+    if (failure) {
+      // What was refused may be just what the record says is up to date.
+      if (line_.force && failure->status == Status::Unverified) withdraw_record(order.record_path);
+      return;
+    }
     try {
       if (const auto whole = recorder.finish(plan.paths(Option::Access::Reads), plan.paths(Option::Access::Writes)))
         write_record(order.record_path, *whole);

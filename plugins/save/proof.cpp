@@ -131,7 +131,11 @@ bool KnownGraph::holds(const Artifact& artifact) {
   add_history(context_, hash);
   add_examples(context_, hash);
   hash_ = hash.finish();
-  return hash_ == proven_;
+  if (hash_ == proven_) return true;
+  context_.debug(proven_.empty() ? "making the full proof, since no graph is on record for this job"
+                                 : "making the full proof, since the file differs in more than its weights' values");
+  context_.remember(topic_, "");  // If that proof fails, the next run must not take the short one.
+  return false;
 }
 
 void KnownGraph::note_proof() const {

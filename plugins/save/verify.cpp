@@ -161,6 +161,9 @@ class Comparison {
     const auto& example = examples_.all().back();
     context_.progress("verifying " + example.where());
     compare(example, Call::Usual);
+    // Another runtime may fail on the very values of weights that only a long input reaches, such as late positions.
+    if (const auto row = artifact_.computes_as_libtorch() ? std::nullopt : examples_.long_row())
+      compare(*row, Call::Extreme);
     return {is_comparable_ ? std::optional(worst_) : std::nullopt, drift()};
   }
 

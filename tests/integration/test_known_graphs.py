@@ -105,6 +105,13 @@ class Positions(nn.Module):
         return self.layer(x + torch.cat([self.table, self.far_table])[: x.size(1)]).tanh()
 
 
+@pytest.fixture
+def top(kiln):
+    """The top of a pipeline for a capture of Positions, with the sleeping faults."""
+    torchkiln.capture(Positions(), torch.randn(2, 5, 4), "model", dynamic={"x": {0: "batch", 1: "length"}})
+    return {"plugins": [TEST_PLUGINS / "sleeper.so"], "input": []}
+
+
 @pytest.mark.parametrize(
     ("fault", "path"),
     [
@@ -116,12 +123,10 @@ class Positions(nn.Module):
         ("bytes", "m.onnx"),
     ],
 )
-def test_a_fault_that_comes_with_a_later_checkpoint(kiln, fault, path):
+def test_a_fault_that_comes_with_a_later_checkpoint(kiln, top, fault, path):
     """None shows at the one size that the short proof runs."""
-    torchkiln.capture(Positions(), torch.randn(2, 5, 4), "model", dynamic={"x": {0: "batch", 1: "length"}})
     stages = [stage("sleeper"), *PRUNING * ("pruning" in fault), *[stage("onnx")] * path.endswith("onnx")]
     stages.append(save(path, max_error=1, **({"format": "sleeper"} if fault == "bytes" else {})))
-    top = {"plugins": [TEST_PLUGINS / "sleeper.so"], "input": []}
     assert [proof_of(export(kiln, Positions(), *stages, **top)) for _ in range(2)] == ["full", "known graph"]
     published = Path(path).read_bytes()
     for flags in ([], ["--force"]):
@@ -129,12 +134,28 @@ def test_a_fault_that_comes_with_a_later_checkpoint(kiln, fault, path):
         assert (result.status, Path(path).read_bytes() == published) == (3, True), result.stderr
 
 
-def test_a_fault_that_equal_weights_hid_from_the_proof(kiln):
-    torchkiln.capture(Positions(), torch.randn(2, 5, 4), "model", dynamic={"x": {0: "batch", 1: "length"}})
-    top = {"plugins": [TEST_PLUGINS / "sleeper.so"], "input": [], "env": {"FAULT": "twin"}}
+def test_a_fault_that_equal_weights_hid_from_the_proof(kiln, top):
+    top |= {"env": {"FAULT": "twin"}}
     untrained = Positions()
     untrained.far_table.data.copy_(untrained.table)
     assert [export(kiln, each, stage("sleeper"), save(), **top).status for each in (untrained, Positions())] == [0, 3]
+
+
+def test_a_runtime_that_fails_on_the_values_of_a_late_position(kiln, top):
+    top |= {"env": {"FAULT": "large values"}}
+    stages = stage("onnx"), save("m.onnx")
+    assert [proof_of(export(kiln, Positions(), *stages, **top)) for _ in range(2)] == ["full", "known graph"]
+    trained = Positions()
+    trained.table.data[40] = 1e5
+    assert export(kiln, trained, *stages, **top).status == 3
+
+
+def test_what_a_forced_run_refuses_is_neither_up_to_date_nor_known(kiln, top):
+    stages = load(), stage("sleeper"), save()
+    kiln.run(*stages, **top)
+    assert kiln.attempt(*stages, flags=["--force"], env={"FAULT": "stage"}, **top).status == 3
+    again = kiln.attempt(*stages, **top)
+    assert (again.report["status"], proof_of(again)) == ("ok", "full")
 
 
 @pytest.mark.parametrize(("value", "saying"), [(0.0, "do not depend on the inputs"), (3e38, "on the example inputs")])

@@ -114,7 +114,7 @@ parameters { key: "a" value: { string_value: "} [ #" } }
 def test_an_edited_config_is_checked_and_never_overwritten(kiln):
     assert parsed(EDITED).max_batch_size == 64
     assert publish(kiln, labels=["a", "b", "c"]).status == 0
-    Path("repo/m/names.txt").write_text("a\r\nb\r\nc")
+    Path("repo/m/names.txt").write_text("a\r\nb\r\nc\r\n  \r\n")
     CONFIG.write_bytes(EDITED.encode())
     assert publish(kiln).status == 0
     assert (CONFIG.read_bytes(), Path("repo/m/2").exists()) == (EDITED.encode(), True)

@@ -41,6 +41,12 @@ class SleepingStage final : public kiln::Stage {
 class SleepingLowering final : public kiln::onnx::Lowerings {
  public:
   void add_to(kiln::onnx::Table& table) const override {
+    if (is_awake("large values")) {
+      table.add("tanh", [](const kiln::onnx::Call& call) {
+        const auto x = call.tensor("self");
+        return kiln::onnx::emit("Tanh", {x}) + cast(x * x > 1e4, x.type());
+      });
+    }
     if (!is_awake("lowering")) return;
     table.add("tanh", [](const kiln::onnx::Call& call) {
       const auto x = call.tensor("self");

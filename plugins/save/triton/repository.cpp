@@ -76,8 +76,8 @@ bool serves_older_versions(const Json& config) {
 /// What is wrong with a file of labels that the user has written.
 std::optional<std::string> objection_to_labels(std::string text, const Tensor& output, const Names& known) {
   std::erase(text, '\r');
-  auto lines = split(text, '\n');
-  while (!lines.empty() && lines.back().empty()) lines.pop_back();
+  text.erase(text.find_last_not_of(" \t\n") + 1);
+  const auto lines = text.empty() ? Names() : split(text, '\n');
   if (const auto classes = classes_of(output); classes > 0 && classes != std::ssize(lines))
     return std::format("has {}, and `{}` has {} classes", count_of(lines.size(), "label"), output.name, classes);
   if (lines != known && std::ranges::is_permutation(lines, known)) return "has the model's labels in another order";

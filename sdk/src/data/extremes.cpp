@@ -28,8 +28,7 @@ std::ptrdiff_t empty_outputs(const Model& model, const Example& example) {
 
 }  // namespace
 
-const std::vector<Example>& Examples::extremes() const {
-  if (extremes_) return *extremes_;
+std::pair<Names, Names> Examples::axes_of_rows_and_others() const {
   Names rows;
   Names others;
   for (const auto& axis : sizes_ | std::views::keys) {
@@ -38,14 +37,27 @@ const std::vector<Example>& Examples::extremes() const {
     };
     (std::ranges::any_of(inputs_, leads) ? rows : others).push_back(axis);
   }
-  const auto affordable = affordable_elements(source_);
-  double already_paid = 0;
-  for (const auto& example : examples_) already_paid = std::max(already_paid, largest_input(example.axes));
+  return {rows, others};
+}
 
+/// One long row shows most, so it may cost as much as another example does.
+std::optional<Example> Examples::one_row(const Names& rows, const Names& others) const {
+  auto budget = affordable_elements(source_);
+  for (const auto& example : examples_) budget = std::max(budget, largest_input(example.axes));
+  return extreme(rows, others, budget);
+}
+
+std::optional<Example> Examples::long_row() const {
+  const auto [rows, others] = axes_of_rows_and_others();
+  return others.empty() ? std::nullopt : one_row(rows, others);
+}
+
+const std::vector<Example>& Examples::extremes() const {
+  if (extremes_) return *extremes_;
+  const auto [rows, others] = axes_of_rows_and_others();
   std::vector<Example> found;
-  // One long row shows most, so it may cost as much as another example does.
-  if (auto long_row = extreme(rows, others, std::max(affordable, already_paid))) found.push_back(*long_row);
-  if (auto short_rows = extreme(others, rows, affordable)) found.push_back(*short_rows);
+  if (auto row = one_row(rows, others)) found.push_back(*row);
+  if (auto short_rows = extreme(others, rows, affordable_elements(source_))) found.push_back(*short_rows);
   auto emptied = sizes_;
   for (const auto& input : inputs_) {
     for (const auto& axis : input.may_be_zero()) {

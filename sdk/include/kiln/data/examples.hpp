@@ -44,6 +44,9 @@ class Examples {
   /// need not be like real ones, so they serve to find faults and not to measure drift.
   const std::vector<Example>& extremes() const;
 
+  /// The first of those, made anew, if the inputs have another dynamic axis than that of their rows.
+  std::optional<Example> long_row() const;
+
   /// The shapes of the inputs, in the pipeline's order.
   std::vector<InputShape> shapes() const;
 
@@ -70,6 +73,8 @@ class Examples {
   bool varies(Fill fill) const;
   Example make(const Sizes& sizes, Fill fill) const;
   std::optional<Example> accepted(const Sizes& sizes, Fill fill) const;
+  std::pair<Names, Names> axes_of_rows_and_others() const;
+  std::optional<Example> one_row(const Names& rows, const Names& others) const;
   std::optional<Example> extreme(const Names& ones, const Names& grown, double budget) const;
   double largest_input(const Sizes& sizes) const;
   Sizes captured_sizes() const;
