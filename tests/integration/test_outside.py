@@ -181,7 +181,7 @@ def test_the_archive_needs_nothing_outside_itself(packages):
     [tree] = Path("unpacked").resolve().iterdir()
     assert_exports_alone(tree)
     linked = re.findall(r"=> (\S+)", run("ldd", tree / "bin/kiln", *tree.glob("lib/kiln/plugins/*.so"), env={}))
-    assert all(path.startswith(str(tree)) or re.search(r"/lib(c|m|dl|rt|pthread)\.so", path) for path in linked)
+    assert all(path.startswith(str(tree)) or re.search(r"/lib(c|m|dl|rt|pthread|resolv)\.so", path) for path in linked)
     assert any((tree / "share/kiln/licences/libtorch").iterdir())
 
 

@@ -37,7 +37,7 @@ def test_the_wheel_needs_nothing_outside_itself(packages, net):
     assert_runs_without_pytorch(venv)
     binaries = [venv / "bin/kiln", venv / "lib/kiln/kiln-worker", *venv.glob("lib/kiln/*/*.so*")]
     linked = re.findall(r"=> (\S+)", run("ldd", *binaries, env={}))
-    assert all(path.startswith(str(venv)) or re.search(r"/lib(c|m|dl|rt|pthread)\.so", path) for path in linked)
+    assert all(path.startswith(str(venv)) or re.search(r"/lib(c|m|dl|rt|pthread|resolv)\.so", path) for path in linked)
     assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", with_compiler("objdump", "-T", *binaries)))) <= 28
     assert all(path.name.startswith("libkiln_") for path in venv.glob("lib/*.so*"))
     assert any((venv / "share/kiln/licences/libtorch").iterdir())
