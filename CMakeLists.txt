@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(torchkiln VERSION 0.1.0 LANGUAGES C CXX)
+project(torchkiln VERSION 0.2.0 LANGUAGES C CXX)
 
 option(KILN_BUILD_TESTS "Add the kiln_tests target, which needs GoogleTest" OFF)
 option(KILN_SANITIZE "Compile with AddressSanitizer, UBSan and libFuzzer's coverage, which needs Clang" OFF)

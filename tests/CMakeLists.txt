@@ -52,6 +52,8 @@ endforeach()
 
 kiln_add_own_plugin(halve ${CMAKE_CURRENT_BINARY_DIR}/released/0.1 released/0.1/halve.cpp)
 kiln_test_only(kiln_plugin_halve)
+kiln_add_own_plugin(halving ${CMAKE_CURRENT_BINARY_DIR}/released/0.2 released/0.2/halving.cpp)
+kiln_test_only(kiln_plugin_halving)
 
 # Plugins that cannot be loaded.
 foreach(fault IN ITEMS missing_symbol crash_on_load)
