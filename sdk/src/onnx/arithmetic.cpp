@@ -160,7 +160,9 @@ Value trunc_divide(const Value& a, const Value& b) {
 }
 
 Value operator%(const Value& a, const Value& b) {
-  if (are_integers(a, b) && !(a.as_int() && b.as_int())) return like(emit("Mod", promoted({a, b})), {a, b});
+  // The guards of an exported ResNet divide sizes, and old opsets must take that model too.
+  if (are_integers(a, b) && !(a.as_int() && b.as_int()) && opset() >= 13)
+    return like(emit("Mod", promoted({a, b})), {a, b});
   const auto rest = fmod(a, b);
   return where(rest != 0 && (rest < 0) != (b < 0), rest + b, rest);
 }
