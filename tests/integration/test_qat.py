@@ -162,6 +162,16 @@ def test_what_only_python_can_convert_is_refused_with_a_way_that_works():
     assert torch.jit.load("out.pt")(x).equal(converted(model)(x))
 
 
+@torch.no_grad()
+def settle(model, x):
+    """Gives a deep random network norms and scales that fit. Without a bias, it would amplify each rounding."""
+    for norm in (layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)):
+        norm.momentum = 1.0
+        norm.bias.fill_(2)
+    model.apply(quantization.disable_observer).apply(quantization.disable_fake_quant)(x)
+    model.apply(quantization.enable_observer).apply(quantization.enable_fake_quant)(x)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2", "mobilenet_v3_large", "shufflenet_v2_x0_5"])
 def test_the_quantizable_networks_of_torchvision(kiln, name):
@@ -173,15 +183,14 @@ def test_the_quantizable_networks_of_torchvision(kiln, name):
         model.qconfig = quantization.get_default_qat_qconfig("x86")
         return quantization.prepare_qat(model)
 
-    x, model = torch.randn(8, 3, 64, 64), built()
+    x, model = torch.randn(8, 3, 64, 64) + torch.randn(8, 3, 1, 1), built()
     torchkiln.capture(built(), x, "model.pt")
-    with torch.no_grad():
-        for _ in range(30):
-            model(x)
+    settle(model, x)
     torch.save(model.state_dict(), "qat.pth")
     kiln.run(load("model.pt", "qat.pth"), save(), stage("onnx"), save("out.onnx"))
     wanted = converted(model)(x)
     assert torch.jit.load("out.pt")(x).equal(wanted)
-    assert error_of(serve("out.onnx")(x), wanted) <= own_rounding(model, x)
+    # So many layers round independently in each runtime, which puts the two further apart than either is from float.
+    assert error_of(serve("out.onnx")(x), wanted) <= 2 * own_rounding(model, x) < 0.25
     for path in ("out.pt", "out.onnx"):
         assert os.stat(path).st_size < 0.3 * sum(weight.nbytes for weight in model.parameters()) + 500_000
