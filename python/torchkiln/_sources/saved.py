@@ -60,7 +60,8 @@ class Saved:
             raise KilnError(f"{path} is not valid JSON: {error}", "correct it, or save the model again") from error
 
     def weight_digests(self) -> dict[str, str]:
-        files = [*self.folder.glob("*model*.safetensors"), *self.folder.glob("*model*.bin")]
+        stem = "*model*" if self.adapter is None else "adapter_model"
+        files = [*self.folder.glob(f"{stem}.safetensors"), *self.folder.glob(f"{stem}.bin")]
         return {file.name: _sha256_of(file) for file in sorted(files)}
 
     def holder_of(self, files: tuple[str, ...]) -> "Saved | None":
