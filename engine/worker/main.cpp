@@ -107,8 +107,8 @@ class Worker final : public Observer {
     const auto failure = run_plan(plan, recorder, keep_last, memory_for(order));
     if (order.record_path.empty()) return;
     if (failure) {
-      // What was refused may be just what the record says is up to date.
-      if (line_.force && failure->status == Status::Unverified) withdraw_record(order.record_path);
+      // What some target has refused may be just what the record says is up to date.
+      if (line_.force) withdraw_record(order.record_path);
       return;
     }
     try {

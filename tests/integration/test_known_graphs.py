@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 import torchkiln
-from harness import IMAGE, TEST_PLUGINS, Net, assert_agrees, capture, images, load, save, stage, tensor_input
+from harness import IMAGE, TEST_PLUGINS, Net, assert_agrees, capture, images, load, save, stage, target, tensor_input
 from onnx_harness import Served, error_of
 from torch import nn
 
@@ -156,6 +156,18 @@ def test_what_a_forced_run_refuses_is_neither_up_to_date_nor_known(kiln, top):
     assert kiln.attempt(*stages, flags=["--force"], env={"FAULT": "stage"}, **top).status == 3
     again = kiln.attempt(*stages, **top)
     assert (again.report["status"], proof_of(again)) == ("ok", "full")
+
+
+def test_a_forced_refusal_counts_after_another_target_has_failed(kiln, top):
+    first = target("first", save("folder/first.pt"))
+    top |= {"target": [first, target("second", stage("sleeper"), save())]}
+    kiln.run(load(), **top)
+    Path("folder").rename("moved")
+    Path("folder").touch()
+    assert kiln.attempt(load(), flags=["--force"], env={"FAULT": "stage"}, **top).status == 1
+    Path("folder").unlink()
+    Path("moved").rename("folder")
+    assert kiln.attempt(load(), **top).report["status"] == "ok"
 
 
 @pytest.mark.parametrize(("value", "saying"), [(0.0, "do not depend on the inputs"), (3e38, "on the example inputs")])
