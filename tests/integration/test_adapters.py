@@ -160,6 +160,20 @@ def test_an_adapter_for_a_grown_vocabulary(kiln):
     assert distance(artifact(ids, torch.ones_like(ids))["logits"], oracle(input_ids=ids).logits) < 1e-5
 
 
+def test_the_training_writes_over_the_captured_adapter(kiln):
+    gpt2().save_pretrained("base")
+    base = transformers.AutoModelForCausalLM.from_pretrained("base")
+    trained(base, "adapter", task_type="CAUSAL_LM")
+    kiln_capture("hf:adapter")
+    loading = load("model.pt", "adapter", expect="model.pt.expect.pt", expect_for="adapter")
+    assert "agrees with `expect`" in kiln.run(loading, save()).stderr
+
+    oracle = trained(base, "adapter", task_type="CAUSAL_LM")
+    artifact = kiln.export(loading)
+    assert "adapter has other weights" in kiln.last.stderr
+    assert distance(artifact(IDS, torch.ones_like(IDS))["logits"], oracle(input_ids=IDS).logits) < 1e-5
+
+
 REFUSALS = {
     "method": ({"peft_type": "LOHA"}, "LOHA"),
     "unknown": ({"use_magic": False}, "`use_magic`"),
