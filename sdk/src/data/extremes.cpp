@@ -49,7 +49,8 @@ std::optional<Example> Examples::one_row(const Names& rows, const Names& others)
 
 std::optional<Example> Examples::long_row() const {
   const auto [rows, others] = axes_of_rows_and_others();
-  return others.empty() ? std::nullopt : one_row(rows, others);
+  if (!long_row_ && !others.empty()) long_row_ = one_row(rows, others);
+  return long_row_;
 }
 
 const std::vector<Example>& Examples::extremes() const {

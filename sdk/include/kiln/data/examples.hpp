@@ -44,7 +44,7 @@ class Examples {
   /// need not be like real ones, so they serve to find faults and not to measure drift.
   const std::vector<Example>& extremes() const;
 
-  /// The first of those, made anew, if the inputs have another dynamic axis than that of their rows.
+  /// The first of those alone, if the inputs have another dynamic axis than that of their rows.
   std::optional<Example> long_row() const;
 
   /// The shapes of the inputs, in the pipeline's order.
@@ -92,6 +92,7 @@ class Examples {
   Sizes sizes_;
   std::vector<Example> examples_;
   mutable std::optional<std::vector<Example>> extremes_;
+  mutable std::optional<Example> long_row_;
 };
 
 }  // namespace kiln
