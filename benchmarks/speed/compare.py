@@ -11,17 +11,18 @@ from timing import Command, Cost, medians
 MODELS = ["ResNet-50", "BERT-base"]
 OTHERS = ["swap", "dynamo", "Optimum", "Olive"]
 FIRST, NEXT = "the first export", "the next checkpoint"
+RATIOS = "{:.1f} | {:.1f} | {:.2f}"
 
 
 def environment(name: str) -> Path:
     return Path(subprocess.check_output([BUILD.parent / "dev", "env", name], text=True).strip())
 
 
-def floor(job: str) -> Command:
+def floor(job: str, proof: str) -> Command:
     """Verification runs the source and the artifact at both sizes, and so the approximated model, if there is one."""
     written = f"kept/{Path(artifact(job)).name}"
     models = ["model.pt", written] if job in ("trace", "onnx") else ["model.pt", written, written]
-    return [BUILD / "benchmarks" / "floor", "checkpoint.pth", "peer.pth", "calls.pt", *models]
+    return [BUILD / "benchmarks" / "floor", proof, "checkpoint.pth", "peer.pth", "calls.pt", *models]
 
 
 def contenders(model: str, job: str, folder: Path, has_others: bool) -> dict[str, Command]:
@@ -33,7 +34,7 @@ def contenders(model: str, job: str, folder: Path, has_others: bool) -> dict[str
     commands["script"] = script(model, job)
     subprocess.run([*commands[FIRST], "-q"], check=True, stdout=subprocess.DEVNULL)
     (folder / artifact(job)).replace(folder / "kept" / Path(artifact(job)).name)
-    commands["floor"] = floor(job)
+    commands |= {f"floor of {FIRST}": floor(job, "full"), f"floor of {NEXT}": floor(job, "short")}
     if has_others and job == "trace":
         commands["swap"] = script(model, "swap")
     if has_others and job == "onnx":
@@ -57,21 +58,21 @@ def up_to_date(folder: Path) -> str:
 
 
 def print_ratios(cases: dict[str, dict[str, Cost]], export: str) -> None:
-    speeds = [costs["script"].seconds / costs[export].seconds for costs in cases.values()]
-    memories = [costs[export].mebibytes / costs["script"].mebibytes for costs in cases.values()]
-    print(f"| {export} | kiln | script | speed | memory |\n" + "| --- " * 5 + "|")
-    for (case, costs), speed, memory in zip(cases.items(), speeds, memories, strict=True):
-        print(f"| {case} | {costs[export]} | {costs['script']} | {speed:.1f} | {memory:.2f} |")
-    speed, memory = map(statistics.geometric_mean, (speeds, memories))
-    print(f"| geometric mean | | | {speed:.1f} | {memory:.2f} |\n")
+    print(f"| {export} | kiln | script | speed | speed of the floor | memory |\n" + "| --- " * 6 + "|")
+    ratios = []
+    for case, costs in cases.items():
+        ours, theirs, least = costs[export], costs["script"], costs[f"floor of {export}"]
+        ratios.append(
+            (theirs.seconds / ours.seconds, theirs.seconds / least.seconds, ours.mebibytes / theirs.mebibytes)
+        )
+        print(f"| {case} | {ours} | {theirs} | {RATIOS.format(*ratios[-1])} |")
+    means = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    print(f"| geometric mean | | | {RATIOS.format(*means)} |\n")
 
 
 def print_tables(cases: dict[str, dict[str, Cost]]) -> None:
     for export in (FIRST, NEXT):
         print_ratios(cases, export)
-    best = statistics.geometric_mean(costs["script"].seconds / costs["floor"].seconds for costs in cases.values())
-    print(f"The floor is {best:.1f} times as fast as the script.\n")
-
     print("| case | exporter | cost | kiln's speed | kiln's memory |\n" + "| --- " * 5 + "|")
     for case, costs in cases.items():
         for name in [name for name in OTHERS if name in costs]:

@@ -1,5 +1,6 @@
 // What no exporter that verifies can avoid: start LibTorch, copy the checkpoint, sync the copy, and run models.
-// usage: floor CHECKPOINT COPY CALLS MODEL...
+// usage: floor full|short CHECKPOINT COPY CALLS MODEL...
+// For the short proof, the last model gets only the last call.
 #include <chrono>
 #include <filesystem>
 #include <iostream>
@@ -51,15 +52,17 @@ void run_onnx(const std::string& path, Calls calls) {
 
 int main(int count, char** words) try {
   const std::vector<std::string> arguments(words + 1, words + count);
-  kiln::replace_file(arguments.at(1), kiln::map_file(arguments.at(0)).view);
+  kiln::replace_file(arguments.at(2), kiln::map_file(arguments.at(1)).view);
 
-  const auto pickled = kiln::map_file(arguments.at(2));
+  const auto pickled = kiln::map_file(arguments.at(3));
   const auto calls = torch::jit::pickle_load({pickled.view.begin(), pickled.view.end()});
   const at::NoGradGuard no_grad;
   const torch::jit::GraphOptimizerEnabledGuard no_optimiser(false);
-  for (const auto& model : std::span(arguments).subspan(3)) {
+  for (const auto& model : std::span(arguments).subspan(4)) {
     const auto run = model.ends_with(".onnx") ? run_onnx : run_torchscript;
-    run(model, calls.toListRef());
+    const bool runs_once = arguments.front() == "short" && &model == &arguments.back();
+    const Calls all = calls.toListRef();
+    run(model, runs_once ? all.slice(all.size() - 1) : all);
   }
   std::cout.flush();
   std::_Exit(EXIT_SUCCESS);
