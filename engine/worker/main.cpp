@@ -140,6 +140,8 @@ int main(int count, char** arguments) {  // NOLINT(bugprone-exception-escape): t
   (void)std::signal(SIGBUS, [](int number) { std::_Exit(128 + number); });
   // The wheel saves 50 MB by leaving out MKL's kernels for AVX-512, without which MKL would take its slowest.
   if (std::filesystem::exists(kiln::private_folder() / "libraries")) ::setenv("MKL_ENABLE_INSTRUCTIONS", "AVX2", 0);
+  // OpenMP's threads would spin for 200 ms after each operator, on the cores that hashing and other jobs need.
+  ::setenv("KMP_BLOCKTIME", "1", 0);
   kiln::on_deep_stack([&] {
     kiln::Worker(std::get<kiln::CommandLine>(kiln::parse_command_line(count, arguments))).serve();
     std::_Exit(EXIT_SUCCESS);  // Tearing LibTorch's registries down takes time and gains nothing.

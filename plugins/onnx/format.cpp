@@ -159,15 +159,14 @@ class ReopenedOnnx final : public Artifact {
     const auto turned = turned_matrices();
     const auto stored = read_model(path_).value();
     hash.add(stored.outline);
-    for (const auto& [name, value] : stored.initializers) {
+    hash.add_each(stored.initializers.size(), [&](std::size_t i) {
+      const auto& [name, value] = stored.initializers[i];
       const auto bytes = value.facts().data->bytes;
-      if (turned.contains(name)) {
-        hash.add_data(aligned_tensor_of(value).t().contiguous());
-        release_pages(bytes);
-      } else {
-        hash.add_data(bytes);
-      }
-    }
+      if (!turned.contains(name)) return hash.token_of(bytes);
+      auto token = hash.token_of(aligned_tensor_of(value).t().contiguous());
+      release_pages(bytes);
+      return token;
+    });
     return true;
   }
 

@@ -93,7 +93,8 @@ void add_history(const Context& context, GraphHash& hash) {
   for (const auto& stretch : all | std::views::take(all.size() - 1)) {
     if (stretch.size() < 2) continue;
     GraphHash own(stretch.front().model);
-    for (const auto& weight : stretch.back().model.weights()) own.add_data(weight.effective());
+    const auto& weights = stretch.back().model.weights();
+    own.add_each(weights.size(), [&](std::size_t i) { return own.token_of(weights[i].effective()); });
     hash.add(own.finish());
     for (const auto* state : {&stretch.front(), &stretch.back()})
       hash.add(outline_of(state->model, context.entry_point()));
@@ -108,7 +109,7 @@ void add_examples(const Context& context, GraphHash& hash) {
     for (const auto& [argument, value] : example.arguments) {
       for (const auto& [name, leaf] : flatten(value)) {
         hash.add(argument + name + (leaf.isTensor() ? "" : c10::str(leaf)));
-        if (leaf.isTensor()) hash.add_data(leaf.toTensor());
+        if (leaf.isTensor()) hash.add(hash.token_of(leaf.toTensor()));
       }
     }
   }

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include <kiln/format/graph_hash.hpp>
+#include <kiln/parallel.hpp>
 #include <kiln/support/tensors.hpp>
 
 #include "files/zip.hpp"
@@ -59,60 +60,64 @@ void GraphHash::know(const std::string& name, const at::Tensor& tensor) {
   if (Known* twin = find_known(memory_of(dense))) {
     twin->name = text_hash(twin->name) + name;
   } else {
-    by_start_.emplace(start_of(memory_of(dense)), Known{name, dense});
+    by_start_.emplace(start_of(memory_of(dense)), std::make_unique<Known>(name, dense));
   }
   release_pages(dense);
 }
 
-GraphHash::Known* GraphHash::find_known(std::string_view bytes) {
+GraphHash::Known* GraphHash::find_known(std::string_view bytes) const {
   const auto [first, end] = by_start_.equal_range(start_of(bytes));
   const auto same = std::find_if(
-      first, end, [&](const auto& entry) { return are_same_bytes(bytes, memory_of(entry.second.tensor)); });
-  return same == end ? nullptr : &same->second;
+      first, end, [&](const auto& entry) { return are_same_bytes(bytes, memory_of(entry.second->tensor)); });
+  return same == end ? nullptr : same->second.get();
+}
+
+std::string GraphHash::token_of(std::string_view bytes) const {
+  const Known* same = find_known(bytes);
+  auto token = same ? "@" + text_hash(same->name) : "=" + text_hash(bytes);
+  release_pages(bytes);
+  return token;
+}
+
+std::string GraphHash::token_of(const at::Tensor& tensor) const {
+  return describe(tensor) + format_shape(is_plain(tensor) ? tensor.strides() : at::IntArrayRef()) +
+         token_of(memory_of(made_dense(tensor.layout() == at::kStrided ? tensor : tensor.to_dense())));
 }
 
 void GraphHash::add(std::string_view text) { hashes_ += text_hash(text); }
 
-void GraphHash::add_data(std::string_view bytes) {
-  const Known* same = find_known(bytes);
-  hashes_ += same ? "@" : "=";
-  add(same ? same->name : bytes);
-  release_pages(bytes);
-}
-
-void GraphHash::add_data(const at::Tensor& tensor) {
-  add(describe(tensor) + format_shape(is_plain(tensor) ? tensor.strides() : at::IntArrayRef()));
-  add_data(memory_of(made_dense(tensor.layout() == at::kStrided ? tensor : tensor.to_dense())));
+void GraphHash::add_each(std::size_t count, const std::function<std::string(std::size_t)>& text_at) {
+  Names texts(count);
+  for_each_in_parallel(count, [&](std::size_t i) { texts[i] = text_at(i); });
+  for (const auto& text : texts) add(text);
 }
 
 void GraphHash::add_archive(const Bytes& file) {
   ZipArchive archive(file);
   for (const auto* marker : {"constants.pkl", "archive_format"}) archive.enter_folder_of(marker);
-  for (const auto& name : archive.names()) {
-    if (name.starts_with("extra/") || name.ends_with("serialization_id")) continue;
-    add(name);
-    const auto entry = archive.read(name, /*is_checked=*/false);
-    if (name == "data.pkl") {
-      add_pickle(entry.view);
-    } else {
-      add_data(entry.view);
-    }
-  }
+  auto names = archive.names();
+  std::erase_if(
+      names, [](const std::string& name) { return name.starts_with("extra/") || name.ends_with("serialization_id"); });
+  add_each(names.size(), [&](std::size_t i) {
+    const auto entry = archive.read(names[i], /*is_checked=*/false);
+    return text_hash(names[i]) + (names[i] == "data.pkl" ? tokens_of_pickle(entry.view) : token_of(entry.view));
+  });
 }
 
 /// A scale stands in it as `G` and a big-endian double. To take other bytes for one does no harm, as its name tells
 /// what they are.
-void GraphHash::add_pickle(std::string_view pickle) {
+std::string GraphHash::tokens_of_pickle(std::string_view pickle) const {
+  std::string tokens;
   for (auto mark = pickle.find('G'); mark != std::string_view::npos; mark = pickle.find('G')) {
-    add(pickle.substr(0, mark + 1));
+    tokens += text_hash(pickle.substr(0, mark + 1));
     pickle.remove_prefix(mark + 1);
     std::string number(pickle.substr(0, sizeof(double)));
     std::ranges::reverse(number);
     if (!by_start_.contains(start_of(number))) continue;
-    add_data(number);
+    tokens += token_of(number);
     pickle.remove_prefix(number.size());
   }
-  add(pickle);
+  return tokens + text_hash(pickle);
 }
 
 }  // namespace kiln

@@ -2,7 +2,9 @@
 
 // Telling that two files are the same but for their weights, and that each has exactly the weights of its model.
 
+#include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -16,12 +18,15 @@ class GraphHash {
  public:
   explicit GraphHash(const Model& model);
 
-  /// Adds something as it is.
-  void add(std::string_view text);
-  /// Adds what may be a weight, or a part of an encoded one.
-  void add_data(std::string_view bytes);
+  /// What stands in the hash for bytes that may be a weight, or a part of an encoded one.
+  std::string token_of(std::string_view bytes) const;
   /// The same for a tensor of any layout.
-  void add_data(const at::Tensor& tensor);
+  std::string token_of(const at::Tensor& tensor) const;
+
+  /// Adds a token, or anything else as it is.
+  void add(std::string_view text);
+  /// Adds the text for each index below `count`, and works those out on all cores.
+  void add_each(std::size_t count, const std::function<std::string(std::size_t)>& text_at);
   /// Adds a zip of PyTorch's whose checksums have been checked, without its extra files.
   void add_archive(const Bytes& file);
 
@@ -34,10 +39,10 @@ class GraphHash {
   };
 
   void know(const std::string& name, const at::Tensor& tensor);
-  Known* find_known(std::string_view bytes);
-  void add_pickle(std::string_view pickle);
+  Known* find_known(std::string_view bytes) const;
+  std::string tokens_of_pickle(std::string_view pickle) const;
 
-  std::multimap<std::string, Known> by_start_;
+  std::multimap<std::string, std::unique_ptr<Known>> by_start_;
   std::string hashes_;
 };
 
