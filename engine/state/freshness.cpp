@@ -66,7 +66,7 @@ const std::string& Freshness::hash_of(const std::filesystem::path& path) {
 }
 
 void Freshness::require_unchanged(const Record& record, const Fingerprint& now) {
-  if (record.fingerprint.options.empty()) throw Error("a later run with `--force` has failed");
+  if (record.fingerprint.options.empty()) throw Error("its artifact was refused in a later run");
   if (record.fingerprint.options != now.options) throw Error("its options have changed");
   if (const auto [old, current] = std::ranges::mismatch(record.fingerprint.programs, now.programs);
       old != record.fingerprint.programs.end() || current != now.programs.end()) {

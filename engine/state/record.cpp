@@ -1,5 +1,8 @@
 #include "state/record.hpp"
 
+#include <algorithm>
+#include <set>
+
 #include <kiln/staging.hpp>
 #include <kiln/support/mapped_file.hpp>
 
@@ -15,6 +18,20 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Record, fingerprint, sources, ou
 namespace {
 
 constexpr int record_version = 1;
+
+std::set<std::string> hashes_of_sources(const Record& record) {
+  std::set<std::string> hashes;
+  for (const auto& source : record.sources) hashes.insert(source.hash);
+  return hashes;
+}
+
+/// Either may have had more targets than the other, and so more sources.
+bool share_an_export(const Record& one, const Record& other) {
+  const auto ones = hashes_of_sources(one);
+  const auto others = hashes_of_sources(other);
+  return std::ranges::find_first_of(one.locks, other.locks) != one.locks.end() &&
+         (std::ranges::includes(ones, others) || std::ranges::includes(others, ones));
+}
 
 }  // namespace
 
@@ -36,11 +53,18 @@ void write_record(const std::filesystem::path& path, const Record& record) {
       path, dump({{"version", record_version}, {"checksum", text_hash(dump(content))}, {"record", content}}, 1) + "\n");
 }
 
-void withdraw_record(const std::filesystem::path& path) try {
-  auto record = read_record(path);
-  record.fingerprint.options.clear();
-  write_record(path, record);
-} catch (const Error&) {  // NOLINT(bugprone-empty-catch): the run has failed already, and mostly has no record
+void withdraw_records(const std::filesystem::path& own_path, const Record& refused) {
+  if (!places::is_visible(own_path.parent_path())) return;
+  for (const auto& path : places::entries(own_path.parent_path())) {
+    try {
+      auto record = read_record(path);
+      if (path != own_path && !share_an_export(record, refused)) continue;
+      record.fingerprint.options.clear();
+      write_record(path, record);
+    } catch (const Error&) {
+      continue;  // A damaged record keeps no job from running.
+    }
+  }
 }
 
 }  // namespace kiln

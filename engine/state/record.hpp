@@ -53,8 +53,9 @@ struct Record {
 /// Throws if the file is missing, damaged or of a later version. That costs only a rerun.
 Record read_record(const std::filesystem::path& path);
 void write_record(const std::filesystem::path& path, const Record& record);
-/// Makes a job run again. Its record stays, since that also tells which checkpoint is published.
-void withdraw_record(const std::filesystem::path& path);
+/// Makes a refused job run again, and any other that writes one of its files from the same sources. Their records stay,
+/// since those also tell which checkpoint is published.
+void withdraw_records(const std::filesystem::path& own_path, const Record& refused);
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fingerprint, options, programs)
 

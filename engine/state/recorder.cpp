@@ -22,6 +22,7 @@ void Recorder::notify(const Event& event) {
             if (const auto* step = metric.value.as<std::int64_t>(); step && metric.name == "training_step")
               record_.progress.step = *step;
           },
+          [&](const event::Failed& failure) { is_refused_ |= failure.status == Status::Unverified; },
           [&](const event::StagingOpened&) { refuse_rollback(published_, record_.progress); },
           [&](const event::SourceRead& source) { record_.sources.push_back({whole(source.path), source.hash}); },
           [&](const event::SourceAbsent& source) { record_.sources.push_back({whole(source.path)}); },

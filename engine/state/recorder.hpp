@@ -21,12 +21,15 @@ class Recorder final : public Observer {
   /// Nothing if no record could tell that the job is up to date.
   std::optional<Record> finish(const std::vector<std::filesystem::path>& read,
                                std::vector<std::filesystem::path> written);
+  /// What the job has read and locked, if verification has refused the file of any target.
+  const Record* refused() const { return is_refused_ ? &record_ : nullptr; }
 
  private:
   Observer& next_;
   Record record_;
   Record::Progress published_;
   event::StageStarted stage_;
+  bool is_refused_ = false;
 };
 
 }  // namespace kiln

@@ -106,11 +106,8 @@ class Worker final : public Observer {
     };
     const auto failure = run_plan(plan, recorder, keep_last, memory_for(order));
     if (order.record_path.empty()) return;
-    if (failure) {
-      // What some target has refused may be just what the record says is up to date.
-      if (line_.force) withdraw_record(order.record_path);
-      return;
-    }
+    if (line_.force && recorder.refused()) withdraw_records(order.record_path, *recorder.refused());
+    if (failure) return;
     try {
       if (const auto whole = recorder.finish(plan.paths(Option::Access::Reads), plan.paths(Option::Access::Writes)))
         write_record(order.record_path, *whole);

@@ -36,7 +36,13 @@ Distance judge_outputs(const Candidate& candidate, double tolerance, KnownGraph&
                        event::ArtifactPublished& result) {
   const Context& context = candidate.context;
   const auto proof = graph.holds(*candidate.artifact) ? Proof::OfKnownGraph : Proof::Full;
-  const auto verdict = verify_outputs(candidate, tolerance, proof, generating);
+  Verdict verdict;
+  try {
+    verdict = verify_outputs(candidate, tolerance, proof, generating);
+  } catch (const VerificationError&) {
+    graph.note_failure();
+    throw;
+  }
   if (verdict.is_plain) graph.note_proof();
   if (proof == Proof::OfKnownGraph) result.proof = "known graph";
   if (verdict.distance) {

@@ -132,11 +132,21 @@ bool KnownGraph::holds(const Artifact& artifact) {
   add_history(context_, hash);
   add_examples(context_, hash);
   hash_ = hash.finish();
-  if (hash_ == proven_) return true;
-  context_.debug(proven_.empty() ? "making the full proof, since no graph is on record for this job"
-                                 : "making the full proof, since the file differs in more than its weights' values");
+  const auto reason = reason_for_full_proof();
+  if (reason.empty()) return true;
+  context_.debug("making the full proof, since " + reason);
   context_.remember(topic_, "");  // If that proof fails, the next run must not take the short one.
   return false;
+}
+
+std::string KnownGraph::reason_for_full_proof() const {
+  if (proven_.empty()) return "`--force` says so, or no graph is on record for this job";
+  if (hash_ != proven_) return "the file has another graph or derived values, or other weights are uniform or equal";
+  return context_.recall(topic_of_failure()).empty() ? "" : "this graph has failed a proof with other weights";
+}
+
+void KnownGraph::note_failure() const {
+  if (!hash_.empty()) context_.remember(topic_of_failure(), "it has failed");
 }
 
 void KnownGraph::note_proof() const {

@@ -18,8 +18,13 @@ class KnownGraph {
   bool holds(const Artifact& artifact);
   /// Notes that the artifact last given to `holds` has passed the full proof.
   void note_proof() const;
+  /// Notes that it has failed a proof. If other weights pass, they matter to this graph, so it never counts as known.
+  void note_failure() const;
 
  private:
+  std::string topic_of_failure() const { return "a failure of " + topic_ + hash_; }
+  std::string reason_for_full_proof() const;
+
   const Context& context_;
   std::string topic_;
   std::string proven_;

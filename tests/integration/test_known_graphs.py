@@ -148,6 +148,7 @@ def test_a_runtime_that_fails_on_the_values_of_a_late_position(kiln, top):
     trained = Positions()
     trained.table.data[40] = 1e5
     assert export(kiln, trained, *stages, **top).status == 3
+    assert [proof_of(export(kiln, Positions(), *stages, **top)) for _ in range(2)] == ["full", "full"]
 
 
 def test_what_a_forced_run_refuses_is_neither_up_to_date_nor_known(kiln, top):
@@ -156,6 +157,15 @@ def test_what_a_forced_run_refuses_is_neither_up_to_date_nor_known(kiln, top):
     assert kiln.attempt(*stages, flags=["--force"], env={"FAULT": "stage"}, **top).status == 3
     again = kiln.attempt(*stages, **top)
     assert (again.report["status"], proof_of(again)) == ("ok", "full")
+
+
+def test_a_forced_refusal_counts_for_the_same_export_with_other_flags(kiln, top):
+    top |= {"target": [target("only", stage("sleeper"), save("${name}.pt"))], "vars": {"name": "out"}}
+    elsewhere = ["--set", "name=other"]
+    for flags in ([], elsewhere):
+        kiln.run(load(), flags=flags, **top)
+    assert kiln.attempt(load(), flags=["--force", "--target", "only"], env={"FAULT": "stage"}, **top).status == 3
+    assert [kiln.run(load(), flags=flags, **top).report["status"] for flags in ([], elsewhere)] == ["ok", "up-to-date"]
 
 
 def test_a_forced_refusal_counts_after_another_target_has_failed(kiln, top):
