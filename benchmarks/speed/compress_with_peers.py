@@ -2,12 +2,16 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
 from onnxruntime import quantization
+
+# Without these instructions, the peers' sums saturate unless their weights get 7 bits.
+HAS_VNNI = "vnni" in Path("/proc/cpuinfo").read_text()
 
 
 def batches_of(data: str, size: int) -> list[dict[str, Any]]:
@@ -20,7 +24,11 @@ def nncf(target: str, source: str, data: str) -> None:
     import nncf
 
     samples = nncf.Dataset(batches_of(data, 1))
-    onnx.save(nncf.quantize(onnx.load(source), samples, model_type=nncf.ModelType.TRANSFORMER), target)
+    advanced = nncf.AdvancedQuantizationParameters(overflow_fix=None if HAS_VNNI else nncf.OverflowFix.ENABLE)
+    quantized = nncf.quantize(
+        onnx.load(source), samples, model_type=nncf.ModelType.TRANSFORMER, advanced_parameters=advanced
+    )
+    onnx.save(quantized, target)
 
 
 class Batches(quantization.CalibrationDataReader):
@@ -38,7 +46,9 @@ def static(target: str, source: str, data: str) -> None:
     folding.optimized_model_filepath = target
     onnxruntime.InferenceSession(source, folding)
     unsigned = quantization.QuantType.QUInt8  # Its default, int8, is three times as slow on x86.
-    quantization.quantize_static(target, target, Batches(data), per_channel=True, activation_type=unsigned)
+    quantization.quantize_static(
+        target, target, Batches(data), per_channel=True, activation_type=unsigned, reduce_range=not HAS_VNNI
+    )
 
 
 def pruning(target: str, name: str) -> None:

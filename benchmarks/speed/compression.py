@@ -12,6 +12,7 @@ import numpy as np
 import onnxruntime
 import transformers
 from compare import environment
+from compress_with_peers import HAS_VNNI
 from generation import DECODER, FOLDERS, by_builder, by_kiln, prepare, print_medians
 from jobs import BUILD, HERE
 from onnxruntime import quantization
@@ -89,7 +90,7 @@ def encoders(models: Sequence[str], rounds: int) -> None:
         tokenizer = transformers.AutoTokenizer.from_pretrained(model)
         batches = [tokenizer(SENTENCES[at : at + 8], padding=True, return_tensors="np") for at in range(0, 32, 8)]
         in_float, theirs = by_kiln(model) / "model.onnx", FOLDERS / f"dynamic-{Path(model).name}.onnx"
-        quantization.quantize_dynamic(in_float, theirs)
+        quantization.quantize_dynamic(in_float, theirs, reduce_range=not HAS_VNNI)
         files = {"float": in_float, "kiln": by_kiln(model, "--int8") / "model.onnx", "`quantize_dynamic`": theirs}
         print_files(model, files, batches, 2 * rounds)
 
