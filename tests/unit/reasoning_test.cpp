@@ -181,6 +181,7 @@ TEST(Formula, RefusesOtherText) {
   for (const auto& text :
        {std::string(), std::string("n >"), std::string("n 2"), std::string("[n]"), long_sum, std::string(100'000, '(')})
     EXPECT_THROW(parse_formula(text), Error) << text.substr(0, 20);
+  for (const auto* text : {"n[]", "n[0, 1]"}) EXPECT_THROW(parse_formula(text), Error) << text;
 }
 
 }  // namespace

@@ -110,6 +110,8 @@ class FormulaReader {
         default: break;
       }
       const jit::Subscript item(tree);
+      // LibTorch's lists check no bounds.
+      if (item.subscript_exprs().size() != 1) throw Error("one of its formulas has brackets without exactly one index");
       return path_of(item.value()) + "." + path_of(item.subscript_exprs()[0]);
     }();
     --depth_;
